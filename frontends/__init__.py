@@ -1,0 +1,1 @@
+"""Importers: one sub-package per file format, and the layer lowerings that they share."""

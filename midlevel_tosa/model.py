@@ -1,0 +1,33 @@
+"""What a front end gives back: a graph, and what the file says about its ports and state."""
+
+from dataclasses import dataclass, field
+
+from midlevel_tosa.ir import Array, Graph
+
+
+@dataclass(frozen=True)
+class Port:
+    """A quantized port's real value is scale * (q - zero_point)."""
+
+    name: str
+    scale: float | None = None
+    zero_point: int | None = None
+
+
+@dataclass(frozen=True)
+class Variable:
+    """State that lasts from one call of the model to the next."""
+
+    name: str
+    initial: Array
+
+
+@dataclass
+class Model:
+    """The graph's arguments are the inputs, then the variables; its results, the outputs, then the new variables."""
+
+    graph: Graph
+    inputs: list[Port]
+    outputs: list[Port]
+    variables: list[Variable] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # what the user should be told about the import

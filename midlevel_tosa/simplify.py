@@ -1,0 +1,135 @@
+"""Local identities that the builder applies to each new operation. All are exact, and none adds work."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from midlevel_tosa.dims import Dim
+from midlevel_tosa.ir import Operation, Value
+from midlevel_tosa.ops.layout import replaced
+
+if TYPE_CHECKING:
+    from midlevel_tosa.builder import Builder
+
+_NOTHING_IF_SAME_TYPE = ("reshape", "slice", "pad", "tile", "broadcast", "cast")
+
+
+def simplify(b: Builder, op: Operation) -> list[Value] | None:
+    """Simpler values that equal the operation's results, if there are any."""
+    if op.name in _NOTHING_IF_SAME_TYPE and op.result.type == op.operands[0].type:
+        return [op.operands[0]]
+    result = _RULES[op.name](b, op) if op.name in _RULES else None
+    return [result] if result else None
+
+
+def _reshape(b: Builder, op: Operation) -> Value | None:
+    inner = op.operands[0].made_by("reshape")
+    return b.reshape(inner.operands[0], op.result.shape) if inner else None
+
+
+def _transpose(b: Builder, op: Operation) -> Value | None:
+    (x,), perm = op.operands, op.attrs["perm"]
+    if inner := x.made_by("transpose"):
+        return b.transpose(inner.operands[0], [inner.attrs["perm"][axis] for axis in perm])
+    moved = [axis for axis in perm if x.shape[axis] != 1]
+    if moved == sorted(moved):
+        return b.reshape(x, op.result.shape)
+    reshape = x.made_by("reshape")
+    if reshape and (inner := reshape.operands[0].made_by("transpose")):
+        # Two transposes with only axes of length 1 added or dropped between them are one.
+        old = [axis for axis, dim in zip(inner.attrs["perm"], inner.result.shape, strict=True) if dim != 1]
+        new, source = [axis for axis, dim in enumerate(x.shape) if dim != 1], inner.operands[0]
+        if [source.shape[axis] for axis in old] == [x.shape[axis] for axis in new]:
+            units = [axis for axis, dim in enumerate(source.shape) if dim == 1]
+            return b.reshape(b.transpose(source, units + [old[new.index(axis)] for axis in moved]), op.result.shape)
+    return None
+
+
+def _slice(b: Builder, op: Operation) -> Value | None:
+    (x,), start, size, stride = op.operands, op.attrs["start"], op.attrs["size"], op.attrs["stride"]
+    if inner := x.made_by("slice"):
+        first, step = inner.attrs["start"], inner.attrs["stride"]
+        start = [origin + offset * scale for origin, offset, scale in zip(first, start, step, strict=True)]
+        stride = [outer * scale for outer, scale in zip(stride, step, strict=True)]
+        return b.op("slice", inner.operands[0], start=start, size=size, stride=stride)
+    if inner := x.made_by("broadcast"):
+        source = inner.operands[0]
+        start = [0 if dim == 1 else offset for dim, offset in zip(source.shape, start, strict=True)]
+        kept = [1 if dim == 1 else count for dim, count in zip(source.shape, size, strict=True)]
+        return b.broadcast(b.op("slice", source, start=start, size=kept, stride=stride), size)
+    if (inner := x.made_by("concat")) and x.type.is_static:
+        axis = inner.attrs["axis"]
+        offset: Dim = start[axis]
+        for part in inner.operands:
+            if offset >= 0 and offset + (size[axis] - 1) * stride[axis] < part.shape[axis]:
+                return b.op("slice", part, start=replaced(start, axis, offset), size=size, stride=stride)
+            offset -= part.shape[axis]
+    return None
+
+
+def _concat(b: Builder, op: Operation) -> Value | None:
+    axis = op.attrs["axis"]
+    parts = [part for part in op.operands if part.shape[axis] != 0] or op.operands[:1]
+    if len(parts) == 1:
+        return parts[0]
+    return b.concat(parts, axis) if len(parts) < len(op.operands) else None
+
+
+def _reverse(b: Builder, op: Operation) -> Value | None:
+    (x,), axis = op.operands, op.attrs["axis"]
+    if (inner := x.made_by("reverse")) and inner.attrs["axis"] == axis:
+        return inner.operands[0]
+    return x if x.shape[axis] == 1 else None
+
+
+def _take(b: Builder, op: Operation) -> Value | None:
+    """Constant, evenly spaced indices are a slice."""
+    (x, indices), axis = op.operands, op.attrs["axis"]
+    if indices.constant is None:
+        return None
+    positions, length = indices.constant.ravel().tolist(), x.shape[axis]
+    if not positions or (len(positions) > 1 and indices.constant.dtype == object):
+        return None
+    if isinstance(length, int):
+        positions = [min(max(position, 0), length - 1) for position in positions]
+    stride = positions[1] - positions[0] if len(positions) > 1 else 1
+    if stride < 1 or positions != [positions[0] + i * stride for i in range(len(positions))]:
+        return None
+    return b.reshape(b.slice(x, axis, positions[0], len(positions), stride), op.result.shape)
+
+
+def _select(b: Builder, op: Operation) -> Value | None:
+    condition, chosen, other = op.operands
+    if condition.constant is not None and (condition.constant.all() or not condition.constant.any()):
+        return b.broadcast(chosen if condition.constant.all() else other, op.result.shape)
+    return None
+
+
+def _neutral(number: int, *positions: int) -> Callable[[Builder, Operation], Value | None]:
+    def rule(b: Builder, op: Operation) -> Value | None:
+        for position in positions:
+            constant, other = op.operands[position].constant, op.operands[1 - position]
+            fits = other.type == op.result.type and not op.attrs.get("shift")
+            if fits and constant is not None and (constant == number).all():
+                return other
+        return None
+
+    return rule
+
+
+_RULES: dict[str, Callable[[Builder, Operation], Value | None]] = {
+    "reshape": _reshape,
+    "transpose": _transpose,
+    "slice": _slice,
+    "concat": _concat,
+    "reverse": _reverse,
+    "take": _take,
+    "select": _select,
+    "add": _neutral(0, 0, 1),
+    "sub": _neutral(0, 1),
+    "mul": _neutral(1, 0, 1),
+    "div": _neutral(1, 1),
+    "logical_and": _neutral(1, 0, 1),
+    "logical_or": _neutral(0, 0, 1),
+}

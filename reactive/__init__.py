@@ -1,0 +1,1 @@
+"""The lus operators, the streaming pass, clocks, scheduling and a tick interpreter."""
