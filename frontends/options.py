@@ -1,0 +1,18 @@
+"""What the user may say about a model's inputs, whatever its format."""
+
+from dataclasses import dataclass, field
+
+from midlevel_tosa.ir import Array
+
+
+@dataclass(frozen=True)
+class ImportOptions:
+    input_shapes: dict[str, tuple[int | str, ...]] = field(default_factory=dict)
+    """--input-shape. "T" marks the unbounded dimension."""
+    fixed: dict[str, Array | float | int] = field(default_factory=dict)
+    """--fix. These inputs become constants and leave the interface."""
+    streaming: bool = False
+    time_axes: dict[str | None, int] = field(default_factory=dict)
+    """--time-axis. The key None stands for any input."""
+    state_inputs: tuple[str, ...] = ()
+    """The inputs that --state feeds. Their free dimensions are 1."""
