@@ -1,0 +1,188 @@
+"""The top of NAME.c: a small function for each primitive in use, with intrinsics and again in plain C99."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from codegen.header import c_type
+from codegen.loops.expr import Access, Op, Type
+from codegen.loops.primitives import NEEDS_LIBM, spelling
+from codegen.targets import Target
+from codegen.targets.description import native_key
+from midlevel_tosa.ir import BOOL, F32, I32
+
+_COMMON = """\
+#if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "The weights are stored little-endian."
+#endif
+
+#if defined(__GNUC__)
+#define INLINE static inline __attribute__((always_inline, unused))
+#define KERNEL static __attribute__((noinline))
+#define ALIGNED(bytes) __attribute__((aligned(bytes)))
+#define MAY_ALIAS __attribute__((may_alias))
+#define COPY __builtin_memcpy
+typedef int32_t unaligned_i32 __attribute__((may_alias, aligned(1)));
+#else
+#include <string.h>
+#define INLINE static inline
+#define KERNEL static
+#define ALIGNED(bytes)
+#define MAY_ALIAS
+#define COPY memcpy
+#endif
+#if defined(__clang__) && __clang_major__ >= 21 || !defined(__clang__) && defined(__GNUC__) && __GNUC__ >= 15
+#pragma GCC diagnostic ignored "-Wunterminated-string-initialization"
+#endif
+
+/* The arena holds different types at different times. */
+typedef float MAY_ALIAS f32;
+typedef int8_t MAY_ALIAS i8;
+typedef uint8_t MAY_ALIAS u8;
+typedef int16_t MAY_ALIAS i16;
+typedef int32_t MAY_ALIAS i32;
+typedef int64_t MAY_ALIAS i64;"""
+
+
+@dataclass
+class Prelude:
+    target: Target
+    needs_libm: bool = False
+    _types: dict[str, Type] = field(default_factory=dict)
+    _portable: dict[str, str] = field(default_factory=dict)
+    _native: dict[str, str] = field(default_factory=dict)
+
+    def type(self, type: Type) -> str:
+        if type.is_pointer:
+            return f"{'const ' if type.kind == 'const pointer' else ''}{Type(type.dtype).element} *"
+        if type.lanes == 1:
+            return "ptrdiff_t" if type.kind == "index" else "int" if type.dtype == BOOL else c_type(type.dtype)
+        self._types[str(type)] = type
+        return str(type)
+
+    def _unsigned(self, type: Type) -> str:
+        return self.type(type.of(np.dtype(f"u{4 if type.dtype == BOOL else type.dtype.itemsize}")))
+
+    def _define(self, name: str, result: str, parameters: list[str], portable: str, native: str) -> str:
+        head = f"INLINE {result} {name}({', '.join(parameters)})"
+        self._portable[name], self._native[name] = f"{head} {{ {portable} }}", f"{head} {{ {native or portable} }}"
+        return name
+
+    def _by_lane(self, type: Type, value: str) -> str:
+        return f"{self.type(type)} r; for (int i = 0; i < {type.lanes}; i++) r.lane[i] = {value}; return r;"
+
+    def inline(self, op: Op) -> str | None:
+        """The template of a scalar primitive that needs no function."""
+        if op.name in NEEDS_LIBM and op.type.dtype == F32:
+            self.needs_libm = True
+        if op.type.lanes > 1 or op.name in ("bitcast", "shuffle", "align") or native_key(op) in self.target.natives:
+            return None
+        if op.name == "convert":
+            return f"({self.type(op.type)}){{0}}"
+        return spelling(op).scalar if spelling(op).infix else None
+
+    def primitive(self, op: Op) -> str:
+        """The name of the function that computes `op`."""
+        key = native_key(op).replace(" ", "_")
+        name = "_".join([key, *map(str, op.attrs)]) if op.name != "shuffle" else f"{key}_{bytes(op.attrs).hex()[1::2]}"
+        if name in self._portable:
+            return name
+        result, names = self.type(op.type), "abc"[: len(op.args)]
+        portable, native = self._bodies(op, names)
+        if (own := self.target.natives.get(key)) and own.c:
+            native = f"return {own.c.format(*names, *op.attrs, T=result)};"
+        parameters = [f"{self.type(arg.type)} {letter}" for arg, letter in zip(op.args, names, strict=True)]
+        return self._define(name, result, parameters, portable, native)
+
+    def _bodies(self, op: Op, names: str) -> tuple[str, str]:
+        """In plain C, and with GNU vectors."""
+        result, element, lanes = self.type(op.type), Type(op.type.dtype, kind=op.type.kind), op.type.lanes
+        if op.name == "align":
+            return f"return a + (-(uintptr_t)a & {op.attrs[0] - 1});", ""
+        if op.name == "bitcast":
+            return f"{result} r; COPY(&r, &a, sizeof r); return r;", f"return ({result})a;" if lanes > 1 else ""
+        if op.name == "splat":
+            lane = "-a" if op.type.dtype == BOOL else "a"
+            return self._by_lane(op.type, "a"), f"return ({result}){{{', '.join([lane] * lanes)}}};"
+        if op.name == "convert":
+            plain = self._by_lane(op.type, f"({self.type(element)})a.lane[i]")
+            return plain, f"return __builtin_convertvector(a, {result});"
+        if op.name == "shuffle":
+            plain, gnu = (", ".join(f"{array}[{lane}]" for lane in op.attrs) for array in ("a.lane", "a"))
+            if lanes == 1:
+                return f"return {plain};", f"return {gnu};"
+            return f"return ({result}){{{{{plain}}}}};", f"return ({result}){{{gnu}}};"
+        forms, types = spelling(op), {"T": self.type(element), "U": self._unsigned(element)}
+        if lanes == 1:
+            return f"return {forms.scalar.format(*names, **types)};", ""
+        plain = self._by_lane(op.type, forms.scalar.format(*(f"{name}.lane[i]" for name in names), **types))
+        if forms.vector:
+            return plain, f"return {forms.vector.format(*names, T=result, U=self._unsigned(op.type))};"
+        return plain, plain.replace(".lane[", "[")
+
+    def access(self, verb: str, access: Access) -> str:
+        """The name of the function that does a "load" or a "store"."""
+        key, stride, count = native_key(access, verb), access.stride, access.count
+        name = key if access.is_whole else f"{key}{count}" + (f"_by{stride}".replace("-", "_") if stride != 1 else "")
+        if name in self._portable:
+            return name
+        type, memory, is_load = self.type(access.type), c_type(access.memory), verb == "load"
+        lane = ".lane[i]" if access.type.lanes > 1 else ""
+        place = f"({'const ' * is_load}char *)p + i * {stride * access.memory.itemsize}"
+        if is_load:
+            body = f"{memory} m; COPY(&m, {place}, sizeof m); r{lane} = m;"
+            portable = (
+                f"{type} r = {'{{0}}' if lane else '0'}; for (int i = 0; i < {count}; i++) {{ {body} }} return r;"
+            )
+        else:
+            body = f"{memory} m = ({memory})v{lane}; COPY({place}, &m, sizeof m);"
+            portable = f"for (int i = 0; i < {count}; i++) {{ {body} }}"
+        native = self._vector_access(is_load, access) if lane else ""
+        if (own := self.target.natives.get(key)) and own.c:
+            native = f"{'return ' * is_load}{own.c.format('p', 'v', T=type, count=count)};"
+        parameters = ["const void *p"] if is_load else ["void *p", f"{type} v"]
+        return self._define(name, type if is_load else "void", parameters, portable, native)
+
+    def _vector_access(self, is_load: bool, access: Access) -> str:
+        type, element = self.type(access.type), Type(access.memory).element
+        places = [f"(({'const ' * is_load}{element} *)p)[{i * access.stride}]" for i in range(access.count)]
+        if is_load and not access.is_whole:
+            return f"return ({type}){{{', '.join(places)}}};"
+        if access.stride != 1:
+            return " ".join(f"{place} = v[{i}];" for i, place in enumerate(places))
+        stored = self.type(access.type.of(access.memory))
+        if is_load:
+            return f"{stored} m; COPY(&m, p, sizeof m); return __builtin_convertvector(m, {type});"
+        return (
+            f"{stored} m = __builtin_convertvector(v, {stored}); COPY(p, &m, {access.count * access.memory.itemsize});"
+        )
+
+    def vector(self, type: Type) -> str:
+        """The name of the function that makes a vector from its lanes."""
+        names, result = [f"a{i}" for i in range(type.lanes)], self.type(type)
+        parameters, lanes = [f"{self.type(Type(type.dtype))} {name}" for name in names], ", ".join(names)
+        plain, gnu = f"return ({result}){{{{{lanes}}}}};", f"return ({result}){{{lanes}}};"
+        return self._define(f"make_{type}", result, parameters, plain, gnu)
+
+    def lines(self) -> list[str]:
+        includes = ["#include <stddef.h>", *["#include <math.h>"] * self.needs_libm, "", _COMMON, ""]
+        shared = [text for name, text in self._portable.items() if text == self._native[name] and not self._types]
+        if len(shared) == len(self._portable) and not self._types:
+            return includes + shared
+        native, portable = [f"#include <{self.target.c_header}>"], []
+        for name, type in self._types.items():
+            dtype = I32 if type.dtype == BOOL else type.dtype
+            native.append(
+                f"typedef {c_type(dtype)} {name} __attribute__((vector_size({dtype.itemsize * type.lanes})));"
+            )
+            portable.append(f"typedef struct {{ {c_type(dtype)} lane[{type.lanes}]; }} {name};")
+        return [
+            *includes,
+            f"#if defined(__GNUC__) && {self.target.c_condition}",
+            *native,
+            *self._native.values(),
+            "#else /* the same in plain C, for any other machine */",
+            *portable,
+            *self._portable.values(),
+            "#endif",
+        ]

@@ -1,0 +1,139 @@
+"""Writes a tree of tasks as calls of kernels. Identical kernels and identical constants are shared."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from codegen.kernels import indexing, reduction
+from codegen.kernels.chain import elementwise
+from codegen.kernels.contraction import contraction
+from codegen.kernels.kernel import Kernel, in_memory
+from codegen.kernels.sliding import sliding
+from codegen.loops.expr import WORD, Expr, Global, Var, apply, load, pointer_to
+from codegen.loops.function import Call, Comment, Function, FunctionBuilder, While
+from codegen.planning.tasks import Control, Item, Task, walk
+from codegen.planning.views import Buffer, Counter, View
+from codegen.program import Constant
+from codegen.targets import Target
+from midlevel_tosa.cost import op_macs
+
+KERNELS: dict[str, Callable[[Kernel, Task], None]] = {
+    **dict.fromkeys(("linear", "matmul", "conv2d"), contraction),
+    **dict.fromkeys(("depthwise_conv2d", "max_pool2d", "avg_pool2d"), sliding),
+    **dict.fromkeys(("take", "gather", "dynamic_slice"), indexing.gather),
+    **dict.fromkeys(("scatter", "dynamic_update"), indexing.scatter),
+    **{f"reduce_{kind}": reduction.reduce for kind in ("sum", "product", "max", "min", "all", "any")},
+    "argmax": reduction.argmax,
+}
+# A kernel that does fewer vector operations than this is merged into the step, where a call would show.
+_MAX_INLINED_WORK = 128
+_MAX_INLINED_CALLS = 64
+
+
+@dataclass
+class Library:
+    """The kernels and constants of one program."""
+
+    name: str
+    target: Target
+    kernels: list[Function] = field(default_factory=list)
+    constants: list[Constant] = field(default_factory=list)
+    _written: dict[Task, tuple[Function, Kernel]] = field(default_factory=dict)
+    _functions: dict[str, Function] = field(default_factory=dict)
+    _arrays: dict[tuple[object, bytes], str] = field(default_factory=dict)
+    _inlined: int = 0
+
+    def kernel(self, task: Task) -> tuple[Function, Kernel]:
+        if task not in self._written:
+            k = Kernel(self.target)
+            (KERNELS[task.anchor.name] if task.anchor else elementwise)(k, task)
+            function = k.finish("")
+            key = repr(function)
+            if key not in self._functions:
+                self._functions[key] = self._named(function, task)
+                self.kernels.append(self._functions[key])
+            function = self._functions[key]
+            self._inlined += function.inline
+            function.inline &= self._inlined <= _MAX_INLINED_CALLS or task.writes[0][1].size == 1
+            self._written[task] = function, k
+        return self._written[task]
+
+    def _named(self, function: Function, task: Task) -> Function:
+        steps = [op.name for op in (task.anchor, *task.chain) if op] or ["copy"]
+        sizes = [view.size for view in task.sources] + [task.writes[0][1].size * len(steps)]
+        work = max(*sizes, op_macs(task.anchor) if task.anchor else 0)
+        return replace(
+            function,
+            name=f"{self.name}_{steps[0] if task.anchor or task.is_copy else 'pointwise'}_{len(self.kernels)}",
+            comment=f"{', '.join(steps)}: {task.writes[0][1].dtype}{list(task.shape)}",
+            inline=work <= _MAX_INLINED_WORK * self.target.lanes,
+        )
+
+    def workspaces(self, block: list[Item]) -> dict[Item, list[Buffer]]:
+        return {item: self.kernel(item)[1].workspaces for item in walk(block) if isinstance(item, Task)}
+
+    def constant(self, buffer: Buffer, comment: str) -> Expr:
+        assert buffer.data is not None
+        data = np.ascontiguousarray(buffer.data, in_memory(buffer.dtype))
+        key = data.dtype, data.tobytes()
+        if key not in self._arrays:
+            self._arrays[key] = f"{self.name}_constant_{len(self.constants)}"
+            alignment = self.target.alignment if data.nbytes >= self.target.alignment else max(data.itemsize, 4)
+            self.constants.append(Constant(self._arrays[key], data, alignment, comment))
+        return Global(pointer_to(data.dtype), self._arrays[key])
+
+
+@dataclass
+class Calls:
+    """`present` collects the bits of the outputs that were written."""
+
+    f: FunctionBuilder
+    library: Library
+    addresses: dict[Buffer, Expr]
+    present: Var | None = None
+    _counters: dict[Counter, Expr] = field(default_factory=dict)
+    _layer: str = ""
+
+    def address(self, view: View, comment: str = "") -> Expr:
+        if view.buffer.data is not None and view.buffer not in self.addresses:
+            self.addresses[view.buffer] = self.library.constant(view.buffer, comment)
+        pointer = self.addresses[view.buffer] + view.offset
+        for counter, stride in view.shifts:
+            pointer = pointer + self._counters[counter] * stride
+        return pointer
+
+    def block(self, items: list[Item]) -> None:
+        for item in items:
+            if isinstance(item, Control):
+                self.control(item)
+                continue
+            (function, k), layer = self.library.kernel(item), str(item.location) if item.location else ""
+            if layer and layer != self._layer:
+                self.f.block.append(Comment(layer))
+            self._layer = layer
+            named = zip(k.arguments, k.parameters, strict=True)
+            arguments = [self.address(view, f"{var.name} of {layer or 'the model'}") for view, var in named]
+            self.f.block.append(Call(function.name, arguments))
+
+    def control(self, item: Control) -> None:
+        f = self.f
+        if item.kind == "output":
+            assert self.present
+            f.assign(self.present, self.present | 1 << item.index)
+        elif item.counter:
+            for turn in f.range(item.counter.count, "t"):
+                self._counters[item.counter] = turn
+                self.block(item.blocks[0])
+        elif item.kind == "if":
+            for side in f.branch(self.condition(item)):
+                self.block(item.blocks[not side])
+        else:
+            self.block(item.blocks[0])
+            loop = While(self.condition(item), [])
+            f.block.append(loop)
+            with f.inside(loop.body):
+                self.block(item.blocks[1] + item.blocks[0])
+
+    def condition(self, item: Control) -> Expr:
+        return apply("ne", load(self.address(item.sources[0]), WORD), 0)

@@ -1,0 +1,59 @@
+"""Rewrites the operators that have no kernel of their own into ones that do."""
+
+import numpy as np
+
+from midlevel_tosa.builder import Builder
+from midlevel_tosa.ir import F32, Operation, Value
+from midlevel_tosa.passes.polyphase import transposed_as_convolution
+
+# Small whole powers are a few multiplications.
+_MAX_POWER = 4
+
+
+def expand(b: Builder, op: Operation, operands: list[Value]) -> Value | None:
+    """A rule for `rewrite`."""
+    x = operands[0] if operands else op.result
+    match op.name:
+        case "softmax":
+            axis = op.attrs["axis"]
+            powers = b.op("exp", b.sub(x, b.op("reduce_max", x, axis=axis)))
+            return b.op("div", powers, b.op("reduce_sum", powers, axis=axis))
+        case "reduce_mean":
+            return b.mul(b.op("reduce_sum", x, **op.attrs), 1 / x.type.static_shape[op.attrs["axis"]])
+        case "pad":
+            for axis, pair in enumerate(op.attrs["padding"]):
+                fill = b.const(op.attrs["value"], x.dtype)
+                before, after = (b.broadcast(fill, x.type.with_dim(axis, count).shape) for count in pair)
+                x = b.concat([before, x, after], axis)
+            return x
+        case "tile":
+            pairs = list(zip(op.attrs["multiples"], x.shape, strict=True))
+            spread = b.reshape(x, [dim for _, size in pairs for dim in (1, size)])
+            return b.reshape(b.broadcast(spread, [dim for pair in pairs for dim in pair]), op.result.shape)
+        case "transpose_conv2d":
+            return transposed_as_convolution(b, op, operands)
+        case "depthwise_conv2d" if operands[1].shape[3] != 1:
+            return _with_multiplier(b, op, operands)
+        case "pow" if (exponent := operands[1].constant) is not None and x.type == op.result.type:
+            return _power(b, x, exponent.flat[0]) if (exponent == exponent.flat[0]).all() else None
+    return None
+
+
+def _with_multiplier(b: Builder, op: Operation, operands: list[Value]) -> Value:
+    x, weights, bias = operands
+    height, width, channels, multiplier = weights.shape
+    if channels == 1:
+        return b.op("conv2d", x, b.transpose(weights, [3, 0, 1, 2]), bias, **op.attrs)
+    repeated = b.reshape(b.broadcast(b.unsqueeze(x, 4), (*x.shape, multiplier)), (*x.shape[:3], -1))
+    return b.op(op.name, repeated, b.reshape(weights, (height, width, -1, 1)), bias, **op.attrs)
+
+
+def _power(b: Builder, x: Value, exponent: np.float32) -> Value | None:
+    if exponent == 0.5:
+        return b.op("sqrt", x)
+    if exponent not in range(1, _MAX_POWER + 1) or x.dtype != F32:
+        return None
+    result = x
+    for _ in range(int(exponent) - 1):
+        result = b.mul(result, x)
+    return result

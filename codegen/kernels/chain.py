@@ -1,0 +1,148 @@
+"""A task's pointwise operations: run after an anchor on each of its results, or as a kernel of their own."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from codegen.kernels import fixed_point, operators
+from codegen.kernels.kernel import Kernel, Span, Tensor, in_register
+from codegen.loops.expr import Expr, Op, Type, const, convert, index, load, shuffle
+from codegen.planning.tasks import Task
+from codegen.planning.views import View
+from midlevel_tosa.ir import I8, I32, Array, Operation, Value
+
+Locate = Callable[[Tensor, Expr], tuple[Expr, int]]
+"""Gives the address of a position on the vector axis in a tensor of the task's shape, and the stride to the next."""
+
+
+class Chain:
+    def __init__(self, k: Kernel, task: Task) -> None:
+        self.k, self.task = k, task
+        self.views = dict(task.reads)
+        self.writes = [(value, k.tensor(view, "out", writable=True)) for value, view in task.writes]
+        self._tensors: dict[object, Tensor] = {}
+        self._tables: dict[Operation, Expr] = {}
+
+    @property
+    def widest(self) -> int:
+        """The most lanes that its operations can be computed in."""
+        values = [value for value, _ in self.task.reads + self.task.writes]
+        wide = any(value.dtype.itemsize == 8 for value in values) or any(map(operators.is_scalar_only, self.task.chain))
+        return 1 if wide else self.k.target.lanes
+
+    def in_row(self, row: Expr, span: Span, result: Expr) -> None:
+        """Finishes an anchor's result for a span of the last axis. `row` counts over all the other axes."""
+
+        def locate(tensor: Tensor, start: Expr) -> tuple[Expr, int]:
+            stride = tensor.strides[-1] if tensor.shape else 0
+            return tensor.pointer + tensor.flat(row, 0, -1) + start * stride, stride
+
+        self.finish(span, locate, result)
+
+    def along(self, axes: Sequence[int], position: Sequence[Expr], span: Span, result: Expr | None = None) -> None:
+        """The same for a span of the last of `axes`, at `position` on the others."""
+
+        def locate(tensor: Tensor, start: Expr) -> tuple[Expr, int]:
+            pointer, stride = tensor.pointer, 0
+            for axis, coordinate in zip(axes, [*position, start], strict=False):
+                stride = tensor.strides[axis]
+                pointer = pointer + coordinate * stride
+            return pointer, stride
+
+        self.finish(span, locate, result)
+
+    def finish(self, span: Span, locate: Locate, result: Expr | None) -> None:
+        if span.lanes <= self.widest or result is None:
+            self.emit(span, locate, result)
+            return
+        result = self.k.let(result)
+        for lane in range(span.count):
+            self.emit(Span(span.start + lane), locate, shuffle(result, [lane]))
+
+    def emit(self, span: Span, locate: Locate, result: Expr | None) -> None:
+        """All reads come before the first write, so that a result may replace an operand."""
+        k, values = self.k, dict[Value, Expr]()
+
+        def fetch(key: object, view: View, name: str) -> Expr:
+            known = view.constant
+            if known is not None and (uniform := _uniform(known)) is not None:
+                return const(uniform, Type(in_register(view.dtype), span.lanes))
+            if key not in self._tensors:
+                self._tensors[key] = k.tensor(view, name)
+            pointer, stride = locate(self._tensors[key], span.start)
+            return k.read(pointer, view.dtype, span, stride)
+
+        def get(value: Value) -> Expr:
+            if value not in values:
+                values[value] = k.let(fetch(value, self.views[value], "operand"))
+            return values[value]
+
+        if self.task.anchor and result:
+            values[self.task.anchor.result] = k.let(result)
+        for op in self.task.chain:
+            if op.name == "rescale" and not fixed_point.needs_64_bits(op):
+
+                def parameter(array: Array, name: str, op: Operation = op) -> Expr:
+                    return fetch((op, name), View.of(array).broadcast(self.task.shape), name)
+
+                value = fixed_point.rescale(k, op, get(op.operands[0]), parameter, *_range(op))
+            elif op.name == "rescale":
+                x, multiplier, shift = map(get, op.operands)
+                value = fixed_point.wide_rescale(k, op, x, multiplier, shift, *_range(op))
+            elif op.name == "table":
+                value = self._look_up(op, get(op.operands[0]), span)
+            else:
+                value = operators.compute(k, op, [get(operand) for operand in op.operands])
+            values[op.result] = k.let(value)
+        for value, (_, tensor) in [(get(write[0]), write) for write in self.writes]:
+            pointer, stride = locate(tensor, span.start)
+            k.write(pointer, value, span, stride)
+
+    def _look_up(self, op: Operation, x: Expr, span: Span) -> Expr:
+        k, table = self.k, op.attrs["table"]
+        if op not in self._tables:
+            self._tables[op] = k.constant(table, "table")
+
+        def entries(position: Expr) -> Expr:
+            position, type = k.let(position, "entry"), Type(in_register(table.dtype))
+            lanes = [load(self._tables[op] + index(shuffle(position, [i])), type) for i in range(span.count)]
+            lanes += [const(0, type)] * (span.lanes - span.count)
+            return lanes[0] if span.lanes == 1 else Op(Type(type.dtype, span.lanes), "vector", tuple(lanes))
+
+        if op.operands[0].dtype == I8:
+            return entries(x + 128)
+        position = k.let((x >> 7) + 256, "entry")
+        low = k.let(convert(entries(position), I32), "low")
+        return (low << 7) + (entries(position + 1) - low) * (x & 127)
+
+
+def _range(op: Operation) -> tuple[int, int]:
+    limits = np.iinfo(op.result.dtype)
+    return int(limits.min), int(limits.max)
+
+
+def _uniform(array: Array) -> float | None:
+    """The one value of a constant that has no other, to the bit."""
+    distinct = array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]
+    bits = np.asarray(distinct).view(f"u{array.itemsize}")
+    return array.flat[0].item() if (bits == bits.flat[0]).all() else None
+
+
+def elementwise(k: Kernel, task: Task) -> None:
+    """Walks the result in memory order, with vectors along the innermost run that every operand shares."""
+    chain, written = Chain(k, task), task.writes[0][1]
+    order = sorted(range(len(task.shape)), key=lambda axis: -abs(written.strides[axis]))
+    runs = joined_axes(task.shape, order, [view for _, view in task.reads + task.writes])
+    for position in k.positions([count for _, count in runs[:-1]]):
+        for spans in k.spans(runs[-1][1] if runs else 1, "j", widest=chain.widest):
+            for span in spans:
+                chain.along([axis for axis, _ in runs], position, span)
+
+
+def joined_axes(shape: Sequence[int], order: Sequence[int], views: Sequence[View]) -> list[tuple[int, int]]:
+    """Loops over `order`'s axes, each as its innermost axis and a count. Axes contiguous in every view join."""
+    runs: list[tuple[int, int]] = []
+    for axis in (axis for axis in order if shape[axis] > 1):
+        joins = runs and all(view.strides[runs[-1][0]] == view.strides[axis] * shape[axis] for view in views)
+        runs.append((axis, shape[axis] * (runs.pop()[1] if joins else 1)))
+    return runs

@@ -1,0 +1,50 @@
+"""Reads and writes at positions known only at run time. Every index is clamped first."""
+
+from codegen.kernels.chain import Chain
+from codegen.kernels.kernel import Kernel, Span, Tensor
+from codegen.loops.expr import Expr, clamp, index
+from codegen.planning.tasks import Task
+
+
+def _position(k: Kernel, indices: Tensor, at: list[Expr], last: int) -> Expr:
+    return k.let(index(clamp(k.read(indices.at(*at), indices.dtype, Span(index(0))), 0, last)), "position")
+
+
+def gather(k: Kernel, task: Task) -> None:
+    """`take`, `gather` and `dynamic_slice`."""
+    op = task.anchor
+    assert op
+    x, indices, chain = k.tensor(task.sources[0], "x"), k.tensor(task.sources[1], "indices"), Chain(k, task)
+    axis, rank = op.attrs.get("axis", 1), len(indices.shape)
+    shape, is_indexed = task.shape or (1,), op.name == "take" and axis == len(x.shape) - 1
+    widest = 1 if is_indexed or x.dtype.itemsize == 8 else chain.widest
+
+    for outer in k.positions(shape[:-1]):
+        for spans in k.spans(shape[-1], "j", widest=widest):
+            for span in spans:
+                at = [*outer, span.start][: len(task.shape)]
+                if op.name == "take":
+                    at[axis : axis + rank] = [_position(k, indices, at[axis : axis + rank], x.shape[axis] - 1)]
+                elif op.name == "gather":
+                    at[1] = _position(k, indices, at[:2], x.shape[1] - 1)
+                else:
+                    at[axis] = at[axis] + _position(k, indices, [], x.shape[axis] - op.attrs["size"])
+                chain.along(range(len(task.shape)), outer, span, k.read(x.at(*at), x.dtype, span, x.strides[-1]))
+
+
+def scatter(k: Kernel, task: Task) -> None:
+    """`scatter` and `dynamic_update`, on a result that already holds the old values."""
+    op = task.anchor
+    assert op
+    is_scatter, out = op.name == "scatter", k.tensor(task.writes[0][1], "out", writable=True)
+    updates, indices = k.tensor(task.sources[is_scatter], "updates"), k.tensor(task.sources[not is_scatter], "indices")
+    axis = op.attrs.get("axis", 1)
+    start = index(0) if is_scatter else _position(k, indices, [], out.shape[axis] - updates.shape[axis])
+    for outer in k.positions(updates.shape[:-1]):
+        row = _position(k, indices, outer, out.shape[1] - 1) if is_scatter else None
+        for spans in k.spans(updates.shape[-1], "j", widest=1 if out.dtype.itemsize == 8 else None):
+            for span in spans:
+                at = [*outer, span.start]
+                value = k.read(updates.at(*at), updates.dtype, span, updates.strides[-1])
+                at[axis] = row or at[axis] + start
+                k.write(out.at(*at), value, span, out.strides[-1])

@@ -1,0 +1,110 @@
+"""What every kernel is written with: its parameters, and loops over vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from codegen.loops.expr import Expr, Operand, Type, apply, const, index, load, pointer_to, select, splat
+from codegen.loops.function import FunctionBuilder
+from codegen.planning.views import Buffer, View, merged
+from codegen.targets import Target
+from midlevel_tosa.ir import BOOL, I32, U8, Array, DType
+
+
+def in_register(dtype: DType) -> DType:
+    """Narrow integers are computed on as int32."""
+    return I32 if dtype.kind in "iu" and dtype.itemsize < 4 else dtype
+
+
+def in_memory(dtype: DType) -> DType:
+    return U8 if dtype == BOOL else dtype
+
+
+@dataclass(frozen=True)
+class Span:
+    """`count` neighbouring positions from `start`, held in the first lanes of a vector."""
+
+    start: Expr
+    lanes: int = 1
+    count: int = 1
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A view, as a kernel sees it."""
+
+    pointer: Expr
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    def at(self, *position: Operand) -> Expr:
+        """The address of an element. Trailing axes may be left out."""
+        pointer = self.pointer
+        for coordinate, stride in zip(position, self.strides, strict=False):
+            pointer = pointer + index(coordinate) * stride
+        return pointer
+
+    def flat(self, number: Operand, first: int = 0, last: int | None = None) -> Expr:
+        """The offset of an element, counted in row-major order over the axes from `first` to before `last`."""
+        offset, rest, runs = index(0), index(number), merged(self.shape[first:last], self.strides[first:last])
+        for count, stride in runs[:0:-1]:
+            offset, rest = offset + rest % count * stride, rest // count
+        return offset + rest * runs[0][1] if runs else offset
+
+
+class Kernel(FunctionBuilder):
+    """`arguments` holds what the caller passes for each parameter."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__()
+        self.target = target
+        self.arguments: list[View] = []
+        self.workspaces: list[Buffer] = []
+
+    def tensor(self, view: View, name: str, writable: bool = False) -> Tensor:
+        self.arguments.append(view)
+        pointer = self.parameter(name, pointer_to(in_memory(view.dtype), writable))
+        return Tensor(pointer, view.dtype, view.shape, view.strides)
+
+    def constant(self, array: Array, name: str) -> Expr:
+        return self.tensor(View.of(array), name).pointer
+
+    def workspace(self, dtype: DType, size: int, name: str) -> Expr:
+        """Scratch memory that lasts for this call."""
+        self.workspaces.append(Buffer("temporary", dtype, size))
+        return self.tensor(View.whole(self.workspaces[-1], [size]), name, writable=True).pointer
+
+    def spans(self, size: int, name: str, vectors: int = 1, widest: int | None = None) -> Iterator[list[Span]]:
+        """Covers `size` positions: a loop over blocks of `vectors` whole vectors, then one block for the rest."""
+        lanes = min(widest or self.target.lanes, self.target.lanes)
+        whole = size - size % (lanes * vectors)
+        for start in self.range(whole, name, step=lanes * vectors):
+            yield [Span(start + i * lanes, lanes, lanes) for i in range(vectors)]
+        counts = [min(lanes, size - start) for start in range(whole, size, lanes)]
+        if counts:
+            yield [Span(index(whole + i * lanes), self.target.lanes_for(n), n) for i, n in enumerate(counts)]
+
+    def positions(self, counts: Sequence[int]) -> Iterator[list[Expr]]:
+        """A nest of loops."""
+        if not counts:
+            yield []
+            return
+        for first in self.range(counts[0], "i"):
+            for rest in self.positions(counts[1:]):
+                yield [first, *rest]
+
+    def read(self, pointer: Expr, dtype: DType, span: Span, stride: int = 1) -> Expr:
+        """The span's elements, in their register type. `pointer` is the address of the first."""
+        type = Type(in_register(in_memory(dtype)), span.lanes)
+        if stride == 0 or span.count == 1:
+            value = splat(load(pointer, Type(type.dtype)), span.lanes)
+        else:
+            value = load(pointer, type, span.count, stride)
+        return apply("ne", value, 0) if dtype == BOOL else value
+
+    def write(self, pointer: Expr, value: Expr, span: Span, stride: int = 1) -> None:
+        if value.type.dtype == BOOL:
+            value = select(value, const(1, value.type.of(I32)), 0)
+        self.store(pointer, value, span.count, stride)

@@ -1,0 +1,104 @@
+"""Reductions along one axis."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from codegen.kernels import operators
+from codegen.kernels.chain import Chain, joined_axes
+from codegen.kernels.kernel import Kernel, Span, Tensor, in_register
+from codegen.loops.expr import Const, Expr, Type, apply, const, convert, index, select, shuffle
+from codegen.planning.tasks import Task
+from midlevel_tosa.ir import BOOL, F32, I32, DType
+from midlevel_tosa.ops.pooling import lowest
+
+Combine = Callable[[Expr, Expr], Expr]
+_PRIMITIVES = {"sum": "add", "product": "mul", "all": "and", "any": "or", "max": "max", "min": "min"}
+# A long float sum is added up in blocks, so that its rounding error does not grow with its length.
+_BLOCK = 256
+
+
+def across_lanes(k: Kernel, vector: Expr, combine: Combine) -> Expr:
+    """Combines a vector's lanes into a scalar."""
+    while (lanes := vector.type.lanes) // 2 in k.target.widths[1:]:
+        vector = k.let(vector)
+        vector = combine(*(k.let(shuffle(vector, list(range(i, i + lanes // 2)))) for i in (0, lanes // 2)))
+    distance = vector.type.lanes
+    while distance := distance // 2:
+        vector = k.let(vector)
+        vector = combine(vector, k.let(shuffle(vector, [lane ^ distance for lane in range(vector.type.lanes)])))
+    return shuffle(vector, [0])
+
+
+def _neutral(name: str, dtype: DType) -> float:
+    if name in ("max", "min"):
+        return lowest(dtype) if name == "max" else np.inf if dtype == F32 else int(np.iinfo(dtype).max)
+    return int(name in ("mul", "and"))
+
+
+def reduce(k: Kernel, task: Task) -> None:
+    assert task.anchor
+    axis, name, view = task.anchor.attrs["axis"], _PRIMITIVES[task.anchor.name.removeprefix("reduce_")], task.sources[0]
+    x, chain, length = k.tensor(view, "x"), Chain(k, task), view.shape[axis]
+    combine: Combine = partial(operators.extreme if name in ("min", "max") else apply, name)
+    neutral, stride = _neutral(name, x.dtype), x.strides[axis]
+    widest = 1 if x.dtype == BOOL or x.dtype.itemsize == 8 else k.target.lanes
+    others = [other for other in range(len(x.shape)) if other != axis]
+    runs = joined_axes(x.shape, others, [view, *(other for _, other in task.reads + task.writes)]) or [(axis, 1)]
+    axes = [run[0] for run in runs]
+
+    def total(first: Expr, span: Span, inner: int, count: int, step: int) -> Expr:
+        """Of `count` spans, `step` elements apart."""
+        result = k.variable(const(neutral, Type(in_register(x.dtype), span.lanes)), "total")
+        if x.dtype == F32 and name == "add" and count > _BLOCK:
+            for start in k.range(count // _BLOCK, "block"):
+                k.assign(result, result + total(first + start * (_BLOCK * step), span, inner, _BLOCK, step))
+            first, count = first + count // _BLOCK * _BLOCK * step, count % _BLOCK
+        for i in k.range(count, "r", unroll=4):
+            k.assign(result, combine(result, k.let(k.read(first + i * step, x.dtype, span, inner))))
+        return result
+
+    def along_axis(first: Expr) -> Expr:
+        lanes = k.target.lanes_for(length)
+        whole, rest = divmod(length, lanes)
+        result = total(first, Span(index(0), lanes, lanes), 1, whole, lanes) if whole else None
+        if rest:
+            tail = k.read(first + whole * lanes, x.dtype, Span(index(0), lanes, rest))
+            tail = k.let(select(Const(Type(I32, lanes), tuple(range(lanes))) < rest, tail, neutral), "tail")
+            result = combine(result, tail) if result else tail
+        assert result
+        return across_lanes(k, result, combine)
+
+    is_along = stride == 1 and widest > 1 and length >= 4
+    for position in k.positions([count for _, count in runs[:-1]]):
+        for spans in k.spans(runs[-1][1], "j", widest=1 if is_along else min(widest, chain.widest)):
+            for span in spans:
+                first = k.let(_address(x, axes, [*position, span.start]), "first")
+                result = along_axis(first) if is_along else total(first, span, x.strides[axes[-1]], length, stride)
+                chain.along(
+                    axes, position, span, operators.wrapped(result, x.dtype) if name in ("add", "mul") else result
+                )
+
+
+def _address(x: Tensor, axes: list[int], position: list[Expr]) -> Expr:
+    return x.pointer + sum((i * x.strides[axis] for axis, i in zip(axes, position, strict=True)), index(0))
+
+
+def argmax(k: Kernel, task: Task) -> None:
+    """As in NumPy, the first NaN wins."""
+    assert task.anchor
+    axis, x, chain = task.anchor.attrs["axis"], k.tensor(task.sources[0], "x"), Chain(k, task)
+    one = Span(index(0))
+    for position in k.positions(task.shape):
+        first = k.let(x.at(*position[:axis], 0, *position[axis:]), "first")
+        best, winner = k.variable(k.read(first, x.dtype, one), "best"), k.variable(const(0, Type(I32)), "winner")
+        for i in k.range(x.shape[axis], "r", start=1):
+            value = k.let(k.read(first + i * x.strides[axis], x.dtype, one))
+            wins = value > best
+            if x.dtype == F32:
+                wins = wins | (apply("ne", value, value) & apply("eq", best, best))
+            wins = k.let(wins, "wins")
+            k.assign(winner, select(wins, convert(i, I32), winner))
+            k.assign(best, select(wins, value, best))
+        chain.along(range(len(position)), position[:-1], Span(position[-1]) if position else one, winner)

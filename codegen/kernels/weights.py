@@ -1,0 +1,81 @@
+"""The right side of a matrix product: weights packed in the order that they are read, or read where they lie."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from codegen.kernels.kernel import Kernel, Span, Tensor
+from codegen.loops.expr import Expr, Type, bitcast, const, convert, load
+from codegen.targets.description import Dot
+from midlevel_tosa.ir import F32, I8, I16, I32, Array, DType
+
+
+def centred(weights: Array, zero_point: int) -> Array:
+    """Integer weights less their zero point, in the narrowest type that holds them."""
+    if weights.dtype == F32:
+        return weights
+    wide = weights.astype(np.int64) - zero_point
+    fitting = (
+        dtype for dtype in (I8, I16, I32) if np.iinfo(dtype).min <= wide.min() <= wide.max() <= np.iinfo(dtype).max
+    )
+    return wide.astype(next(fitting, wide.dtype))
+
+
+class PackedWeights:
+    """For each block of channels: for each group of `depth` inputs, that group's weights for every lane."""
+
+    def __init__(self, k: Kernel, weights: Array, bias: Array, widths: list[int], dot: Dot | None) -> None:
+        """`weights` is [groups, channels, inputs], and `widths` gives the lanes in each block of one group."""
+        self.dot, self.dtype, self.depth = dot, bias.dtype, dot.depth if dot else 1
+        groups, channels, inputs = weights.shape
+        self.length, self.channels = inputs + -inputs % self.depth, sum(widths)
+        spare = (0, self.channels - channels)
+        padded = np.pad(weights, ((0, 0), spare, (0, self.length - inputs))).reshape(
+            groups, self.channels, -1, self.depth
+        )
+        blocks = np.split(padded, np.cumsum(widths)[:-1], axis=1)
+        self.weights = k.constant(np.hstack([block.swapaxes(1, 2).reshape(groups, -1) for block in blocks]), "weights")
+        self.biases = k.constant(np.pad(bias, ((0, 0), spare)), "bias") if bias.any() else None
+
+    def bias(self, k: Kernel, group: Expr, span: Span) -> Expr:
+        type = Type(self.dtype, span.lanes)
+        return load(self.biases + group * self.channels + span.start, type) if self.biases else const(0, type)
+
+    def block(self, k: Kernel, group: Expr, spans: list[Span]) -> Expr:
+        return k.let(self.weights + (group * self.channels + spans[0].start) * self.length, "w")
+
+    def load(self, k: Kernel, block: Expr, spans: list[Span], vector: int, position: Expr) -> Expr:
+        """One vector's weights for the inputs from `position`."""
+        widths, lanes = [span.lanes for span in spans], spans[vector].lanes
+        pointer = block + position * sum(widths) + sum(widths[:vector]) * self.depth
+        if not self.dot:
+            return convert(k.read(pointer, pointer.type.dtype, Span(position, lanes, lanes)), self.dtype)
+        if self.dot.weight == pointer.type.dtype:
+            return load(pointer, Type(I32, lanes), memory=I32)
+        return bitcast(load(pointer, Type(self.dot.weight, lanes * self.depth)), I32)
+
+
+@dataclass
+class RunTimeWeights:
+    """`weights` is [channels, inputs...], after a leading batch axis if `batched`. Groups follow each other."""
+
+    weights: Tensor
+    biases: Tensor | None
+    channels: int
+    batched: bool
+    zero_point: int
+    dtype: DType
+
+    def bias(self, k: Kernel, group: Expr, span: Span) -> Expr:
+        if not self.biases:
+            return const(0, Type(self.dtype, span.lanes))
+        return k.read(self.biases.at(group * self.channels + span.start), self.dtype, span, self.biases.strides[0])
+
+    def block(self, k: Kernel, group: Expr, spans: list[Span]) -> Expr:
+        return k.let(self.weights.at(group if self.batched else group * self.channels), "w")
+
+    def load(self, k: Kernel, block: Expr, spans: list[Span], vector: int, position: Expr) -> Expr:
+        span, stride = spans[vector], self.weights.strides[self.batched]
+        pointer = block + span.start * stride + self.weights.flat(position, 1 + self.batched)
+        value = convert(k.read(pointer, self.weights.dtype, span, stride), self.dtype)
+        return value - self.zero_point if self.zero_point else value

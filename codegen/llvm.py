@@ -1,0 +1,60 @@
+"""Compiles LLVM IR text through llvmlite: to an object file, or into this process."""
+
+import ctypes.util
+from functools import cache
+from typing import Any
+
+from codegen.targets import Target
+
+
+@cache
+def _binding() -> Any:
+    from llvmlite import binding
+
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    return binding
+
+
+def _optimized(text: str, target: Target, jit: bool = False) -> tuple[Any, Any]:
+    llvm = _binding()
+    options = {"jit": True} if jit else {"reloc": "pic", "codemodel": "small"}
+    machine = llvm.Target.from_triple(target.triple).create_target_machine(target.cpu, target.features, 2, **options)
+    module = llvm.parse_assembly(text, llvm.create_context())
+    module.data_layout = str(machine.target_data)
+    module.verify()
+    # The kernels are already vectorised and unrolled as far as pays.
+    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+    tuning.loop_unrolling = tuning.loop_interleaving = tuning.slp_vectorization = False
+    tuning.loop_vectorization = False
+    passes = llvm.create_pass_builder(machine, tuning)
+    passes.getModulePassManager().run(module, passes)
+    return module, machine
+
+
+def object_code(text: str, target: Target) -> bytes:
+    module, machine = _optimized(text, target)
+    return bytes(machine.emit_object(module))
+
+
+def assembly(text: str, target: Target) -> str:
+    module, machine = _optimized(text, target)
+    return str(machine.emit_assembly(module))
+
+
+@cache
+def _load_libm() -> None:
+    if library := ctypes.util.find_library("m"):
+        _binding().load_library_permanently(library)
+
+
+class Jit:
+    """Machine code in this process. Its addresses are valid while this object lives."""
+
+    def __init__(self, text: str, target: Target) -> None:
+        _load_libm()
+        self._engine = _binding().create_mcjit_compiler(*_optimized(text, target, jit=True))
+        self._engine.finalize_object()
+
+    def address(self, symbol: str) -> int:
+        return int(self._engine.get_function_address(symbol))

@@ -1,0 +1,211 @@
+"""Statements and functions, and the builder that kernels write them with."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from codegen.loops.expr import INDEX, Access, Const, Expr, Operand, Type, Var, children, index, number, pointer_to
+from midlevel_tosa.ir import DType
+
+
+@dataclass
+class Let:
+    """Declares a variable. Only a `mutable` one is ever assigned to."""
+
+    var: Var
+    value: Expr
+    mutable: bool = False
+
+
+@dataclass
+class Assign:
+    var: Var
+    value: Expr
+
+
+@dataclass
+class Local:
+    """Declares `var` as a pointer to one zeroed element on the stack."""
+
+    var: Var
+
+
+@dataclass
+class Store:
+    pointer: Expr
+    value: Expr
+    access: Access
+
+
+@dataclass
+class For:
+    """Counts up from `start` while below `stop`, which the body does not change."""
+
+    var: Var
+    start: Expr
+    stop: Expr
+    step: int
+    body: list[Statement]
+
+
+@dataclass
+class If:
+    condition: Expr
+    body: list[Statement]
+    otherwise: list[Statement]
+
+
+@dataclass
+class While:
+    condition: Expr
+    body: list[Statement]
+
+
+@dataclass
+class Call:
+    name: str
+    args: list[Expr]
+
+
+@dataclass
+class Comment:
+    text: str
+
+
+Statement: TypeAlias = Let | Assign | Local | Store | For | If | While | Call | Comment
+
+
+@dataclass
+class Function:
+    name: str
+    parameters: list[Var]
+    body: list[Statement]
+    result: Expr | None = None
+    comment: str = ""
+    inline: bool = False
+    """Whether to merge it into its callers. Otherwise it is kept apart, which bounds compile time and stack."""
+
+
+def expressions(statement: Statement) -> list[Expr]:
+    """What the statement itself evaluates."""
+    match statement:
+        case Let(_, value) | Assign(_, value) | If(value) | While(value):
+            return [value]
+        case Store(pointer, value):
+            return [pointer, value]
+        case For(_, start, stop):
+            return [start, stop]
+        case Call(_, args):
+            return args
+    return []
+
+
+def blocks(statement: Statement) -> list[list[Statement]]:
+    if isinstance(statement, If):
+        return [statement.body, statement.otherwise]
+    return [statement.body] if isinstance(statement, For | While) else []
+
+
+def variables(exprs: list[Expr]) -> set[str]:
+    names, stack = set(), list(exprs)
+    while stack:
+        expr = stack.pop()
+        if isinstance(expr, Var):
+            names.add(expr.name)
+        stack += children(expr)
+    return names
+
+
+def prune(body: list[Statement], used: set[str]) -> list[Statement]:
+    """Drops the declarations that nothing reads, which compilers warn of. Adds what remains in use to `used`."""
+    kept = []
+    for statement in reversed(body):
+        if isinstance(statement, Let | Local) and statement.var.name not in used:
+            continue
+        for block in blocks(statement):
+            block[:] = prune(block, used)
+        used |= variables(expressions(statement))
+        if isinstance(statement, Assign):
+            used.add(statement.var.name)
+        kept.append(statement)
+    return kept[::-1]
+
+
+@dataclass
+class FunctionBuilder:
+    parameters: list[Var] = field(default_factory=list)
+    block: list[Statement] = field(default_factory=list)
+    _names: Counter[str] = field(default_factory=Counter)
+
+    def fresh(self, name: str, type: Type) -> Var:
+        """`name` must not end in a digit."""
+        self._names[name] += 1
+        return Var(type, f"{name}{self._names[name] - 1 or ''}")
+
+    def parameter(self, name: str, type: Type) -> Var:
+        self.parameters.append(self.fresh(name, type))
+        return self.parameters[-1]
+
+    def let(self, value: Expr, name: str = "v") -> Expr:
+        """Evaluates `value` here, once. A variable stands for itself, so it must not be assigned to meanwhile."""
+        if isinstance(value, Const | Var):
+            return value
+        var = self.fresh(name, value.type)
+        self.block.append(Let(var, value))
+        return var
+
+    def variable(self, value: Expr, name: str) -> Var:
+        var = self.fresh(name, value.type)
+        self.block.append(Let(var, value, mutable=True))
+        return var
+
+    def assign(self, var: Var, value: Expr) -> None:
+        assert var.type == value.type, f"{var} = {value.type}"
+        self.block.append(Assign(var, value))
+
+    def local(self, dtype: DType, name: str) -> Var:
+        var = self.fresh(name, pointer_to(dtype, writable=True))
+        self.block.append(Local(var))
+        return var
+
+    def store(
+        self, pointer: Expr, value: Expr, count: int | None = None, stride: int = 1, memory: DType | None = None
+    ) -> None:
+        count = value.type.lanes if count is None else count
+        access = Access(value.type, pointer.type.dtype if memory is None else memory, count, stride if count > 1 else 1)
+        self.block.append(Store(pointer, value, access))
+
+    @contextmanager
+    def inside(self, block: list[Statement]) -> Iterator[None]:
+        outer, self.block = self.block, block
+        yield
+        self.block = outer
+
+    def range(self, stop: Operand, name: str, start: Operand = 0, step: int = 1, unroll: int = 1) -> Iterator[Expr]:
+        """Iterate over this to write a loop's body. At most `unroll` known iterations are written out instead."""
+        first, last = number(start), number(stop)
+        if first is not None and last is not None and len(known := range(int(first), int(last), step)) <= unroll:
+            yield from map(index, known)
+            return
+        loop = For(self.fresh(name, INDEX), index(start), self.let(index(stop), "end"), step, [])
+        self.block.append(loop)
+        with self.inside(loop.body):
+            yield loop.var
+
+    def branch(self, condition: Expr) -> Iterator[bool]:
+        """Iterate over this to write both sides of a branch. A known condition has one side."""
+        if (known := number(condition)) is not None:
+            yield bool(known)
+            return
+        statement = If(condition, [], [])
+        self.block.append(statement)
+        for side, block in ((True, statement.body), (False, statement.otherwise)):
+            with self.inside(block):
+                yield side
+
+    def finish(self, name: str, result: Expr | None = None) -> Function:
+        return Function(name, self.parameters, prune(self.block, variables([result] if result else [])), result)

@@ -1,0 +1,133 @@
+"""How each primitive is spelt. The scalar C is its definition; the other spellings must agree with it.
+
+In templates {0}, {1} and {2} are the operands. C has {T}, the result's type, and {U}, its unsigned twin. LLVM has
+{T} for the result's type, {A} for the first operand's, {M} for its name in intrinsics, and names the result %r.
+Other names that start with % are private to one use.
+"""
+
+from dataclasses import dataclass
+
+from codegen.loops.expr import Op
+
+
+@dataclass(frozen=True)
+class Spelling:
+    scalar: str
+    vector: str = ""
+    """With GNU vector types, where a true lane is -1. Without one, `scalar` is applied lane by lane."""
+    llvm: str = ""
+    infix: bool = False
+    """Whether the scalar form reads well in place: it names each operand once."""
+
+
+def _operator(symbol: str, instruction: str) -> Spelling:
+    text = f"{{0}} {symbol} {{1}}"
+    return Spelling(text, text, f"%r = {instruction} {{A}} {{0}}, {{1}}", infix=True)
+
+
+def _wrapping(symbol: str, instruction: str) -> Spelling:
+    text = f"({{T}})(({{U}}){{0}} {symbol} ({{U}}){{1}})"
+    return Spelling(text, text, f"%r = {instruction} {{T}} {{0}}, {{1}}")
+
+
+def _pick(symbol: str, test: str) -> Spelling:
+    mask = f"({{0}} {symbol} {{1}})"
+    return Spelling(
+        f"{{0}} {symbol} {{1}} ? {{0}} : {{1}}",
+        f"({{T}})((({{U}}){mask} & ({{U}}){{0}}) | (~({{U}}){mask} & ({{U}}){{1}}))",
+        f"%c = {test} {{T}} {{0}}, {{1}}\n%r = select {{B}} %c, {{T}} {{0}}, {{T}} {{1}}",
+    )
+
+
+def _library(name: str, intrinsic: str, count: int = 1) -> Spelling:
+    operands = [f"{{{i}}}" for i in range(count)]
+    call = ", ".join(f"{{T}} {operand}" for operand in operands)
+    return Spelling(f"{name}({', '.join(operands)})", "", f"%r = call {{T}} @llvm.{intrinsic}.{{M}}({call})", True)
+
+
+_SELECT = Spelling(
+    "{0} ? {1} : {2}",
+    "({T})((({U}){0} & ({U}){1}) | (~({U}){0} & ({U}){2}))",
+    "%r = select {A} {0}, {T} {1}, {T} {2}",
+    infix=True,
+)
+
+FLOAT = {
+    "add": _operator("+", "fadd"),
+    "sub": _operator("-", "fsub"),
+    "mul": _operator("*", "fmul"),
+    "div": _operator("/", "fdiv"),
+    "rem": Spelling("fmodf({0}, {1})", "", "%r = frem {T} {0}, {1}", infix=True),
+    "fma": Spelling(
+        "{0} * {1} + {2}", "{0} * {1} + {2}", "%r = call {T} @llvm.fmuladd.{M}({T} {0}, {T} {1}, {T} {2})", True
+    ),
+    "min": _pick("<", "fcmp olt"),
+    "max": _pick(">", "fcmp ogt"),
+    "lt": _operator("<", "fcmp olt"),
+    "le": _operator("<=", "fcmp ole"),
+    "eq": _operator("==", "fcmp oeq"),
+    "ne": _operator("!=", "fcmp une"),
+    "sqrt": _library("sqrtf", "sqrt"),
+    "sin": _library("sinf", "sin"),
+    "cos": _library("cosf", "cos"),
+    "pow": _library("powf", "pow", 2),
+}
+NEEDS_LIBM = ("rem", "sqrt", "sin", "cos", "pow")
+
+_BITS = {"and": _operator("&", "and"), "or": _operator("|", "or"), "xor": _operator("^", "xor")}
+_ORDERED = {
+    "div": _operator("/", "sdiv"),  # the divisor is not 0, nor -1 with the lowest dividend
+    "rem": _operator("%", "srem"),
+    "min": _pick("<", "icmp slt"),
+    "max": _pick(">", "icmp sgt"),
+    "lt": _operator("<", "icmp slt"),
+    "le": _operator("<=", "icmp sle"),
+    "eq": _operator("==", "icmp eq"),
+    "ne": _operator("!=", "icmp ne"),
+    "shr": _operator(">>", "ashr"),  # shift counts are below the width
+    **_BITS,
+}
+INDEX = _ORDERED | {
+    "add": _operator("+", "add nsw"),
+    "sub": _operator("-", "sub nsw"),
+    "mul": _operator("*", "mul nsw"),
+}
+
+
+def _part(operand: int, cast: str, shift: int) -> str:
+    return f"({cast})({{{operand}}} >> {shift})" if shift else f"({cast}){{{operand}}}"
+
+
+def _dot(left: str, right: str, bits: int) -> Spelling:
+    """{0} plus the products of the small integers packed in {1} and {2}. Only a target that has it may use it."""
+    products = [f"({{U}})({_part(1, left, shift)} * {_part(2, right, shift)})" for shift in range(0, 32, bits)]
+    return Spelling(f"({{T}})(({{U}}){{0}} + {' + '.join(products)})")
+
+
+_MULTIPLY_ADD = "({T})(({U}){0} * ({U}){1} + ({U}){2})"
+INTEGER = _ORDERED | {
+    "add": _wrapping("+", "add"),
+    "sub": _wrapping("-", "sub"),
+    "mul": _wrapping("*", "mul"),
+    "shl": _wrapping("<<", "shl"),
+    "lshr": _wrapping(">>", "lshr"),
+    "fma": Spelling(_MULTIPLY_ADD, _MULTIPLY_ADD, "%p = mul {T} {0}, {1}\n%r = add {T} %p, {2}"),
+    # On 64-bit lanes: the product of their low halves.
+    "mul_low": Spelling(
+        "(int64_t)(int32_t){0} * (int32_t){1}",
+        llvm="%a = shl {T} {0}, {K32}\n%x = ashr {T} %a, {K32}\n%b = shl {T} {1}, {K32}\n%y = ashr {T} %b, {K32}\n"
+        "%r = mul {T} %x, %y",
+    ),
+    "dot_i16": _dot("int16_t", "int16_t", 16),
+    "dot_u8": _dot("uint8_t", "int8_t", 8),
+}
+
+
+def spelling(op: Op) -> Spelling:
+    """For primitives that work lane by lane on operands of one type."""
+    type = op.args[-1].type
+    if op.name == "select":
+        return _SELECT
+    if type.kind == "index":
+        return INDEX[op.name]
+    return {"f": FLOAT, "b": _BITS}.get(type.dtype.kind, INTEGER)[op.name]

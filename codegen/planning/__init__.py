@@ -1,0 +1,1 @@
+"""Decides what runs and where its data lies: fused tasks on strided views, with copies removed."""

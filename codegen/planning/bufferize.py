@@ -1,0 +1,188 @@
+"""Turns a machine's operations into tasks on views. Every result gets a buffer of its own, and is then copied to
+wherever it belongs: `coalesce` removes the copies that are not needed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from codegen.planning.fusion import ANCHOR_OPS, VIEW_OPS, groups
+from codegen.planning.tasks import Control, Item, Task
+from codegen.planning.views import Counter, View
+from midlevel_tosa.errors import NOWHERE, Location, Refusal
+from midlevel_tosa.ir import Graph, Operation, Value
+from midlevel_tosa.ops import definition
+from midlevel_tosa.ops.control import scan_parts
+from reactive.machine import Machine, Slot
+
+# Beyond this, a dense layer's input is joined in memory: reading each piece in place takes a loop of its own.
+MAX_PIECES = 4
+
+
+def step_tasks(machine: Machine, inputs: list[View], outputs: list[View], slots: dict[Slot, View]) -> list[Item]:
+    block: list[Item] = []
+    scope = _Scope(machine.step, inputs, block)
+    for condition in {value for guard in machine.guards.values() for value, _ in guard}:
+        scope.users[condition].append(None)
+
+    def guarded(ops: list[Operation], depth: int) -> None:
+        """Neighbours under the same condition share one branch."""
+        outer = scope.block
+        for condition, run in groupby(ops, lambda op: next((v for v, _ in machine.guard(op)[depth:]), None)):
+            if condition is None:
+                scope.effects(list(run), outputs, slots)
+                continue
+            members, branch = list(run), Control("if", [[], []], [scope.views[condition]])
+            outer.append(branch)
+            for side, scope.block in zip((True, False), branch.blocks, strict=True):
+                guarded([op for op in members if machine.guard(op)[depth][1] == side], depth + 1)
+            scope.block = outer
+
+    guarded([op for op in machine.step.ops if op.name != "const"], 0)
+    return block
+
+
+class _Scope:
+    """Lowers one graph."""
+
+    def __init__(self, graph: Graph, arguments: Sequence[View], block: list[Item]) -> None:
+        self.block, self.users = block, graph.users()
+        self.views = dict(zip(graph.arguments, arguments, strict=True))
+        self.pieces: dict[Value, list[View]] = {}
+        for op in graph.ops:
+            if op.name == "const":
+                if op.attrs["value"].dtype == object:
+                    problem = "the model computes with the length of the whole stream"
+                    raise Refusal(problem, "Fix the length with --input-shape.", op.location)
+                self.views[op.result] = View.of(op.attrs["value"])
+
+    def region(self, graph: Graph, arguments: Sequence[View], block: list[Item]) -> list[View]:
+        scope = _Scope(graph, arguments, block)
+        scope.run([op for op in graph.ops if op.name != "const"])
+        return [scope.views[result] for result in graph.results]
+
+    def copied(self, view: View, location: Location = NOWHERE, block: list[Item] | None = None) -> View:
+        new = View.new(view.type)
+        _assign(self.block if block is None else block, [view], [new], location)
+        return new
+
+    def effects(self, ops: list[Operation], outputs: list[View], slots: dict[Slot, View]) -> None:
+        """Loads come first and stores last, which leaves the work between them free to fuse."""
+        pure: list[Operation] = []
+        effects: list[Operation] = []
+
+        def settle() -> None:
+            self.run(pure)
+            for op in effects:
+                place = slots[op.attrs["slot"]] if op.name == "step.store" else outputs[op.attrs["index"]]
+                _assign(self.block, [self.views[op.operands[0]]], [place], op.location)
+                if op.name == "step.output":
+                    self.block.append(Control("output", index=op.attrs["index"]))
+            pure.clear()
+            effects.clear()
+
+        for op in ops:
+            if op.name == "step.load":
+                if any(effect.attrs.get("slot") is op.attrs["slot"] for effect in effects):
+                    settle()
+                self.views[op.result] = self.copied(slots[op.attrs["slot"]], op.location)
+            else:
+                (effects if op.name in ("step.store", "step.output") else pure).append(op)
+        settle()
+
+    def run(self, ops: Sequence[Operation]) -> None:
+        for group in groups(ops, self.users):
+            first = group[0]
+            if definition(first).pointwise or first.name in ANCHOR_OPS:
+                self.fused(group)
+            elif first.name in VIEW_OPS:
+                self.views[first.result] = self.view(first, self.views[first.operands[0]])
+            elif first.name == "concat" and self.is_read_in_pieces(first):
+                self.pieces[first.result] = [self.views[operand] for operand in first.operands]
+            else:
+                results = self.whole(first, [self.views[operand] for operand in first.operands])
+                self.views.update(zip(first.results, results, strict=True))
+
+    def is_read_in_pieces(self, op: Operation) -> bool:
+        joins_features = op.attrs["axis"] == op.result.rank - 1 and len(op.operands) <= MAX_PIECES
+        return joins_features and all(
+            user and user.name == "linear" and op.result not in user.operands[1:] for user in self.users[op.result]
+        )
+
+    def view(self, op: Operation, x: View) -> View:
+        shape = op.result.type.static_shape
+        if op.name == "reshape":
+            return x.reshaped(shape) or View.whole(self.copied(x, op.location).buffer, shape)
+        if op.name == "slice":
+            for axis, size in enumerate(shape):
+                x = x.sliced(axis, op.attrs["start"][axis], size, op.attrs["stride"][axis])
+            return x
+        if op.name == "transpose":
+            return x.transposed(op.attrs["perm"])
+        return x.reversed(op.attrs["axis"]) if op.name == "reverse" else x.broadcast(shape)
+
+    def fused(self, group: list[Operation]) -> None:
+        anchor = None if definition(group[0]).pointwise else group[0]
+        chain, members, shape = group[bool(anchor) :], set(group), group[0].result.type.static_shape
+        outside = dict.fromkeys(value for op in chain for value in op.operands if value.op not in members)
+        task = Task([(value, self.views[value].broadcast(shape)) for value in outside], [], chain, anchor)
+        task.location = next((op.location for op in group if op.location), NOWHERE)
+        if anchor:
+            task.sources = [view for v in anchor.operands for view in self.pieces.get(v) or [self.views[v]]]
+        for op in group:
+            if not members.issuperset(self.users[op.result]):
+                self.views[op.result] = View.new(op.result.type, name=op.result.name)
+                task.writes.append((op.result, self.views[op.result]))
+        if task.writes:
+            self.block.append(task)
+
+    def whole(self, op: Operation, operands: list[View]) -> list[View]:
+        results = [View.new(result.type, name=result.name) for result in op.results]
+        if op.name == "concat":
+            start, axis = 0, op.attrs["axis"]
+            for part in operands:
+                _assign(self.block, [part], [results[0].sliced(axis, start, part.shape[axis])], op.location)
+                start += part.shape[axis]
+        elif op.name in ("scatter", "dynamic_update"):
+            _assign(self.block, operands[:1], results, op.location)
+            self.block.append(Task([], [(op.result, results[0])], [], op, operands[1:], op.location))
+        elif op.name in ("cond_if", "step.merge"):
+            branch = Control("if", [[], []], operands[:1])
+            for side, block in enumerate(branch.blocks):
+                chosen = self.region(op.regions[side], operands[1:], block) if op.regions else [operands[1 + side]]
+                _assign(block, chosen, results, op.location)
+            self.block.append(branch)
+        elif op.name == "scan":
+            self.scan(op, operands, results)
+        elif op.name == "while_loop":
+            self.while_loop(op, operands, results)
+        else:
+            raise Refusal(f"no code can be generated for {op.name}", "Replace this layer.", op.location)
+        return results
+
+    def scan(self, op: Operation, operands: list[View], results: list[View]) -> None:
+        initial, sequences, captures = scan_parts(op, operands)
+        carries, stacks, counter = results[: len(initial)], results[len(initial) :], Counter(op.attrs["length"])
+        _assign(self.block, initial, carries, op.location)
+
+        def element(view: View) -> View:
+            return (view.reversed(0) if op.attrs["reverse"] else view).element(counter)
+
+        body: list[Item] = []
+        arguments = [self.copied(carry, op.location, body) for carry in carries] + [*map(element, sequences), *captures]
+        _assign(body, self.region(op.regions[0], arguments, body), [*carries, *map(element, stacks)], op.location)
+        if counter.count:
+            self.block.append(Control("for", [body], counter=counter))
+
+    def while_loop(self, op: Operation, operands: list[View], carries: list[View]) -> None:
+        _assign(self.block, operands, carries, op.location)
+        loop = Control("while", [[], []])
+        test, body = loop.blocks
+        loop.sources = self.region(op.regions[0], carries, test)
+        arguments = [self.copied(carry, op.location, body) for carry in carries]
+        _assign(body, self.region(op.regions[1], arguments, body), carries, op.location)
+        self.block.append(loop)
+
+
+def _assign(block: list[Item], sources: Sequence[View], places: Sequence[View], location: Location) -> None:
+    block += [Task.copy(source, place, location) for source, place in zip(sources, places, strict=True) if place.size]

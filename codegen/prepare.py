@@ -1,0 +1,29 @@
+"""Brings a machine into the form that the planner takes."""
+
+from dataclasses import replace
+from functools import partial
+
+from codegen.expand import expand
+from midlevel_tosa.builder import Builder
+from midlevel_tosa.ir import Graph, Operation, Value
+from midlevel_tosa.rewrite import everywhere, rebuild
+from reactive.machine import Guard, Machine
+
+
+def prepare(machine: Machine) -> Machine:
+    """Expands composite operators. What replaces an operation keeps its guard."""
+    step = Graph([Value(argument.type, name=argument.name) for argument in machine.step.arguments])
+    new = dict(zip(machine.step.arguments, step.arguments, strict=True))
+    guards: dict[Operation, Guard] = {}
+    for op in machine.step.ops:
+        # A builder for each, as operations under different guards must not be merged.
+        b, operands = Builder(), [new[operand] for operand in op.operands]
+        with b.at(op.location):
+            regions = [everywhere(region, partial(rebuild, rule=expand)) for region in op.regions]
+            result = expand(b, op, operands)
+            results = [result] if result else b.build(op.name, operands, op.attrs, regions)
+        new.update(zip(op.results, results, strict=True))
+        ops = b.finish(results).ops
+        step.ops += ops
+        guards |= dict.fromkeys(ops, tuple((new[value], side) for value, side in machine.guard(op)))
+    return replace(machine, step=step, guards=guards)

@@ -1,0 +1,74 @@
+"""What the kernels and the printers know about a processor."""
+
+from dataclasses import dataclass, field
+
+from codegen.loops.expr import Access, Op
+from midlevel_tosa.ir import DType
+
+
+@dataclass(frozen=True)
+class Native:
+    """A target's own spelling of a primitive, as in `loops.primitives`. An empty one keeps the portable spelling.
+
+    For a load or a store, {0} is the address, {1} the value stored and {count} the number of lanes.
+    """
+
+    c: str = ""
+    llvm: str = ""
+
+
+@dataclass(frozen=True)
+class Dot:
+    """An instruction that adds `depth` products of small integers to each 32-bit lane.
+
+    The input is staged as `operand`, plus `offset`. Weights are stored as int8 where they fit, and loaded as `weight`.
+    """
+
+    primitive: str
+    depth: int
+    operand: DType
+    weight: DType
+    offset: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    name: str
+    triple: str
+    cpu: str = ""
+    features: str = ""
+    cflags: tuple[str, ...] = ()
+    c_condition: str = ""
+    """The preprocessor test under which the C uses vectors and intrinsics, and not their scalar definitions."""
+    c_header: str = ""
+    pointer_bits: int = 64
+    widths: tuple[int, ...] = (1,)
+    """The lanes of its vectors of 32-bit numbers, ascending."""
+    registers: int = 16
+    """Vector registers, or scalar ones if it has no vectors."""
+    accumulators: int = 4
+    """Independent sums needed to hide the latency of a multiply-add."""
+    alignment: int = 8
+    """Bytes, for weights and large buffers."""
+    dots: tuple[Dot, ...] = ()
+    """Best first."""
+    natives: dict[str, Native] = field(default_factory=dict)
+    """By `native_key`."""
+
+    @property
+    def lanes(self) -> int:
+        return self.widths[-1]
+
+    def lanes_for(self, count: int) -> int:
+        """The narrowest vector that holds `count` elements, or else the widest."""
+        return next((lanes for lanes in self.widths if lanes >= count), self.lanes)
+
+
+def native_key(item: Op | Access, verb: str = "") -> str:
+    """For example "fma_f32x8", "convert_i32x8_f32x8", "load_i32x8_i8" and "store_f32x8_first"."""
+    if isinstance(item, Op):
+        source = item.args[-1].type
+        return f"{item.name}_{source}" + (f"_{item.type}" if item.name in ("convert", "bitcast", "splat") else "")
+    memory = "" if item.memory == item.type.dtype else f"_{item.type.of(item.memory).element}"
+    partial = "_strided" if item.stride != 1 else "" if item.is_whole else "_first"
+    return f"{verb}_{item.type}{memory}{partial}"

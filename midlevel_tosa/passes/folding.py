@@ -1,0 +1,93 @@
+"""Folds work into dense layers and convolutions: padding before them, and biases, scales and sums after them."""
+
+from collections import Counter
+
+import numpy as np
+
+from midlevel_tosa.builder import Builder
+from midlevel_tosa.ir import F32, Array, Graph, Operation, Value
+from midlevel_tosa.ops import definition
+from midlevel_tosa.ops.pooling import lowest
+from midlevel_tosa.rewrite import copy, rebuild
+
+_WEIGHTED = ("linear", "conv2d", "depthwise_conv2d", "transpose_conv2d")
+
+
+def fold_into_layers(graph: Graph) -> Graph:
+    users, uses = graph.users(), Counter[Value]()
+
+    def rule(b: Builder, op: Operation, operands: list[Value]) -> list[Value]:
+        # Only a result that nothing else needs can be changed.
+        private = [value.op if uses[value] == 1 and value.made_by(*_WEIGHTED) else None for value in operands]
+        result = None
+        if op.name in ("add", "sub", "mul", "div") and op.result.dtype == F32:
+            result = _join_sums(b, op, private) or _fold_constant(b, op, operands, private)
+        elif op.name in ("conv2d", "depthwise_conv2d", "max_pool2d"):
+            result = _fold_padding(b, op, operands)
+        results = [result] if result else copy(b, op, operands)
+        for old, new in zip(op.results, results, strict=True):
+            uses[new] += len(users[old])
+        return results
+
+    return rebuild(graph, rule)
+
+
+def _fold_constant(b: Builder, op: Operation, operands: list[Value], private: list[Operation | None]) -> Value | None:
+    side = int(private[0] is None and op.name in ("add", "mul"))
+    layer, constant = private[side], operands[1 - side].constant
+    if not layer or constant is None or constant.dtype == object or layer.result.type != op.result.type:
+        return None
+    x, weights, bias = layer.operands
+    if constant.size != constant.shape[-1] or not np.isfinite(constant).all() or bias.constant is None:
+        return None
+    per_channel: Array = np.broadcast_to(constant.ravel(), bias.constant.shape)
+    if op.name in ("mul", "div"):
+        if weights.constant is None or weights.dtype != F32 or (op.name == "div" and not constant.all()):
+            return None
+        shape = weights.constant.shape[2:] if layer.name == "depthwise_conv2d" else (-1, *[1] * (weights.rank - 1))
+        weights = b.pointwise(op.name, weights, per_channel.reshape(shape))
+    with b.at(layer.location):
+        return b.op(layer.name, x, weights, b.pointwise(op.name, bias, per_channel), **layer.attrs)
+
+
+def _join_sums(b: Builder, op: Operation, private: list[Operation | None]) -> Value | None:
+    """x W + h R is one product, of x and h side by side."""
+    layers = [layer for layer in private if layer and layer.name == "linear" and layer.result.type == op.result.type]
+    if op.name != "add" or len(layers) != 2:
+        return None
+    if any(value.constant is None or value.dtype != F32 for layer in layers for value in layer.operands[1:]):
+        return None
+    (x, w, first_bias), (h, r, second_bias) = (layer.operands for layer in layers)
+    axis = x.rank - 1
+    joined = [value.made_by("concat") for value in (x, h)]
+    pieces = [
+        op.operands if op and op.attrs["axis"] == axis else [value] for op, value in zip(joined, (x, h), strict=True)
+    ]
+    with b.at(layers[0].location):
+        return b.op(
+            "linear", b.concat(pieces[0] + pieces[1], axis), b.concat([w, r], 1), b.add(first_bias, second_bias)
+        )
+
+
+def _fold_padding(b: Builder, op: Operation, operands: list[Value]) -> Value | None:
+    """Also through the transposes and unit axes that front ends put around a convolution."""
+    x, layouts = operands[0], []
+    while layout := x.made_by("reshape", "transpose"):
+        layouts.append(layout)
+        x = layout.operands[0]
+    pad = x.made_by("pad")
+    if not pad or pad.attrs["value"] != (lowest(x.dtype) if op.name == "max_pool2d" else op.attrs["input_zp"]):
+        return None
+    x, padding = pad.operands[0], {axis: pair for axis, pair in enumerate(pad.attrs["padding"]) if pair != (0, 0)}
+    for layout in reversed(layouts):
+        moved = {definition(layout).axis(layout, 0, axis): pair for axis, pair in padding.items()}
+        if None in moved:
+            return None
+        padding = {axis: pair for axis, pair in moved.items() if axis is not None}
+        shape = [dim - sum(padding.get(axis, ())) for axis, dim in enumerate(layout.result.shape)]
+        x = b.reshape(x, shape) if layout.name == "reshape" else b.transpose(x, layout.attrs["perm"])
+    amounts = [*padding.pop(1, (0, 0)), *padding.pop(2, (0, 0))]
+    if padding or not all(isinstance(amount, int) for amount in amounts):
+        return None
+    total = [own + amount for own, amount in zip(op.attrs["pad"], amounts, strict=True)]
+    return b.op(op.name, x, *operands[1:], **op.attrs | {"pad": total})
