@@ -1,1 +1,57 @@
-"""Importers: one sub-package per file format, and the layer lowerings that they share."""
+"""Reads model files into TOSA graphs."""
+
+from pathlib import Path
+
+from frontends.options import ImportOptions
+from midlevel_tosa.errors import Refusal
+from midlevel_tosa.model import Model
+
+_REMEDY = "Give an ONNX model."
+
+
+def load(source: str | Path | object, options: ImportOptions | None = None) -> Model:
+    """Imports a file, whose format is told from its content, or a model that is already in memory."""
+    options = options or ImportOptions()
+    if not isinstance(source, str | Path):
+        return _load_object(source, options)
+    try:
+        return _load_file(Path(source), options)
+    except Refusal as refusal:
+        refusal.file = refusal.file or str(source)
+        raise
+
+
+def detect_format(path: Path) -> str:
+    """One of "onnx", "tflite", "keras" and "h5". ONNX has no signature, so it is what remains."""
+    try:
+        with path.open("rb") as file:
+            head = file.read(32)
+    except OSError as error:
+        raise Refusal(f"cannot read the file ({error.strerror})", "Check the path of the model.") from None
+    if not head:
+        raise Refusal("the file is empty", "Export or download the model again.")
+    if head.startswith(b"version https://git-lfs"):
+        raise Refusal("the file is a Git LFS pointer, not a model", "Fetch the model with `git lfs pull`.")
+    if head[4:8] == b"TFL3":
+        return "tflite"
+    return "keras" if head.startswith(b"PK\x03\x04") else "h5" if head.startswith(b"\x89HDF") else "onnx"
+
+
+def _load_file(path: Path, options: ImportOptions) -> Model:
+    kind = detect_format(path)
+    if kind == "onnx":
+        from frontends.onnx import import_model, read
+
+        return import_model(read(path), options)
+    raise Refusal(f"the {kind} format is not supported", _REMEDY)
+
+
+def _load_object(model: object, options: ImportOptions) -> Model:
+    if type(model).__name__ == "ModelProto":
+        import onnx
+
+        from frontends.onnx import import_model
+
+        if isinstance(model, onnx.ModelProto):
+            return import_model(model, options)
+    raise Refusal(f"a {type(model).__name__} is not a model that can be converted", _REMEDY)

@@ -1,0 +1,1 @@
+"""Layers lowered to TOSA, once for all formats."""

@@ -1,0 +1,141 @@
+"""Activation functions and other element-wise mathematics that TOSA has no single operator for."""
+
+import math
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from frontends.layers.tensors import convert
+from midlevel_tosa.builder import Builder
+from midlevel_tosa.errors import Refusal
+from midlevel_tosa.ir import F32, Value
+
+Activation: TypeAlias = Callable[[Builder, Value], Value]
+
+
+def identity(b: Builder, x: Value) -> Value:
+    return x
+
+
+def sigmoid(b: Builder, x: Value) -> Value:
+    return b.op("sigmoid", x)
+
+
+def tanh(b: Builder, x: Value) -> Value:
+    return b.op("tanh", x)
+
+
+def relu(b: Builder, x: Value) -> Value:
+    return clip(b, x, 0, None)
+
+
+def clip(b: Builder, x: Value, low: float | None, high: float | None) -> Value:
+    least, most = (-math.inf, math.inf) if x.dtype == F32 else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+    number = float if x.dtype == F32 else int
+    return b.op("clamp", x, min=number(least if low is None else low), max=number(most if high is None else high))
+
+
+def _where_above(b: Builder, x: Value, threshold: float, above: Value | float, below: Value | float) -> Value:
+    sides = [side if isinstance(side, Value) else b.const(side, x.dtype) for side in (above, below)]
+    return b.pointwise("select", b.pointwise("greater", x, threshold), *sides)
+
+
+def leaky_relu(b: Builder, x: Value, slope: Value | float) -> Value:
+    return _where_above(b, x, 0, x, b.mul(x, slope))
+
+
+def thresholded_relu(b: Builder, x: Value, threshold: float) -> Value:
+    return _where_above(b, x, threshold, x, 0)
+
+
+def affine(b: Builder, x: Value, scale: float, offset: float) -> Value:
+    return b.add(b.mul(x, scale), offset)
+
+
+def scaled_tanh(b: Builder, x: Value, outer: float, inner: float) -> Value:
+    return b.mul(tanh(b, b.mul(x, inner)), outer)
+
+
+def hard_sigmoid(b: Builder, x: Value, slope: float, offset: float = 0.5) -> Value:
+    return clip(b, affine(b, x, slope, offset), 0, 1)
+
+
+def hard_swish(b: Builder, x: Value) -> Value:
+    return b.mul(x, hard_sigmoid(b, x, 1 / 6))
+
+
+def swish(b: Builder, x: Value, beta: float = 1) -> Value:
+    return b.mul(x, sigmoid(b, b.mul(x, beta)))
+
+
+def elu(b: Builder, x: Value, alpha: float = 1) -> Value:
+    return _where_above(b, x, 0, x, b.mul(b.sub(b.op("exp", x), 1), alpha))
+
+
+def selu(b: Builder, x: Value, alpha: float = 1.6732632423543772, scale: float = 1.0507009873554805) -> Value:
+    return b.mul(elu(b, x, alpha), scale)
+
+
+def celu(b: Builder, x: Value, alpha: float = 1) -> Value:
+    return _where_above(b, x, 0, x, b.mul(b.sub(b.op("exp", b.pointwise("div", x, alpha)), 1), alpha))
+
+
+def softsign(b: Builder, x: Value) -> Value:
+    return b.pointwise("div", x, b.add(b.op("abs", x), 1))
+
+
+def softplus(b: Builder, x: Value) -> Value:
+    """Neither overflows for large inputs nor, thanks to the series, rounds to zero for very negative ones."""
+    small = b.op("exp", b.op("negate", b.op("abs", x)))
+    series = b.mul(small, b.sub(1, b.mul(small, affine(b, small, -1 / 3, 0.5))))
+    return b.add(relu(b, x), _where_above(b, small, 0.02, b.op("log", b.add(small, 1)), series))
+
+
+def mish(b: Builder, x: Value) -> Value:
+    return b.mul(x, tanh(b, softplus(b, x)))
+
+
+def gelu(b: Builder, x: Value, approximate: bool = False) -> Value:
+    if approximate:
+        curve = tanh(b, b.mul(b.mul(x, affine(b, b.mul(x, x), 0.044715, 1)), math.sqrt(2 / math.pi)))
+    else:
+        curve = b.op("erf", b.mul(x, math.sqrt(0.5)))
+    return b.mul(x, affine(b, curve, 0.5, 0.5))
+
+
+def shrink(b: Builder, x: Value, threshold: float, bias: float) -> Value:
+    lower = _where_above(b, b.op("negate", x), threshold, b.add(x, bias), 0)
+    return _where_above(b, x, threshold, b.sub(x, bias), lower)
+
+
+def sign(b: Builder, x: Value) -> Value:
+    return _where_above(b, x, 0, 1, b.pointwise("select", b.pointwise("greater", 0, x), np.array(-1), x))
+
+
+def softmax(b: Builder, x: Value, axis: int = -1) -> Value:
+    return b.op("softmax", x, axis=axis % x.rank)
+
+
+def log_softmax(b: Builder, x: Value, axis: int = -1) -> Value:
+    shifted = b.sub(x, b.op("reduce_max", x, axis=axis % x.rank))
+    return b.sub(shifted, b.op("log", b.op("reduce_sum", b.op("exp", shifted), axis=axis % x.rank)))
+
+
+def power(b: Builder, x: Value, exponent: Value) -> Value:
+    """Small constant exponents become products, which are faster and exact."""
+    known = exponent.constant
+    number = known.item() if known is not None and known.size == 1 else None
+    x = b.with_rank(x, exponent.rank)
+    if number in (1, 2, 3, 4) or (x.dtype != F32 and number in range(1, 64)):
+        result = x
+        for _ in range(int(number) - 1):
+            result = b.mul(result, x)
+        return result
+    if x.dtype == F32 and number in (0.5, -0.5, -1):
+        return b.op({0.5: "sqrt", -0.5: "rsqrt", -1: "reciprocal"}[number], x)
+    if x.dtype == F32:
+        return b.pointwise("pow", x, convert(b, exponent, F32))
+    if known is not None and x.constant is not None and object not in (known.dtype, x.constant.dtype):
+        return b.const(np.power(x.constant.astype(np.float64), known), x.dtype)
+    raise Refusal("an integer is raised to a power that is not a small positive constant", "Cast it to float32 first.")

@@ -1,0 +1,143 @@
+"""Convolution and pooling over one or two axes.
+
+Data is channels-last: [N, L, C] or [N, H, W, C]. A sequence is lowered as an image of width 1.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from frontends.layers.matmul import zero_bias
+from frontends.layers.tensors import fixed, split_evenly
+from midlevel_tosa.builder import Builder
+from midlevel_tosa.dims import Dim, Length
+from midlevel_tosa.errors import Refusal, require
+from midlevel_tosa.ir import Attrs, Value
+from midlevel_tosa.ops.layout import replaced
+from midlevel_tosa.ops.window import Window
+
+_UNIT = Window(kernel=1, stride=1, dilation=1, before=0, after=0)
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """A window for each spatial axis."""
+
+    windows: tuple[Window, ...]
+
+    @staticmethod
+    def of(kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int]) -> "Geometry":
+        if len(kernel) not in (1, 2):
+            raise Refusal(f"a window over {len(kernel)} axes is not supported", "Use 1-D or 2-D layers.")
+        require(len(kernel) == len(strides) == len(dilations), "kernel, strides and dilations differ in length")
+        require(min(*kernel, *strides, *dilations) > 0, "kernel, strides and dilations are positive")
+        return Geometry(tuple(Window(*sizes, 0, 0) for sizes in zip(kernel, strides, dilations, strict=True)))
+
+    def padded(self, pads: Sequence[tuple[int, int]]) -> "Geometry":
+        require(len(pads) == len(self.windows), "the padding does not fit the kernel")
+        return Geometry(tuple(replace(w, before=p[0], after=p[1]) for w, p in zip(self.windows, pads, strict=True)))
+
+    def same(self, lengths: Sequence[Dim], extra_first: bool = False) -> "Geometry":
+        """Padded to give ceil(length / stride) outputs. An odd total has its extra element last, by default."""
+        require(len(lengths) == len(self.windows), "the input does not fit the kernel")
+        return self.padded([_same(w, length, extra_first) for w, length in zip(self.windows, lengths, strict=True)])
+
+    def causal(self) -> "Geometry":
+        return self.padded([(w.span - 1, 0) for w in self.windows])
+
+    @property
+    def attrs(self) -> Attrs:
+        rows, columns = (*self.windows, _UNIT)[:2]
+        return {
+            "pad": (rows.before, rows.after, columns.before, columns.after),
+            "stride": (rows.stride, columns.stride),
+            "dilation": (rows.dilation, columns.dilation),
+        }
+
+
+def _same(window: Window, length: Dim, extra_first: bool) -> tuple[int, int]:
+    sizes = range(1, window.stride + 1) if isinstance(length, Length) else [length]
+    totals = [max(window.span - 1 - (size - 1) % window.stride, 0) for size in sizes]
+    starts = {(total + extra_first) // 2 for total in totals}
+    if len(starts) > 1:
+        problem = "strided SAME padding shifts every window by an amount that depends on the stream's length"
+        raise Refusal(problem, "Give the input a fixed length with --input-shape, or pad the layer explicitly.")
+    return min(starts), max(totals) - min(starts)
+
+
+def channels_last(b: Builder, x: Value) -> Value:
+    require(x.rank > 2, f"the shape {list(x.shape)} has no spatial axis")
+    return b.move_axis(x, 1, x.rank - 1)
+
+
+def channels_first(b: Builder, x: Value) -> Value:
+    return b.move_axis(x, x.rank - 1, 1)
+
+
+def _image(b: Builder, x: Value, geometry: Geometry) -> Value:
+    require(x.rank == len(geometry.windows) + 2, f"the shape {list(x.shape)} does not fit the kernel")
+    return b.unsqueeze(x, 2) if x.rank == 3 else x
+
+
+def _like(b: Builder, image: Value, x: Value) -> Value:
+    return b.squeeze(image, 2) if x.rank == 3 else image
+
+
+def convolve(b: Builder, x: Value, weights: Value, bias: Value | None, geometry: Geometry, groups: int = 1) -> Value:
+    """Weights are [O, *kernel, C / groups]."""
+    image, weights = _image(b, x, geometry), _image(b, weights, geometry)
+    count, rows, columns, depth = weights.type.static_shape
+    bias = bias or zero_bias(b, x, count)
+    if groups > 1 and depth == 1 and x.shape[-1] == groups and count % groups == 0:
+        weights = b.reshape(b.move_axis(weights, 0, 3), (rows, columns, groups, count // groups))
+        return _like(b, b.op("depthwise_conv2d", image, weights, bias, **geometry.attrs), x)
+    return _like(b, b.op("conv2d", image, weights, bias, groups=groups, **geometry.attrs), x)
+
+
+def convolve_transposed(
+    b: Builder, x: Value, weights: Value, bias: Value | None, geometry: Geometry, groups: int = 1
+) -> Value:
+    """Weights are [O, *kernel, C / groups]. The padding is cropped from the full output; a negative one extends it."""
+    windows = geometry.windows
+    dense = groups == 1 and all(w.dilation == 1 for w in windows)
+    if not dense and all(w.stride == 1 and max(w.before, w.after) < w.span for w in windows):
+        for axis in range(1, weights.rank - 1):
+            weights = b.op("reverse", weights, axis=axis)
+        mirrored = geometry.padded([(w.span - 1 - w.before, w.span - 1 - w.after) for w in windows])
+        return convolve(b, x, weights, bias, mirrored, groups)
+    image, weights = _image(b, x, geometry), _image(b, weights, geometry)
+    for axis, window in enumerate(windows, 1):
+        weights = _dilate(b, weights, axis, window)
+    bias = bias or zero_bias(b, x, fixed(weights.shape[0], "the number of filters"))
+    attrs = {"out_pad": [-amount for amount in geometry.attrs["pad"]], "stride": geometry.attrs["stride"]}
+    parts = (split_evenly(b, value, axis, groups) for value, axis in ((image, 3), (weights, 0), (bias, 0)))
+    return _like(b, b.concat([b.op("transpose_conv2d", *group, **attrs) for group in zip(*parts, strict=True)], 3), x)
+
+
+def _dilate(b: Builder, weights: Value, axis: int, window: Window) -> Value:
+    gaps = replaced(((0, 0),) * 5, axis + 1, (0, window.dilation - 1))
+    spread = b.op("pad", b.unsqueeze(weights, axis + 1), padding=gaps)
+    return b.slice(b.reshape(spread, replaced(weights.shape, axis, -1)), axis, 0, window.span)
+
+
+def _pool(b: Builder, name: str, x: Value, geometry: Geometry) -> Value:
+    kernel = [window.kernel for window in (*geometry.windows, _UNIT)[:2]]
+    return _like(b, b.op(name, _image(b, x, geometry), kernel=kernel, **geometry.attrs), x)
+
+
+def _rounded_up(geometry: Geometry) -> Geometry:
+    """Also keeps a last window that overhangs the padding, provided that it starts within the input."""
+    return geometry.padded([(w.before, max(min(w.after + w.stride, w.span) - 1, w.after)) for w in geometry.windows])
+
+
+def max_pool(b: Builder, x: Value, geometry: Geometry, round_up: bool = False) -> Value:
+    return _pool(b, "max_pool2d", x, _rounded_up(geometry) if round_up else geometry)
+
+
+def average_pool(
+    b: Builder, x: Value, geometry: Geometry, round_up: bool = False, count_padding: bool = False
+) -> Value:
+    full = _rounded_up(geometry) if round_up else geometry
+    if count_padding:
+        x = b.op("pad", x, padding=[(0, 0), *((w.before, w.after) for w in geometry.windows), (0, 0)])
+        full = full.padded([(0, a.after - w.after) for a, w in zip(full.windows, geometry.windows, strict=True)])
+    return _pool(b, "avg_pool2d", x, full)

@@ -1,0 +1,90 @@
+"""Reads ONNX files, their external weights and their tensors."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import TensorProto, numpy_helper
+
+from midlevel_tosa.errors import Refusal
+from midlevel_tosa.ir import BOOL, F32, I8, I16, I32, I64, U8, Array, DType
+
+DAMAGED = "Export or download the model again."
+_DTYPES: dict[int, DType] = {
+    TensorProto.FLOAT: F32,
+    TensorProto.BOOL: BOOL,
+    TensorProto.INT8: I8,
+    TensorProto.UINT8: U8,
+    TensorProto.INT16: I16,
+    TensorProto.INT32: I32,
+    TensorProto.INT64: I64,
+}
+_OTHER_FLOATS = (TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
+
+
+def read(path: Path) -> onnx.ModelProto:
+    """The model, with its external weights in place."""
+    try:
+        model = onnx.load_model_from_string(path.read_bytes())
+    except DecodeError:
+        raise Refusal("the file is damaged, or is not an ONNX model", DAMAGED) from None
+    bodies = [model.graph, *model.functions]
+    for tensor in (tensor for body in bodies for tensor in _tensors(body)):
+        if tensor.data_location == TensorProto.EXTERNAL:
+            _read_external(tensor, path.parent)
+    return model
+
+
+def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
+def _tensors(body: onnx.GraphProto | onnx.FunctionProto) -> Iterator[TensorProto]:
+    if isinstance(body, onnx.GraphProto):
+        yield from body.initializer
+    for node in body.node:
+        yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
+        for graph in subgraphs(node):
+            yield from _tensors(graph)
+
+
+def _read_external(tensor: TensorProto, folder: Path) -> None:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    name = entries.get("location", "")
+    try:
+        path = (folder / name).resolve()
+        if not path.is_relative_to(folder.resolve()):
+            raise Refusal(f"the weights file {name!r} is outside the model's folder", "Keep it beside the model.")
+        if not path.is_file():
+            raise Refusal(f"the external weights file {name!r} is missing", "Put it in the same folder as the model.")
+        size, offset = path.stat().st_size, int(entries.get("offset", 0))
+        length = int(entries.get("length", size - offset))
+        if min(offset, length) < 0 or offset + length > size:
+            raise Refusal(f"the external weights file {name!r} is too short for {tensor.name!r}", DAMAGED)
+        with path.open("rb") as file:
+            file.seek(offset)
+            tensor.raw_data = file.read(length)
+    except (OSError, ValueError, TypeError) as error:
+        raise Refusal(f"cannot read the external weights file {name!r} ({error})", DAMAGED) from None
+    tensor.data_location = TensorProto.DEFAULT
+
+
+def dtype_of(code: int) -> DType:
+    if code not in _DTYPES:
+        name = TensorProto.DataType.Name(code) if code in TensorProto.DataType.values() else f"type {code}"
+        raise Refusal(f"{name.lower()} tensors are not supported", "Export the model with float32 or integer tensors.")
+    return _DTYPES[code]
+
+
+def array_of(tensor: TensorProto) -> Array:
+    """Constants of any float type become float32."""
+    dtype = F32 if tensor.data_type in _OTHER_FLOATS else dtype_of(tensor.data_type)
+    if tensor.data_location == TensorProto.EXTERNAL:
+        raise Refusal(f"the external weights {tensor.name!r} are not loaded", "Give the model's path instead.")
+    try:
+        with np.errstate(over="ignore"):
+            return numpy_helper.to_array(tensor).astype(dtype, copy=False)
+    except (ValueError, TypeError):
+        raise Refusal(f"the data of the tensor {tensor.name!r} does not match its shape", DAMAGED) from None

@@ -1,0 +1,159 @@
+"""Walks an ONNX graph and lowers its nodes. Of the file's shape annotations, only the inputs' are read."""
+
+from collections import ChainMap
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
+
+import onnx
+import onnx.inliner
+
+from frontends import inputs
+from frontends.onnx import control, elementwise, indexing, network, recurrent, reductions, shapes  # noqa: F401
+from frontends.onnx.files import DAMAGED, array_of, dtype_of, subgraphs
+from frontends.onnx.node import OPERATORS, Node
+from frontends.options import ImportOptions
+from midlevel_tosa.builder import Builder
+from midlevel_tosa.errors import Location, Refusal, require
+from midlevel_tosa.ir import TensorType, Value
+from midlevel_tosa.model import Model, Port
+
+Scope: TypeAlias = ChainMap[str, Value]
+OLDEST_OPSET = 7
+_STANDARD = ("", "ai.onnx")
+
+
+def import_model(model: onnx.ModelProto, options: ImportOptions) -> Model:
+    if not model.graph.output:
+        raise Refusal("the file is damaged, or is not an ONNX model: it has no graph with outputs", DAMAGED)
+    if model.functions:
+        try:
+            model = onnx.inliner.inline_local_functions(model)
+        except (RuntimeError, onnx.checker.ValidationError) as error:
+            raise Refusal(f"the model's functions are damaged ({error})", DAMAGED) from None
+    graph, opset = model.graph, _opset(model)
+    _check_operators(graph)
+    weights = {tensor.name for tensor in graph.initializer}
+    declared = [_declared(value) for value in graph.input if value.name not in weights]
+
+    def build(binding: inputs.Binding) -> Model:
+        b = Builder()
+        scope = {name: b.argument(x, name) if isinstance(x, TensorType) else b.const(x) for name, x in binding.items()}
+        results = _lower_graph(b, graph, ChainMap(scope), opset)
+        ports = [Port(name) for name, x in binding.items() if isinstance(x, TensorType)]
+        for output in graph.output:
+            if code := output.type.tensor_type.elem_type:
+                dtype_of(code)  # a constant of another float type must not leave as float32
+        return Model(b.finish(results), ports, [Port(output.name) for output in graph.output])
+
+    return inputs.resolve(declared, options, build)
+
+
+def _opset(model: onnx.ModelProto) -> int:
+    versions = [entry.version for entry in model.opset_import if entry.domain in _STANDARD]
+    if not model.opset_import:
+        raise Refusal("the file is damaged: it names no operator set", DAMAGED)
+    newest = onnx.defs.onnx_opset_version()
+    version: int = max(versions, default=newest)
+    if not OLDEST_OPSET <= version <= newest:
+        raise Refusal(f"opset {version} is not supported", f"Export with an opset from {OLDEST_OPSET} to {newest}.")
+    return version
+
+
+def _declared(value: onnx.ValueInfoProto) -> inputs.Declared:
+    if not value.type.HasField("tensor_type"):
+        raise Refusal(f"the input {value.name!r} is not a tensor", "Export the model with tensors as its inputs.")
+    tensor = value.type.tensor_type
+    shape = tuple(dim.dim_value if dim.dim_value > 0 else dim.dim_param.strip("?") for dim in tensor.shape.dim)
+    try:
+        return inputs.Declared(value.name, dtype_of(tensor.elem_type), shape if tensor.HasField("shape") else None)
+    except Refusal as refusal:
+        refusal.location = Location(value.name, "input")
+        raise
+
+
+def _live(graph: onnx.GraphProto) -> tuple[list[onnx.NodeProto], set[str]]:
+    """The nodes that the outputs need, and the names that those read."""
+    used, nodes = {output.name for output in graph.output}, []
+    for node in reversed(graph.node):
+        if any(name and name in used for name in node.output):
+            nodes.append(node)
+            used.update(node.input, *(_live(inner)[1] for inner in subgraphs(node)))
+    return nodes[::-1], used - {""}
+
+
+def _all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    for node in _live(graph)[0]:
+        yield node
+        for inner in subgraphs(node):
+            yield from _all_nodes(inner)
+
+
+def _location(node: onnx.NodeProto) -> Location:
+    return Location(node.name or next(filter(None, node.output), ""), node.op_type)
+
+
+def _check_operators(graph: onnx.GraphProto) -> None:
+    missing: dict[str, list[str]] = {}
+    for node in _all_nodes(graph):
+        if node.domain not in _STANDARD or node.op_type not in OPERATORS:
+            kind = node.op_type if node.domain in _STANDARD else f"{node.domain}.{node.op_type}"
+            missing.setdefault(kind, []).append(_location(node).name)
+    if missing:
+        kinds = [
+            f"{kind} (layer {names[0]!r}{f' and {len(names) - 1} more' if names[1:] else ''})"
+            for kind, names in missing.items()
+        ]
+        remedy = "Replace those layers, or cut them off the model and compute them outside it."
+        raise Refusal(f"unsupported operator{'s' if kinds[1:] else ''}: {', '.join(kinds)}", remedy)
+
+
+def _check_schema(node: onnx.NodeProto, opset: int) -> None:
+    try:
+        schema = onnx.defs.get_schema(node.op_type, opset)
+    except onnx.defs.SchemaError:
+        raise Refusal(f"opset {opset} has no such operator", DAMAGED) from None
+    require(schema.min_input <= len(node.input) <= schema.max_input, f"it cannot take {len(node.input)} inputs")
+    for attribute in node.attribute:
+        if attribute.name not in schema.attributes:
+            raise Refusal(f"opset {opset} gives it no attribute {attribute.name!r}", DAMAGED)
+        expected = schema.attributes[attribute.name].type
+        require(attribute.type == expected.value, f"the attribute {attribute.name!r} has the wrong type")
+
+
+def _lookup(scope: Scope, name: str) -> Value:
+    if name not in scope:
+        raise Refusal(f"the tensor {name!r} is used before anything computes it", DAMAGED)
+    return scope[name]
+
+
+def _lower_graph(b: Builder, graph: onnx.GraphProto, scope: Scope, opset: int) -> list[Value]:
+    nodes, used = _live(graph)
+    if graph.sparse_initializer:
+        raise Refusal("sparse weights are not supported", "Export the model with dense weights.")
+    for tensor in graph.initializer:
+        if tensor.name in used:
+            with b.at(Location(tensor.name, "weights")):
+                scope[tensor.name] = b.const(array_of(tensor))
+
+    def subgraph(inner: Builder, body: onnx.GraphProto, arguments: Sequence[Value]) -> list[Value]:
+        weights = {tensor.name for tensor in body.initializer}
+        names = [value.name for value in body.input if value.name not in weights]
+        require(len(names) == len(arguments), f"its graph takes {len(names)} values, not {len(arguments)}")
+        return _lower_graph(inner, body, scope.new_child(dict(zip(names, arguments, strict=True))), opset)
+
+    for proto in nodes:
+        with b.at(_location(proto)):
+            _check_schema(proto, opset)
+            operands = [_lookup(scope, name) if name else None for name in proto.input]
+            node = Node(proto, opset, operands, [name in used for name in proto.output], subgraph)
+            lowered = OPERATORS[node.kind](b, node)
+            if node.unread:
+                names = ", ".join(sorted(node.unread))
+                raise Refusal(f"the attribute {names} is not supported", "Export the layer without it.")
+            results = [lowered] if isinstance(lowered, Value) else lowered
+            for i, name in enumerate(proto.output):
+                if node.used[i]:
+                    if i >= len(results) or (result := results[i]) is None:
+                        raise Refusal(f"its output {name!r} is not supported", "Export the model without using it.")
+                    scope[name] = result
+    return [_lookup(scope, output.name) for output in graph.output]

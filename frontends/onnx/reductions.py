@@ -1,0 +1,89 @@
+"""ONNX operators that combine the elements along axes."""
+
+from frontends.layers import activations, indexing
+from frontends.layers.tensors import axes_of, axis_of, fixed, reduce
+from frontends.onnx.node import Node, lowers
+from midlevel_tosa import regions
+from midlevel_tosa.builder import Builder
+from midlevel_tosa.dims import product
+from midlevel_tosa.ir import BOOL, F32, I64, TensorType, Value
+
+_PLAIN = {"Sum": "reduce_sum", "Prod": "reduce_product", "Max": "reduce_max", "Min": "reduce_min"}
+_LOGICAL = {"Max": "reduce_any", "Min": "reduce_all"}
+
+
+def _reduced(b: Builder, kind: str, x: Value, axes: list[int]) -> Value:
+    if kind in _PLAIN:
+        return reduce(b, _LOGICAL.get(kind, _PLAIN[kind]) if x.dtype == BOOL else _PLAIN[kind], x, axes)
+    if kind == "Mean" and x.dtype == F32:
+        return reduce(b, "reduce_mean", x, axes)
+    if kind == "Mean":
+        count = b.const(product(x.shape[axis] for axis in axes), x.dtype)
+        return b.pointwise("intdiv", _reduced(b, "Sum", x, axes), count)
+    if kind in ("L1", "SumSquare"):
+        return _reduced(b, "Sum", b.op("abs", x) if kind == "L1" else b.mul(x, x), axes)
+    if kind == "L2":
+        return b.op("sqrt", _reduced(b, "SumSquare", x, axes))
+    if kind == "LogSum":
+        return b.op("log", _reduced(b, "Sum", x, axes))
+    peak = activations.clip(b, _reduced(b, "Max", x, axes), -3e38, 3e38)  # an infinite peak would give NaN
+    return b.add(_reduced(b, "LogSum", b.op("exp", b.sub(x, peak)), axes), peak)
+
+
+@lowers(*(f"Reduce{kind}" for kind in (*_PLAIN, "Mean", "L1", "L2", "SumSquare", "LogSum", "LogSumExp")))
+def _reduce(b: Builder, node: Node) -> Value:
+    x, default = node[0], [] if node.get("noop_with_empty_axes", 0) else range(node[0].rank)
+    axes = sorted({axis_of(axis, x.rank) for axis in node.ints(1, "axes") or default})
+    result = _reduced(b, node.kind.removeprefix("Reduce"), x, axes)
+    kept = [dim for axis, dim in enumerate(x.shape) if axis not in axes]
+    return result if node.get("keepdims", 1) else b.reshape(result, kept)
+
+
+@lowers("GlobalAveragePool", "GlobalMaxPool")
+def _global_pool(b: Builder, node: Node) -> Value:
+    return _reduced(b, "Max" if node.kind == "GlobalMaxPool" else "Mean", node[0], list(range(2, node[0].rank)))
+
+
+@lowers("LpNormalization")
+def _unit_norm(b: Builder, node: Node) -> Value:
+    norm = _reduced(b, f"L{node.one_of('p', 2, 1)}", node[0], [node.axis(-1)])
+    return b.pointwise("select", b.pointwise("equal", norm, 0), 0, b.op("div", node[0], norm))
+
+
+@lowers("ArgMax", "ArgMin")
+def _position(b: Builder, node: Node) -> Value:
+    x, axis = node[0], node.axis(0)
+    if node.kind == "ArgMin":
+        x = b.op("negate" if x.dtype == F32 else "bitwise_not", x)
+    if node.get("select_last_index", 0):
+        from_end = b.cast(b.op("argmax", b.op("reverse", x, axis=axis), axis=axis), I64)
+        found = b.sub(b.const(x.shape[axis] - 1, I64), from_end)
+    else:
+        found = b.cast(b.op("argmax", x, axis=axis), I64)
+    return b.unsqueeze(found, axis) if node.get("keepdims", 1) else found
+
+
+@lowers("Softmax", "LogSoftmax", "Hardmax")
+def _softmax(b: Builder, node: Node) -> Value:
+    x, axis = node[0], node.axis(-1 if node.opset >= 13 else 1)
+    if node.opset < 13:  # it then spans every axis from `axis` on
+        x = b.reshape(x, (*x.shape[:axis], product(x.shape[axis:])))
+    if node.kind == "Hardmax":
+        depth = fixed(x.shape[axis], "the number of classes")
+        result = indexing.one_hot(b, b.op("argmax", x, axis=axis), depth, axis, b.const(0, F32), b.const(1, F32))
+    else:
+        result = (activations.softmax if node.kind == "Softmax" else activations.log_softmax)(b, x, axis)
+    return b.reshape(result, node[0].shape)
+
+
+@lowers("CumSum")
+def _running_sum(b: Builder, node: Node) -> Value:
+    (axis,), exclusive = axes_of([node.scalar(1, "the axis")], node[0].rank), node.get("exclusive", 0)
+    x = b.move_axis(node[0], axis, 0)
+
+    def body(inner: Builder, values: list[Value]) -> list[Value]:
+        total = inner.add(*values)
+        return [total, values[0] if exclusive else total]
+
+    zeros = b.zeros(TensorType(x.dtype, x.shape[1:]))
+    return b.move_axis(regions.scan(b, [zeros], [x], body, x.shape[0], bool(node.get("reverse", 0)))[1], 0, axis)

@@ -1,0 +1,190 @@
+"""ONNX operators that make constants, compute shapes or rearrange elements."""
+
+import numpy as np
+
+from frontends.layers import padding, tensors
+from frontends.layers.tensors import axes_of, fixed
+from frontends.onnx.files import array_of, dtype_of
+from frontends.onnx.node import Node, lowers
+from midlevel_tosa.builder import Builder
+from midlevel_tosa.dims import Dim, Length, product
+from midlevel_tosa.errors import Refusal, require
+from midlevel_tosa.ir import F32, I64, Value
+from midlevel_tosa.ops.layout import replaced
+from midlevel_tosa.ops.pointwise import broadcast_shape
+
+
+@lowers("Constant")
+def _constant(b: Builder, node: Node) -> Value:
+    for name, dtype in (("value_float", F32), ("value_floats", F32), ("value_int", I64), ("value_ints", I64)):
+        if (value := node.get(name, None)) is not None:
+            return b.const(value, dtype)
+    if (tensor := node.get("value", None)) is None:
+        raise Refusal("sparse and string constants are not supported", "Export the model with dense numeric tensors.")
+    return b.const(array_of(tensor))
+
+
+@lowers("ConstantOfShape")
+def _constant_of_shape(b: Builder, node: Node) -> Value:
+    tensor = node.get("value", None)
+    fill = b.const(0, F32) if tensor is None else b.const(array_of(tensor))
+    return b.broadcast(b.reshape(fill, ()), node.need_dims(0, "shape"))
+
+
+@lowers("EyeLike")
+def _eye(b: Builder, node: Node) -> Value:
+    require(node[0].rank == 2, "it takes a matrix")
+    (rows, columns), code = node[0].type.static_shape, node.get("dtype", None)
+    return b.const(np.eye(rows, columns, node.get("k", 0)), node[0].dtype if code is None else dtype_of(code))
+
+
+@lowers("Range")
+def _range(b: Builder, node: Node) -> Value:
+    node.without_effect("stash_type")  # it concerns 16-bit floats
+    start, stop, step = (node.scalar(i, "a range") for i in range(3))
+    return tensors.arange(b, start, stop, fixed(step, "a range's step"), node[0].dtype)
+
+
+@lowers("Shape")
+def _shape(b: Builder, node: Node) -> Value:
+    return tensors.shape_constant(b, node[0].shape[node.get("start", 0) : node.get("end", None)], I64)
+
+
+@lowers("Size")
+def _size(b: Builder, node: Node) -> Value:
+    return b.const(product(node[0].shape), I64)
+
+
+@lowers("Reshape")
+def _reshape(b: Builder, node: Node) -> Value:
+    x, shape = node[0], node.need_dims(1, "shape")
+    if not node.get("allowzero", 0):
+        require(0 not in shape[x.rank :], f"cannot reshape {list(x.shape)} to {shape}")
+        shape = [x.shape[axis] if dim == 0 else dim for axis, dim in enumerate(shape)]
+    return b.reshape(x, shape)
+
+
+@lowers("Flatten")
+def _flatten(b: Builder, node: Node) -> Value:
+    x, axis = node[0], node.get("axis", 1)
+    require(abs(axis) <= x.rank, f"there is no axis {axis} among {x.rank}")
+    return b.reshape(x, (product(x.shape[:axis]), product(x.shape[axis:])))
+
+
+@lowers("Squeeze")
+def _squeeze(b: Builder, node: Node) -> Value:
+    x, given = node[0], node.ints(1, "axes")
+    axes = axes_of(given, x.rank) if given else [axis for axis, dim in enumerate(x.shape) if dim == 1]
+    require(all(x.shape[axis] == 1 for axis in axes), f"cannot drop the axes {axes} of {list(x.shape)}")
+    return b.reshape(x, [dim for axis, dim in enumerate(x.shape) if axis not in axes])
+
+
+@lowers("Unsqueeze")
+def _unsqueeze(b: Builder, node: Node) -> Value:
+    shape, axes = list(node[0].shape), node.ints(1, "axes") or []
+    for axis in sorted(axes_of(axes, len(shape) + len(axes))):
+        shape.insert(axis, 1)
+    return b.reshape(node[0], shape)
+
+
+@lowers("Transpose")
+def _transpose(b: Builder, node: Node) -> Value:
+    return b.transpose(node[0], node.get("perm", range(node[0].rank)[::-1]))
+
+
+@lowers("Concat")
+def _concat(b: Builder, node: Node) -> Value:
+    parts = [part for part in node.operands if 0 not in part.shape] or node.operands
+    return b.concat(parts, node.axis(0, parts[0].rank))
+
+
+@lowers("Split")
+def _split(b: Builder, node: Node) -> list[Value]:
+    x, axis, count, sizes = node[0], node.axis(0), len(node.used), node.dims(1, "split")
+    if node.get("num_outputs", None) is not None:
+        require(node.need("num_outputs") == count, "num_outputs is not the number of outputs")
+        size = (x.shape[axis] + count - 1) // count
+        sizes = [*[size] * (count - 1), x.shape[axis] - size * (count - 1)]
+    return tensors.split(b, x, axis, sizes) if sizes else tensors.split_evenly(b, x, axis, count)
+
+
+@lowers("Expand")
+def _expand(b: Builder, node: Node) -> Value:
+    shape = node.need_dims(1, "shape")
+    x = b.with_rank(node[0], len(shape))
+    return b.broadcast(x, broadcast_shape([x.shape, (*[1] * (x.rank - len(shape)), *shape)]))
+
+
+@lowers("Tile")
+def _tile(b: Builder, node: Node) -> Value:
+    x, repeats = node[0], node.need_dims(1, "repeats")
+    if len(repeats) == x.rank and all(1 in pair for pair in zip(x.shape, repeats, strict=True)):
+        return b.broadcast(x, [dim * count for dim, count in zip(x.shape, repeats, strict=True)])
+    return b.op("tile", x, multiples=repeats)
+
+
+@lowers("Pad")
+def _pad(b: Builder, node: Node) -> Value:
+    x, pads, given = node[0], node.need_dims(1, "pads"), node.ints(3, "axes")
+    axes = range(x.rank) if given is None else axes_of(given, x.rank)
+    require(len(pads) == 2 * len(axes), f"the pads {pads} do not fit the shape {list(x.shape)}")
+    amounts: list[tuple[Dim, Dim]] = [(0, 0)] * x.rank
+    for i, axis in enumerate(axes):
+        amounts[axis] = pads[i], pads[i + len(axes)]
+    fill = b.const(node.get("value", 0), x.dtype) if node.opset < 11 else node.optional(2)
+    fill = fill if fill and 0 not in fill.shape else None
+    return padding.pad(b, x, amounts, node.one_of("mode", "constant", "reflect", "edge", "wrap"), fill)
+
+
+@lowers("Trilu")
+def _triangle(b: Builder, node: Node) -> Value:
+    x, offset = node[0], node.scalar(1, "the diagonal") if node.optional(1) else 0
+    require(x.rank >= 2, "it takes matrices")
+    rows, columns = (np.arange(fixed(dim, "a triangular matrix")) for dim in x.shape[-2:])
+    diagonal = columns - rows[:, None]
+    return b.pointwise("select", b.const(diagonal >= offset if node.get("upper", 1) else diagonal <= offset), x, 0)
+
+
+@lowers("DepthToSpace", "SpaceToDepth")
+def _blocks(b: Builder, node: Node) -> Value:
+    x, size = node[0], node.need("blocksize")
+    require(x.rank == 4 and size > 0, "it takes an image and a positive block size")
+    (n, c, h, w), depth_first = x.shape, node.one_of("mode", "DCR", "CRD") == "DCR"
+    if node.kind == "SpaceToDepth":
+        blocks = b.reshape(x, (n, c, h // size, size, w // size, size))
+        order = (0, 3, 5, 1, 2, 4) if depth_first else (0, 1, 3, 5, 2, 4)
+        return b.reshape(b.transpose(blocks, order), (n, -1, h // size, w // size))
+    blocks = b.reshape(x, (n, size, size, -1, h, w) if depth_first else (n, -1, size, size, h, w))
+    order = (0, 3, 4, 1, 5, 2) if depth_first else (0, 1, 4, 2, 5, 3)
+    return b.reshape(b.transpose(blocks, order), (n, -1, h * size, w * size))
+
+
+# The pairs of coordinate mapping and rounding under which nearest-neighbour enlargement repeats each element.
+_REPEATING = {("asymmetric", "floor")} | {
+    (mapping, rounding)
+    for mapping in ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric")
+    for rounding in ("round_prefer_floor", "round_prefer_ceil")
+}
+
+
+@lowers("Resize", "Upsample")
+def _resize(b: Builder, node: Node) -> Value:
+    x, modern = node[0], node.opset >= 11
+    node.one_of("mode", "nearest")
+    node.one_of("keep_aspect_ratio_policy", "stretch")
+    node.without_effect("cubic_coeff_a", "exclude_outside", "extrapolation_value", "antialias")
+    rule = node.get("coordinate_transformation_mode", "half_pixel"), node.get("nearest_mode", "round_prefer_floor")
+    axes = axes_of(node.get("axes", range(x.rank)), x.rank)
+    if (sizes := node.dims(3, "sizes")) and len(sizes) == len(axes):
+        pairs = [(size, x.shape[axis]) for size, axis in zip(sizes, axes, strict=True)]
+        scales = [new // old if old != 0 and new % old == 0 else 0 for new, old in pairs]
+    else:
+        scales = node.get("scales", None) or node.constant(2 if modern else 1, "the scales").ravel().tolist()
+    require(len(scales) == len(axes), "the scales do not fit the axes")
+    if (modern and rule not in _REPEATING) or any(isinstance(n, Length) or n < 1 or n % 1 for n in scales):
+        raise Refusal("only resizing that repeats each element is supported", "Use nearest mode with whole scales.")
+    for axis, scale in zip(axes, scales, strict=True):
+        spread = b.unsqueeze(x, axis + 1)
+        spread = b.broadcast(spread, replaced(spread.shape, axis + 1, int(scale)))
+        x = b.reshape(spread, replaced(x.shape, axis, x.shape[axis] * int(scale)))
+    return x
