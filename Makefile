@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+MODEL := models/spoken_digits/spoken_digits.onnx
+# Without a C compiler, the demo checks and times the LLVM back end alone.
+BACK_ENDS := $(if $(shell command -v $(firstword $(CC))),--emit c) --emit llvm
+
+.PHONY: demo test lint clean
+
+demo: .venv/installed
+	$(BIN)/tosa-convert $(MODEL) --streaming --emit c --emit lus -o build/spoken_digits
+	$(BIN)/tosa-convert check $(MODEL) --streaming $(BACK_ENDS)
+	$(BIN)/tosa-convert bench $(MODEL) --streaming $(BACK_ENDS)
+
+test: .venv/installed-test
+	$(BIN)/pytest
+
+lint: .venv/installed-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+clean:
+	rm -rf .venv build dist *.egg-info
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: set PYTHON.")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -c constraints.txt -e .
+	touch $@
+
+.venv/installed-%: .venv/installed
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[$*]'
+	touch $@

@@ -1,0 +1,64 @@
+"""Times the compiled code beside the source runtime, on one thread each."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from converter.conversion import Conversion, naming_file
+from converter.options import UsageError
+from converter.references import reference_for
+from converter.runners import runners_for
+from converter.workload import make_calls
+
+ROUNDS = 5
+
+
+@dataclass(frozen=True)
+class BenchResult:
+    """Times are nanoseconds per tick. The reference's is that of one call, over the ticks that the call covers."""
+
+    reference: str
+    ticks_per_call: int
+    reference_ns: float | None  # None if the call is no slower than an empty one
+    back_end_ns: dict[str, float]
+
+    def speedup(self, back_end: str) -> float | None:
+        return self.reference_ns / self.back_end_ns[back_end] if self.reference_ns else None
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self) | {"speedup": {name: self.speedup(name) for name in self.back_end_ns}}
+
+    def __str__(self) -> str:
+        width = len(self.reference)
+        lines = [f"Time per step on one thread, the fastest of {ROUNDS} interleaved rounds:"]
+        for name, nanoseconds in self.back_end_ns.items():
+            ratio = f"  {speedup:.2f}x its speed" if (speedup := self.speedup(name)) else ""
+            lines.append(f"  {name:{width}}  {nanoseconds / 1000:10.3f} us{ratio}")
+        if self.reference_ns is None:
+            return "\n".join([*lines, f"  {self.reference} takes no longer than for an empty model."])
+        batch = f", over the {self.ticks_per_call} frames that it takes at once" if self.ticks_per_call > 1 else ""
+        theirs = f"  {self.reference}  {self.reference_ns / 1000:10.3f} us  one call less an empty call{batch}"
+        return "\n".join([lines[0], theirs, *lines[1:]])
+
+
+def bench(conversion: Conversion, *, frames: int | None = None, seconds: float = 2.0) -> BenchResult:
+    """Spends about `seconds` on timing. The sides take turns, so that both see the same machine."""
+    if not 0 < seconds < float("inf"):
+        raise UsageError("--seconds must be a positive number.")
+    with naming_file(conversion.source):
+        runners, reference = runners_for(conversion), reference_for(conversion)
+        calls = make_calls(conversion.compiled, reference, frames, seed=0)
+        stream = [tick for call in calls for tick in call.ticks]
+        share = seconds / ROUNDS / (len(runners) + 2)
+        rounds = [
+            [reference.time(calls[-1].feed, share), reference.overhead(share)]
+            + [runner.time(stream, share) for runner in runners]
+            for _ in range(ROUNDS)
+        ]
+    call, overhead, *ours = map(min, zip(*rounds, strict=True))
+    ticks = len(calls[-1].ticks)
+    return BenchResult(
+        reference.name,
+        ticks,
+        (call - overhead) / ticks if call > overhead else None,
+        {runner.name: time / len(stream) for runner, time in zip(runners, ours, strict=True)},
+    )

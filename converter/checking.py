@@ -1,0 +1,130 @@
+"""Compares the compiled code, frame by frame, with the source runtime on whole sequences."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from converter.conversion import Conversion, naming_file
+from converter.loaded import Outputs
+from converter.pipeline import Compiled
+from converter.references import Reference, reference_for
+from converter.runners import Runner, runners_for
+from converter.workload import Call, joined, make_calls
+from midlevel_tosa.ir import Array
+from reactive.machine import StepPort
+from reactive.streaming import Mode
+
+TOLERANCE = 5e-5  # of a float output's peak; integers must be equal
+_PREFIXES = 16
+
+_Expected = list[Array | None]
+"""Each frame of an output. None stands for a frame that must be there, but is not compared."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One output of one back end. `error` is the largest difference as a share of the output's peak."""
+
+    back_end: str
+    output: str
+    frames: int
+    error: float | None = None
+    problem: str | None = None
+
+    def __str__(self) -> str:
+        verdict = f"FAILED: {self.problem}" if self.problem else f"ok, error {self.error:.1e} of the peak"
+        return f"{self.back_end}, output {self.output!r}, {self.frames} frame{'s' * (self.frames != 1)}: {verdict}"
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    reference: str
+    ticks: int
+    comparisons: list[Comparison]
+
+    @property
+    def passed(self) -> bool:
+        return not any(comparison.problem for comparison in self.comparisons)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"passed": self.passed, "tolerance": TOLERANCE, **asdict(self)}
+
+    def __str__(self) -> str:
+        head = f"Checked against {self.reference} on {self.ticks} random ticks, through flush and again after a reset."
+        verdict = f"{'Passed' if self.passed else 'Failed'}: floats may differ by {TOLERANCE:.0e} of the peak."
+        return "\n".join([head, *(f"  {comparison}" for comparison in self.comparisons), verdict])
+
+
+def check(conversion: Conversion, *, frames: int | None = None, seed: int = 0) -> CheckResult:
+    """Runs each emitted back end on `frames` random ticks, rounded up to whole windows."""
+    with naming_file(conversion.source):
+        runners, reference = runners_for(conversion), reference_for(conversion)
+        calls = make_calls(conversion.compiled, reference, frames, seed)
+        ports = conversion.compiled.machine.outputs
+        expected = [_expected(conversion.compiled, port, calls, reference) for port in ports]
+        comparisons = [comparison for runner in runners for comparison in _compare(runner, ports, calls, expected)]
+    return CheckResult(reference.name, sum(len(call.ticks) for call in calls), comparisons)
+
+
+def _expected(compiled: Compiled, port: StepPort, calls: Sequence[Call], reference: Reference) -> _Expected:
+    if compiled.streamed.plan.mode != Mode.UNBOUNDED or port.time_axis is not None:
+        return [*_frames(port, [call.results[port.port.name] for call in calls])]
+
+    # This output answers for the frames so far. Each answer costs the reference a call, so only some are compared.
+    (call,) = calls
+    due = range(port.first_tick, len(call.ticks) + 1, port.period)
+    expected: _Expected = [None] * len(due)
+    for index in np.unique(np.geomspace(1, len(due), _PREFIXES).round().astype(int) - 1) if due else ():
+        reference.reset()
+        feed = {**call.feed, **joined(compiled.machine.inputs, call.ticks[: due[index]])}
+        expected[index] = reference.call(feed)[port.port.name]
+    return expected
+
+
+def _compare(
+    runner: Runner, ports: Sequence[StepPort], calls: Sequence[Call], expectations: Sequence[_Expected]
+) -> list[Comparison]:
+    stream = [tick for call in calls for tick in call.ticks]
+    # The middle run stops inside a window, so the last reset has clocks to restart as well as values.
+    first, _, again = runner.run([stream, stream[: (len(calls[0].ticks) + 1) // 2], stream])
+    comparisons = []
+    for index, (port, expected) in enumerate(zip(ports, expectations, strict=True)):
+        got, repeated = (_frames(port, _present(ticks, index)) for ticks in (first, again))
+        error, problem = _difference(got, expected)
+        if not problem and [frame.tobytes() for frame in got] != [frame.tobytes() for frame in repeated]:
+            problem = "the same stream gave other values after a reset"
+        comparisons.append(Comparison(runner.name, port.port.name, len(expected), error, problem))
+    return comparisons
+
+
+def _present(ticks: Sequence[Outputs], index: int) -> list[Array]:
+    return [value for outputs in ticks if (value := outputs[index]) is not None]
+
+
+def _frames(port: StepPort, values: Sequence[Array]) -> list[Array]:
+    """The values put end to end. Where the port has no time axis, each value is one frame."""
+    if port.time_axis is None:
+        return list(values)
+    return [frame for value in values for frame in np.moveaxis(value, port.time_axis, 0)]
+
+
+def _difference(got: list[Array], expected: _Expected) -> tuple[float | None, str | None]:
+    if not expected:
+        return None, "the stream is too short for the model to give any; raise --frames"
+    if len(got) != len(expected):
+        return None, f"the code gave {len(got)} frames"
+    known = {index: frame for index, frame in enumerate(expected) if frame is not None}
+    ours, theirs = np.stack([got[index] for index in known]), np.stack(list(known.values()))
+    if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
+        return None, f"a frame is {ours.dtype}{list(ours.shape[1:])}, not {theirs.dtype}{list(theirs.shape[1:])}"
+    gap = np.abs(ours.astype(np.float64) - theirs)
+    peak = float(np.abs(theirs.astype(np.float64)).max(initial=0))
+    wrong = ~(gap <= TOLERANCE * peak) if theirs.dtype.kind == "f" else ours != theirs
+    worst = float(gap.max(initial=0))
+    error = worst / (peak or 1) if np.isfinite(worst) else None
+    if wrong.any():
+        frame = list(known)[np.argwhere(wrong)[0, 0]] + 1
+        return error, f"off by {worst:.3g} where the peak is {peak:.3g}, first in frame {frame}"
+    return error, None

@@ -1,0 +1,186 @@
+"""The `tosa-convert` command. The compiler is imported only once the arguments are known to be well formed."""
+
+import functools
+import inspect
+import json
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+
+import typer
+from typer import Argument, Option
+
+import converter
+from converter import options
+from midlevel_tosa.errors import Refusal
+
+if TYPE_CHECKING:
+    from converter.conversion import Conversion
+
+PROGRAM = "tosa-convert"
+FAILED, WRONG_USAGE = 1, 2
+
+Texts = list[str] | None
+Frames = Annotated[
+    int | None,
+    Option(min=1, metavar="N", help="Ticks of random input, rounded up to whole windows. By default about 150."),
+]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    text: str
+    data: dict[str, Any]
+    failure: Refusal | None = None
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(PROGRAM, version(PROGRAM))
+        raise typer.Exit
+
+
+def _run(
+    action: Callable[["Conversion"], Outcome],
+    model: Annotated[Path, Argument(metavar="MODEL", help="An ONNX file.", readable=False)],
+    streaming: Annotated[bool, Option("--streaming", help="One step takes one frame, not a whole sequence.")] = False,
+    name: Annotated[
+        str | None, Option("--name", metavar="NAME", help="Prefix of every file and C symbol. By default, MODEL's.")
+    ] = None,
+    emit: Annotated[
+        Texts, Option(metavar="KIND", help="c (default), llvm (NAME.ll), obj (NAME.o) or lus. Repeatable.")
+    ] = None,
+    target: Annotated[str, Option(metavar="T", help="The processor: host, generic or x86-64-v3.")] = "host",
+    time_axis: Annotated[Texts, Option(metavar="[INPUT=]N", help="The axis to stream over, if not detected.")] = None,
+    state: Annotated[Texts, Option(metavar="IN=OUT", help="Feed an output back into an input, from zeros.")] = None,
+    no_state: Annotated[bool, Option("--no-state", help="Do not detect state inputs and outputs.")] = False,
+    input_shape: Annotated[
+        Texts, Option(metavar="INPUT=1,49,40", help="Fix an input's dimensions. T marks an unbounded one.")
+    ] = None,
+    fix: Annotated[Texts, Option(metavar="INPUT=VALUE", help="Make an input a constant.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
+    dump_ir: Annotated[bool, Option("--dump-ir", help="Print the IR after each pass on standard error.")] = False,
+    verify_ir: Annotated[bool, Option("--verify-ir", help="Check the IR's invariants after each pass.")] = False,
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Converts the model, hands it to `action` and reports. Its options are those that every command has."""
+    try:
+        keywords: dict[str, Any] = {
+            "time_axis": options.parse_time_axes(time_axis or ()),
+            "state": options.parse_states(state or ()),
+            "input_shape": options.parse_input_shapes(input_shape or ()),
+            "fix": options.parse_fixed(fix or ()),
+        }
+        conversion = converter.convert(
+            model,
+            name=name,
+            emit=emit or "c",
+            target=target,
+            streaming=streaming,
+            no_state=no_state,
+            verify_ir=verify_ir,
+            dump_ir=_print_ir if dump_ir else None,
+            **keywords,
+        )
+        result = {"manifest": conversion.manifest, "summary": conversion.summary}
+        outcome = action(conversion)
+    except options.UsageError as error:
+        _fail(WRONG_USAGE, str(error), as_json)
+    except Refusal as refusal:
+        _fail(FAILED, str(refusal), as_json)
+    except Exception as error:
+        problem = f"internal error ({type(error).__name__}: {error})"
+        remedy = f"This is a bug in {PROGRAM}: please report it with the model. The Python API shows where it happens."
+        _fail(FAILED, f"{model}: {problem}. {remedy}", as_json)
+
+    if as_json:
+        print(json.dumps({"ok": not outcome.failure, **result, **outcome.data}, indent=2))
+    else:
+        print(result["summary"], outcome.text, sep="\n\n")
+    if outcome.failure:
+        _fail(FAILED, f"{model}: {outcome.failure}", as_json=False)
+
+
+def _print_ir(pass_name: str, text: str) -> None:
+    print(f"// ----- after {pass_name} -----\n{text}", file=sys.stderr)
+
+
+def _fail(status: int, message: str, as_json: bool) -> NoReturn:
+    if as_json:
+        print(json.dumps({"ok": False, "error": message}, indent=2))
+    print(f"{PROGRAM}: error: {message}", file=sys.stderr)
+    raise typer.Exit(status)
+
+
+def _command(action: Callable[..., Outcome]) -> typer.Typer:
+    """A command with the options of `action`, whose first parameter is the conversion, and those of `_run`."""
+    _, *own = inspect.signature(action).parameters.values()
+    _, model, *shared = inspect.signature(_run).parameters.values()
+
+    def command(**values: Any) -> None:
+        _run(functools.partial(action, **{option.name: values.pop(option.name) for option in own}), **values)
+
+    parameters = [model, *own, *shared]
+    command.__dict__["__signature__"] = inspect.Signature(parameters)
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+    settings = {"help_option_names": ["-h", "--help"], "max_content_width": 120}
+    app.command(help=inspect.getdoc(action), context_settings=settings)(command)
+    return app
+
+
+def _convert(
+    conversion: "Conversion",
+    output: Annotated[
+        Path | None, Option("-o", "--output", metavar="DIR", help="Output folder. By default, named after MODEL.")
+    ] = None,
+) -> Outcome:
+    """Compile MODEL to C or LLVM that runs in static memory, one frame at a time with --streaming.
+
+    \b
+    Other commands, each with its own --help:
+      tosa-convert check MODEL   build, run, and compare with the source runtime
+      tosa-convert bench MODEL   time it, beside the source runtime
+    """
+    paths = [str(path) for path in conversion.save(output)]
+    return Outcome(f"Wrote {', '.join(paths)}", {"files": paths})
+
+
+def _check(
+    conversion: "Conversion",
+    frames: Frames = None,
+    seed: Annotated[int, Option(min=0, metavar="N", help="Seed of the random input.")] = 0,
+) -> Outcome:
+    """Convert MODEL, run the code frame by frame, and compare with the source runtime on the whole sequence."""
+    result, failure = converter.check(conversion, frames=frames, seed=seed), None
+    if wrong := [comparison for comparison in result.comparisons if comparison.problem]:
+        failure = Refusal(f"the check failed: {wrong[0]}", "Do not use this code; please report it with the model.")
+    return Outcome(str(result), {"check": result.to_json()}, failure)
+
+
+def _bench(
+    conversion: "Conversion",
+    frames: Frames = None,
+    seconds: Annotated[float, Option(metavar="S", help="About how long to measure.")] = 2.0,
+) -> Outcome:
+    """Convert MODEL and time one step of the code beside the source runtime, on one thread each."""
+    result = converter.bench(conversion, frames=frames, seconds=seconds)
+    return Outcome(str(result), {"bench": result.to_json()})
+
+
+_SUBCOMMANDS: dict[str, Callable[..., Outcome]] = {"check": _check, "bench": _bench}
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Exits with 0 on success, 1 if the model was refused or a check failed, and 2 on wrong usage."""
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    if words and words[0] in _SUBCOMMANDS:
+        _command(_SUBCOMMANDS[words[0]])(words[1:], prog_name=f"{PROGRAM} {words[0]}")
+    else:
+        _command(_convert)(words, prog_name=PROGRAM)

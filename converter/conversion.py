@@ -1,0 +1,144 @@
+"""`convert`, and the object that it returns."""
+
+import json
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from codegen import c_printer, header, llvm_printer
+from converter import manifest, summary
+from converter.files import write_all
+from converter.loaded import LoadedModel, require_runnable
+from converter.options import Options, identifier
+from converter.pipeline import Compiled, Source, compile_model
+from midlevel_tosa.errors import Refusal
+from reactive import printer as lus_printer
+
+_SUFFIXES = {"c": ".c", "obj": ".o", "llvm": ".ll", "lus": ".lus"}
+_CODE_KINDS = ("c", "obj", "llvm")  # these define the same symbols, so a build takes only the first that is emitted
+
+
+def convert(
+    path_or_model: Source,
+    *,
+    name: str | None = None,
+    emit: str | Sequence[str] = "c",
+    target: str = "host",
+    streaming: bool = False,
+    time_axis: int | Mapping[Any, int] | None = None,
+    state: Mapping[str, str] | None = None,
+    no_state: bool = False,
+    input_shape: Mapping[str, Sequence[int | str]] | None = None,
+    fix: Mapping[str, Any] | None = None,
+    verify_ir: bool = False,
+    dump_ir: Callable[[str, str], None] | None = None,
+) -> "Conversion":
+    """Compiles a model file or an `onnx.ModelProto`, and writes nothing. The keywords are the command line's options.
+
+    name: the prefix of every file and C symbol; by default, from the file's name.
+    emit: what `save` writes beside NAME.h and NAME.json: any of "c", "llvm", "obj" and "lus".
+    target: the processor to generate code for.
+    streaming: one step takes one frame, not a whole sequence.
+    time_axis: overrides detection: one axis for any input, or {input: axis}.
+    state: {input: output} pairs to feed back, from zeros. `no_state` turns their detection off.
+    input_shape: {input: dimensions}, where "T" marks an unbounded one.
+    fix: {input: value} for inputs that become constants.
+    verify_ir: checks the IR's invariants after each pass.
+    dump_ir: is called with each pass's name and the text of the IR after it.
+
+    Raises `Refusal` if the model cannot be compiled, and `UsageError` if an option is wrong.
+    """
+    options = Options(
+        name=identifier(name) if name else default_name(path_or_model),
+        emit=(emit,) if isinstance(emit, str) else tuple(emit),
+        target=target,
+        streaming=streaming,
+        time_axes={None: time_axis} if isinstance(time_axis, int) else dict(time_axis or {}),
+        states=dict(state or {}),
+        detect_state=not no_state,
+        input_shapes={key: tuple(shape) for key, shape in (input_shape or {}).items()},
+        fixed=dict(fix or {}),
+    )
+    with naming_file(path_or_model):
+        return Conversion(path_or_model, options, compile_model(path_or_model, options, verify_ir, dump_ir))
+
+
+def default_name(source: Source) -> str:
+    return identifier(Path(source).stem) if isinstance(source, str | os.PathLike) else "model"
+
+
+@contextmanager
+def naming_file(source: Source) -> Iterator[None]:
+    """Adds the model's file to any refusal."""
+    try:
+        yield
+    except Refusal as refusal:
+        if not refusal.file and isinstance(source, str | os.PathLike):
+            refusal.file = os.fspath(source)
+        raise
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Conversion:
+    """A compiled model."""
+
+    source: Source
+    options: Options
+    compiled: Compiled
+
+    @property
+    def name(self) -> str:
+        return self.options.name
+
+    @property
+    def manifest(self) -> dict[str, Any]:
+        """The contents of NAME.json."""
+        sources = [self.name + _SUFFIXES[kind] for kind in _CODE_KINDS if kind in self.options.emit]
+        return manifest.describe(self.compiled, self.name, sources[:1])
+
+    @property
+    def summary(self) -> str:
+        """What a step computes, its time axis, state, latency and costs, in plain words."""
+        return summary.describe(self.compiled, self.name)
+
+    def files(self) -> dict[str, bytes]:
+        """What `save` writes, by file name."""
+        with naming_file(self.source):
+            files = {f"{self.name}.h": header.header(self.compiled.program).encode()}
+            for kind, suffix in _SUFFIXES.items():
+                if kind in self.options.emit:
+                    files[self.name + suffix] = self._emit(kind)
+        return files | {f"{self.name}.json": (json.dumps(self.manifest, indent=2) + "\n").encode()}
+
+    def save(self, folder: str | os.PathLike[str] | None = None) -> list[Path]:
+        """Writes all the files or none, and returns their paths. The folder is by default named after the model."""
+        with naming_file(self.source):
+            return write_all(Path(default_name(self.source) if folder is None else folder), self.files())
+
+    def load(self) -> LoadedModel:
+        """Compiles the model in this process with LLVM's JIT. Each result has its own state, freshly reset."""
+        from codegen.llvm import Jit
+
+        with naming_file(self.source):
+            require_runnable(self.compiled.target)
+            return LoadedModel(self.name, self.compiled, Jit(self._llvm_text, self.compiled.target))
+
+    def _emit(self, kind: str) -> bytes:
+        match kind:
+            case "c":
+                return c_printer.source(self.compiled.program).encode()
+            case "lus":
+                return lus_printer.to_text(self.compiled.streamed.program).encode()
+            case "llvm":
+                return self._llvm_text.encode()
+        from codegen.llvm import object_code
+
+        return object_code(self._llvm_text, self.compiled.target)
+
+    @cached_property
+    def _llvm_text(self) -> str:
+        return llvm_printer.module(self.compiled.program)

@@ -1,0 +1,125 @@
+"""The options of a conversion, and how the command line spells them."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+EMIT_KINDS = ("c", "llvm", "obj", "lus")
+
+# With the output folder on the include path, NAME.h would hide the system header of the same name.
+_SYSTEM_HEADERS = re.compile(
+    "alloca|assert|complex|ctype|endian|errno|features|fenv|float|inttypes|limits|locale|malloc|math|memory|setjmp"
+    "|signal|std(align|arg|bool|def|int|io|lib)|strings?|time|unistd|wchar|.*intrin|arm_(acle|mve|neon)",
+    re.IGNORECASE,
+)
+
+_Value = TypeVar("_Value")
+
+
+class UsageError(ValueError):
+    """An option is wrong, whatever the model."""
+
+
+@dataclass(frozen=True)
+class Options:
+    """`converter.convert` describes each field."""
+
+    name: str
+    emit: tuple[str, ...]
+    target: str
+    streaming: bool
+    time_axes: dict[str | None, int]
+    states: dict[str, str]
+    detect_state: bool
+    input_shapes: dict[str, tuple[int | str, ...]]
+    fixed: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        from codegen.targets import NAMES
+
+        for kind in self.emit:
+            _one_of("--emit", kind, EMIT_KINDS)
+        _one_of("--target", self.target, NAMES)
+        if not self.emit:
+            raise UsageError(f"--emit needs at least one of {', '.join(EMIT_KINDS)}.")
+        if self.time_axes and not self.streaming:
+            raise UsageError("--time-axis has no meaning without --streaming.")
+        for name, shape in self.input_shapes.items():
+            if not all(dim == "T" or (not isinstance(dim, str) and dim > 0) for dim in shape):
+                raise UsageError(f"--input-shape of {name!r}: each dimension is a positive integer or T.")
+        if both := sorted(self.states.keys() & self.fixed.keys()):
+            raise UsageError(f"The input {both[0]!r} is given to both --state and --fix.")
+
+
+def _one_of(flag: str, value: str, choices: Iterable[str]) -> None:
+    if value not in choices:
+        raise UsageError(f"{flag} {value!r} is not one of {', '.join(choices)}.")
+
+
+def identifier(text: str) -> str:
+    """A prefix for C symbols and file names that stays as near to `text` as it can."""
+    plain = "".join(char for char in unicodedata.normalize("NFKD", text) if not unicodedata.combining(char))
+    name = "_".join(re.findall("[A-Za-z0-9]+", plain))
+    if re.fullmatch("[A-Za-z][A-Za-z0-9_]*", text):
+        name = text
+    if not name[:1].isalpha() or _SYSTEM_HEADERS.fullmatch(name):
+        return f"model_{name}".rstrip("_")
+    return name
+
+
+def parse_time_axes(items: Iterable[str]) -> dict[str | None, int]:
+    pairs = _pairs("--time-axis", "[INPUT=]N", items, int, needs_name=False)
+    return {name or None: axis for name, axis in pairs.items()}
+
+
+def parse_states(items: Iterable[str]) -> dict[str, str]:
+    return _pairs("--state", "IN=OUT", items, str)
+
+
+def parse_input_shapes(items: Iterable[str]) -> dict[str, tuple[int | str, ...]]:
+    def shape(text: str) -> tuple[int | str, ...]:
+        return tuple("T" if dim.strip() == "T" else int(dim) for dim in text.split(","))
+
+    return _pairs("--input-shape", "INPUT=1,49,40, with T for an unbounded dimension", items, shape)
+
+
+def parse_fixed(items: Iterable[str]) -> dict[str, Any]:
+    def numbers(text: str) -> Any:
+        import numpy as np
+
+        if "[" in text:
+            value = np.array(json.loads(text.lower()))
+        else:
+            value = np.array([_number(part.strip().lower()) for part in text.split(",")]).squeeze()
+        if value.dtype.kind not in "bif":
+            raise ValueError(text)
+        return value if value.ndim else value.item()
+
+    return _pairs("--fix", "INPUT=VALUE, with a number or a list such as 1,2,3 or [[1,2],[3,4]]", items, numbers)
+
+
+def _number(text: str) -> bool | int | float:
+    if text in ("true", "false"):
+        return text == "true"
+    return int(text) if re.fullmatch(r"[-+]?\d+", text) else float(text)
+
+
+def _pairs(
+    flag: str, form: str, items: Iterable[str], parse: Callable[[str], _Value], needs_name: bool = True
+) -> dict[str, _Value]:
+    pairs = {}
+    for item in items:
+        name, _, text = item.rpartition("=")
+        try:
+            if not text or (needs_name and not name):
+                raise ValueError(item)
+            value = parse(text)
+        except ValueError:
+            raise UsageError(f"{flag} {item!r} is not of the form {form}.") from None
+        if name in pairs:
+            raise UsageError(f"{flag} is given twice{f' for {name!r}' if name else ''}.")
+        pairs[name] = value
+    return pairs

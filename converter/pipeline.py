@@ -1,0 +1,84 @@
+"""The compiler's passes, in order."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
+
+import frontends
+from codegen import c_printer, targets
+from codegen import lowering as code_lowering
+from codegen.program import Program
+from converter.options import Options
+from frontends.options import ImportOptions
+from midlevel_tosa import printer
+from midlevel_tosa.model import Model
+from midlevel_tosa.passes import optimize
+from midlevel_tosa.verifier import verify
+from reactive import printer as lus_printer
+from reactive.lowering import to_machine
+from reactive.machine import Machine
+from reactive.streaming import Streamed, StreamOptions, to_program
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+Source: TypeAlias = "str | os.PathLike[str] | ModelProto"
+_IR = TypeVar("_IR")
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """The model at each level."""
+
+    model: Model
+    streamed: Streamed
+    machine: Machine
+    program: Program
+    target: targets.Target
+
+
+def compile_model(
+    source: Source, options: Options, verify_ir: bool = False, dump_ir: Callable[[str, str], None] | None = None
+) -> Compiled:
+    def after(name: str, ir: _IR) -> _IR:
+        if dump_ir:
+            dump_ir(name, _text(ir))
+        if verify_ir:
+            _verify(ir)
+        return ir
+
+    target = targets.resolve(options.target)
+    importing = ImportOptions(
+        options.input_shapes, options.fixed, options.streaming, options.time_axes, tuple(options.states)
+    )
+    streaming = StreamOptions(options.streaming, options.time_axes, tuple(options.states.items()), options.detect_state)
+
+    model = after("import", frontends.load(source, importing))
+    model = after("optimize", replace(model, graph=optimize(model.graph)))
+    streamed = after("stream", to_program(model, streaming))
+    machine = after("schedule", to_machine(streamed.program))
+    program = after("lower", code_lowering.lower(machine, options.name, target))
+    return Compiled(model, streamed, machine, program, target)
+
+
+def _text(ir: object) -> str:
+    match ir:
+        case Model():
+            return printer.to_text(ir.graph)
+        case Streamed():
+            return lus_printer.to_text(ir.program)
+        case Machine():
+            return lus_printer.machine_text(ir)
+    assert isinstance(ir, Program)
+    return c_printer.source(ir)
+
+
+def _verify(ir: object) -> None:
+    """Scheduling and lowering always check their own results."""
+    match ir:
+        case Model():
+            verify(ir.graph)
+        case Streamed():
+            for node in ir.program.nodes():
+                verify(node.graph, lambda op, operand: op.name == "lus.fby" and operand == 1)

@@ -1,0 +1,99 @@
+"""Random inputs, arranged both as calls of the source model and as ticks of the compiled step."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from converter.options import UsageError
+from converter.pipeline import Compiled
+from converter.references import Feed, Reference
+from converter.runners import Stream
+from midlevel_tosa.cost import graph_macs
+from midlevel_tosa.dims import at
+from midlevel_tosa.errors import Refusal
+from midlevel_tosa.ir import Array, TensorType
+from reactive.machine import StepPort
+from reactive.streaming import Mode
+
+DEFAULT_FRAMES = 150
+DEFAULT_CALLS = 3  # at least; enough to cross a window's end twice
+_BUDGET_MACS = 1 << 30  # a heavy model gets fewer calls
+
+_Draw = Callable[[tuple[int, ...]], Array]
+
+
+@dataclass(frozen=True)
+class Call:
+    """One call of the source model, and the ticks that have to do the same."""
+
+    feed: Feed
+    results: dict[str, Array]
+    ticks: Stream
+
+
+def make_calls(compiled: Compiled, reference: Reference, frames: int | None, seed: int) -> list[Call]:
+    """Consecutive calls that cover at least `frames` ticks, with explicit state fed back from zeros."""
+    if frames is not None and frames < 1:
+        raise UsageError("--frames must be at least 1.")
+    rng = np.random.default_rng(seed)
+    # A model of magnitudes may take their logarithm or root, and is then defined for positive inputs only.
+    draws: list[_Draw] = [lambda shape: rng.standard_normal(shape), lambda shape: rng.uniform(0.05, 1, shape)]
+    for draw in draws:
+        calls = _calls(compiled, reference, frames, draw, rng)
+        if all(np.isfinite(result).all() for call in calls for result in call.results.values()):
+            return calls
+    raise Refusal(
+        f"{reference.name} gives NaN or infinity on random inputs, so there is nothing to compare with",
+        "Check the model's weights, or hold an input at a valid value with --fix.",
+    )
+
+
+def _calls(
+    compiled: Compiled, reference: Reference, frames: int | None, draw: _Draw, rng: np.random.Generator
+) -> list[Call]:
+    model, ports, plan = compiled.model, compiled.machine.inputs, compiled.streamed.plan
+    length = frames or max(DEFAULT_FRAMES, *(2 * port.first_tick for port in compiled.machine.outputs))
+    ticks = length if plan.mode == Mode.UNBOUNDED else plan.window or 1
+    count = -(-length // ticks)
+    if frames is None and plan.mode != Mode.UNBOUNDED:
+        count = max(DEFAULT_CALLS, min(count, _BUDGET_MACS // max(1, at(graph_macs(model.graph), ticks))))
+
+    pairs = dict(plan.state_pairs)
+    state = {
+        port.name: np.full(argument.type.static_shape, port.zero_point or 0, argument.dtype)
+        for port, argument in zip(model.inputs, model.graph.arguments, strict=False)
+        if port.name in pairs
+    }
+    reference.reset()
+    calls = []
+    for _ in range(count):
+        stream = _random_stream(ports, ticks, draw, rng)
+        feed = joined(ports, stream) | state
+        results = reference.call(feed)
+        calls.append(Call(feed, results, stream))
+        state = {name: results[output].reshape(state[name].shape) for name, output in pairs.items()}
+    return calls
+
+
+def joined(ports: Sequence[StepPort], stream: Stream) -> dict[str, Array]:
+    """The inputs of the call that takes all these ticks at once."""
+    return {
+        port.port.name: frames[0] if port.time_axis is None else np.concatenate(frames, port.time_axis)
+        for port, frames in zip(ports, zip(*stream, strict=True), strict=True)
+    }
+
+
+def _random_stream(ports: Sequence[StepPort], ticks: int, draw: _Draw, rng: np.random.Generator) -> Stream:
+    """An input without a time axis keeps one value throughout."""
+    held = {port: _random(port.type, draw, rng) for port in ports if port.time_axis is None}
+    return [[held[port] if port in held else _random(port.type, draw, rng) for port in ports] for _ in range(ticks)]
+
+
+def _random(kind: TensorType, draw: _Draw, rng: np.random.Generator) -> Array:
+    """Narrow integers are quantized signals. Wide ones are indices or counts, where 0 and 1 are the safe values."""
+    if kind.dtype.kind == "f":
+        return np.asarray(draw(kind.static_shape), kind.dtype)
+    narrow = kind.dtype.kind in "iu" and kind.dtype.itemsize <= 2
+    low, high = (np.iinfo(kind.dtype).min, np.iinfo(kind.dtype).max) if narrow else (0, 1)
+    return np.asarray(rng.integers(low, high + 1, kind.static_shape), kind.dtype)
