@@ -1,0 +1,42 @@
+"""Checks a scheduled machine, sharing no logic with the scheduler. A failure is a bug, never a fault of the model."""
+
+from collections.abc import Collection
+
+from midlevel_tosa.ir import Operation, Value
+from midlevel_tosa.verifier import VerificationError, verify
+from reactive.machine import Guard, Machine
+
+
+def check(machine: Machine, resets: Collection[Operation] = ()) -> None:
+    """Every value is computed on the ticks where it is used, and each slot is reset, read and updated in that order.
+
+    `resets` are the stores that belong before their slot's load.
+    """
+    verify(machine.step)
+    computed: dict[Value, Guard] = dict.fromkeys(machine.step.arguments, ())
+    stages = dict.fromkeys(machine.slots, 0)
+    written = []
+
+    def need(op: Operation, value: Value, guard: Guard) -> None:
+        if value not in computed or not set(computed[value]) <= set(guard):
+            raise VerificationError(f"{op} uses {value} on a tick where it may not have been computed")
+
+    for op in machine.step.ops:
+        guard = machine.guard(op)
+        if guard and op.name == "const":
+            raise VerificationError("a constant has a guard")
+        for depth, (condition, _) in enumerate(guard):
+            need(op, condition, guard[:depth])
+        for index, operand in enumerate(op.operands):
+            branch = ((op.operands[0], index == 1),) if op.name == "step.merge" and index else ()
+            need(op, operand, guard + branch)
+        computed.update(dict.fromkeys(op.results, guard))
+        if op.name in ("step.load", "step.store"):
+            slot, stage = op.attrs["slot"], 0 if op in resets else 1 if op.name == "step.load" else 2
+            if slot not in stages or stage < stages[slot]:
+                raise VerificationError(f"{slot} is undeclared, or accessed out of order")
+            stages[slot] = stage
+        if op.name == "step.output":
+            written.append((op.attrs["index"], op.operands[0].type))
+    if sorted(written, key=lambda item: item[0]) != [(i, port.type) for i, port in enumerate(machine.outputs)]:
+        raise VerificationError("the outputs that are written differ from those declared")

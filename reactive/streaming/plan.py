@@ -1,0 +1,47 @@
+"""What the user asks of the streaming pass, and what it reports."""
+
+from dataclasses import dataclass, field
+from enum import Enum
+
+from reactive.lus import Program
+
+
+@dataclass(frozen=True)
+class StreamOptions:
+    streaming: bool = False
+    time_axes: dict[str | None, int] = field(default_factory=dict)
+    """By input name. The key None stands for the first input, and those that share its time axis."""
+    states: tuple[tuple[str, str], ...] = ()
+    """(input, output) names."""
+    detect_state: bool = True
+
+
+class Mode(Enum):
+    """What the steps compute, put end to end."""
+
+    UNBOUNDED = "unbounded"
+    """The model on the whole stream since reset. An output without a time axis answers for the frames so far."""
+    WINDOWS = "windows"
+    """The model on each window of frames, back to back."""
+    STATE_IO = "state_io"
+    """One call of the model per step, with its state outputs fed back."""
+    ONE_CALL = "one_call"
+    """One call of the model per step."""
+
+
+@dataclass
+class Plan:
+    mode: Mode
+    window: int | None = None
+    time_axes: dict[str, int] = field(default_factory=dict)
+    """By input name. With STATE_IO, only axes that are unbounded in the source."""
+    state_pairs: list[tuple[str, str]] = field(default_factory=list)
+    """(input, output) names. With UNBOUNDED, the source's one call on the whole stream gets zeros for these."""
+    notes: list[str] = field(default_factory=list)
+    """What the user should be told, apart from the model's own notes."""
+
+
+@dataclass(frozen=True)
+class Streamed:
+    program: Program
+    plan: Plan
