@@ -54,7 +54,7 @@ def compile_model(
     )
     streaming = StreamOptions(options.streaming, options.time_axes, tuple(options.states.items()), options.detect_state)
 
-    model = after("import", frontends.load(source, importing))
+    model = after("import", frontends.load(os.fspath(source) if isinstance(source, os.PathLike) else source, importing))
     model = after("optimize", replace(model, graph=optimize(model.graph)))
     streamed = after("stream", to_program(model, streaming))
     machine = after("schedule", to_machine(streamed.program))

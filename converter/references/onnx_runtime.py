@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -29,13 +29,10 @@ class OnnxRuntime:
         else:
             model.CopyFrom(source)
         inputs = {port.name: port for port in model.graph.input}
-        self._fixed = {
-            name: _constant(inputs[name], value, options.input_shapes.get(name))
-            for name, value in options.fixed.items()
-        }
+        self._fixed = {name: _constant(inputs[name], value) for name, value in options.fixed.items()}
         # Exporters freeze one length into these annotations, and onnxruntime then fails on any other.
         del model.graph.value_info[:]
-        for port in (*model.graph.output, *(inputs[name] for name in options.input_shapes)):
+        for port in model.graph.output:
             port.type.tensor_type.ClearField("shape")
         self._model = model.SerializeToString()
 
@@ -70,19 +67,13 @@ class OnnxRuntime:
         return _time(self._empty, {"x": np.zeros(1, np.float32)}, seconds)
 
 
-def _constant(port: onnx.ValueInfoProto, value: Any, given_shape: tuple[int | str, ...] | None) -> Array:
-    """The value of a fixed input, in the input's own type and shape."""
+def _constant(port: onnx.ValueInfoProto, value: Any) -> Array:
+    """The value of a fixed input, in the input's own type. A single number fills its shape."""
     tensor = port.type.tensor_type
     array = np.asarray(value, helper.tensor_dtype_to_np_dtype(tensor.elem_type))
-    dims = given_shape or [dim.dim_value for dim in tensor.shape.dim]
-    shape = [dim if isinstance(dim, int) and dim > 0 else 1 for dim in dims]
-    if array.size == 1:
-        return np.full(shape, array.item(), array.dtype)
-    with suppress(ValueError):
-        return np.broadcast_to(array, shape).copy()
-    with suppress(ValueError):
-        return array.reshape(shape)
-    return array
+    if array.size > 1 or not tensor.HasField("shape"):
+        return array
+    return np.full([max(dim.dim_value, 1) for dim in tensor.shape.dim], array.item(), array.dtype)
 
 
 def _session(model: bytes, optimized: bool) -> Any:
