@@ -78,4 +78,5 @@ def _joined(runs: Runs) -> Runs:
 
 
 def _text(runs: Runs) -> str:
-    return "".join(str(int(bit)) * count if count < 5 else f"{int(bit)}^{count} " for bit, count in runs).strip()
+    text = "".join(str(int(bit)) * count if count < 5 else f" {int(bit)}^{count} " for bit, count in runs)
+    return " ".join(text.split())

@@ -129,12 +129,12 @@ def _call_per_step(model: Model, pairs: Pairs, streaming: bool) -> Program:
 
 def _shortest_call(graph: Graph) -> int:
     """The fewest frames that make whole strides. Calls of that length must lose no frame between them."""
-    lengths = [(op, dim) for op in graph.ops for value in op.results for dim in value.shape if isinstance(dim, Length)]
-    frames = math.lcm(*(dim.rate.denominator for _, dim in lengths))
-    for op, dim in lengths:
-        if dim.at(frames) < dim.rate * frames:
-            problem = "it drops frames at the edge of each call, and the model's state does not keep them"
-            raise Refusal(problem, "Fix the length of one call with --input-shape.", op.location)
+    lengths = [dim for op in graph.ops for value in op.results for dim in value.shape if isinstance(dim, Length)]
+    frames = math.lcm(*(dim.rate.denominator for dim in lengths))
+    for result in graph.results:
+        if result.op and any(isinstance(dim, Length) and dim.at(frames) != dim.rate * frames for dim in result.shape):
+            problem = "its result loses or gains frames at the edge of each call, whatever the state holds"
+            raise Refusal(problem, "Fix the length of one call with --input-shape.", result.op.location)
     return frames
 
 
@@ -216,6 +216,10 @@ def _output(timeline: Timeline, port: StepPort, label: Label) -> tuple[Value, St
 def _require_fixed_sizes(program: Program) -> None:
     for op in (op for node in program.nodes() for op in node.graph.walk()):
         symbolic = op.name == "const" and op.attrs["value"].dtype == object
-        if symbolic or not all(value.type.is_static for value in op.results):
+        if (
+            symbolic
+            or isinstance(op.attrs.get("length"), Length)
+            or not all(value.type.is_static for value in op.results)
+        ):
             problem = "it needs the stream's whole length, which lies in the future"
             raise Refusal(problem, "Fix the length with --input-shape, so that it runs on windows.", op.location)

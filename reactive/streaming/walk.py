@@ -16,8 +16,6 @@ from reactive.streaming.timeline import Timeline
 Rule: TypeAlias = Callable[["Walk", Operation, list[Label]], Sequence[Label] | None]
 """Gets an operation and its operands' labels, none of them final. Gives the results', or None if it does not apply."""
 
-FIX_THE_LENGTH = "Fix the length with --input-shape, so that it runs once per window, or make the layer causal."
-
 
 @dataclass
 class Walk:
@@ -49,7 +47,7 @@ class Walk:
             return [Static(value) for value in copy(b, op, [operand.value for operand in operands])]
         if Stream in kinds:
             if self.timeline.window is None:
-                raise Refusal(_obstacle(op, Final in kinds), FIX_THE_LENGTH)
+                raise _refusal(op, Final in kinds)
             self.buffered.append(op)
         values = copy(b, op, [self.timeline.whole(operand) for operand in operands])
         return [Final(value) for value in values]
@@ -65,9 +63,12 @@ def _frame_by_frame(walk: Walk, op: Operation, operands: list[Label]) -> list[La
     return [Stream(frame, axis, *next(iter(streams.values())).timing)]
 
 
-def _obstacle(op: Operation, uses_final: bool) -> str:
+def _refusal(op: Operation, uses_final: bool) -> Refusal:
+    remedy = "Fix the length with --input-shape, so that it runs once per window"
     if uses_final:
-        return "it combines each frame with a value from the end of the stream, which lies in the future"
+        problem = "it combines each frame with a value from the end of the stream, which lies in the future"
+        return Refusal(problem, f"{remedy}.")
     if op.name == "reverse" or op.attrs.get("reverse"):
-        return "it runs backward over an unbounded time axis, as a bidirectional layer does, so it needs the future"
-    return f"its {op.name} works across an unbounded time axis, and cannot be computed one frame at a time"
+        problem = "it runs backward over an unbounded time axis, as a bidirectional layer does, so it needs the future"
+        return Refusal(problem, f"{remedy}, or train it in the forward direction only.")
+    return Refusal(f"streaming a {op.name} across an unbounded time axis is not supported", f"{remedy}.")

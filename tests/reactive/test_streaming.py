@@ -272,6 +272,20 @@ def test_a_cache_of_past_frames_on_an_unbounded_axis():
     assert compare(n.model(y=n.conv(joined, (0, 0)), kept=n.slice(joined, 1, T, 2))).plan.mode == Mode.STATE_IO
 
 
+def test_a_delay_through_state_on_an_unbounded_axis():
+    n = Net()
+    x, past = n.input("x", 1, T, 3), n.input("past", 1, 1, 3)
+    delayed = n.concat([past, n.slice(x, 1, 0, T - 1)], 1)
+    assert compare(n.model(y=n.sub(x, delayed), kept=n.slice(x, 1, T - 1, 1))).plan.mode == Mode.STATE_IO
+
+
+def test_a_call_that_would_lose_frames_is_refused():
+    n = Net()
+    h, states = n.rnn(n.conv(n.input("x", 1, T, 3), (0, 0)), n.input("h", 1, 5))
+    with pytest.raises(Refusal, match="loses or gains frames"):
+        to_program(n.model(y=states, hn=h), STREAM)
+
+
 def test_a_layer_whose_state_is_no_port_still_remembers():
     n = Net()
     x, h = n.input("x", 1, T, 3), n.input("h", 1, 5)
