@@ -22,6 +22,7 @@ Choice: TypeAlias = tuple[int | None, ...]
 
 MAX_ATTEMPTS = 64
 _BATCH_NAME = re.compile(r".*batch.*|b|bs|bsz", re.IGNORECASE)
+_TIME_NAME = re.compile(r"t|(n_?|num_?)?(time|seq|frame).*", re.IGNORECASE)
 _RECURRENT_LAYER = re.compile(r"LSTM|GRU|RNN")
 
 
@@ -65,10 +66,13 @@ def resolve(declared: Sequence[Declared], options: ImportOptions, build: Callabl
         return build({item.name: values[item.name] if item.name in values else types[item.name] for item in declared})
 
     choice, model = _search(inputs, options, attempt)
+    no_time = all(x.type.is_static for x in model.graph.arguments) and not any(
+        op.name == "scan" for op in model.graph.ops
+    )
     for item, axis in zip(inputs, choice, strict=True):
         if not options.streaming and not item.typed(axis).is_static:
             raise _needs_shape(item, "Use --streaming, or fix")
-        if any(free not in (0, axis) for free in item.free):
+        if any(free not in (0, axis) for free in item.free) or (item.free and options.streaming and no_time):
             model.notes.append(f"The input {item} is taken to have the shape {list(item.typed(axis).shape)}.")
     return model
 
@@ -134,7 +138,11 @@ def _apply_options(inputs: list[Declared], options: ImportOptions) -> list[Decla
 
 
 def _forced_axis(item: Declared, options: ImportOptions, first: bool) -> int | None:
+    """The time axis, if the user gives it or the first input's own names leave no doubt."""
     axis = options.time_axes.get(item.name, options.time_axes.get(None) if first else None)
+    named = [free for free in item.free if _TIME_NAME.fullmatch(str(item.dims[free]))]
+    if axis is None and first and len(named) == 1 and item.name not in options.state_inputs:
+        return named[0]
     return axis % len(item.dims) if axis is not None and -len(item.dims) <= axis < len(item.dims) else None
 
 

@@ -83,15 +83,17 @@ def _trace(b: Builder, initial: list[Value], test: Test, body: Body) -> _Loop:
     """Assumes that values stay as they start until the body shows otherwise, so that weights and shapes are constants.
 
     Plain integers are first taken to change: a counter held at 0 could not be compared with the unbounded length.
+    If the body needs one of them as a constant, only the scalars are taken to change, and then none.
     """
     integers = {i for i, x in enumerate(initial) if x.dtype.kind == "i" and isinstance(whole_number(x), int)}
-    try:
-        return _settle(b, initial, test, body, integers)
-    except Refusal as refusal:
+    scalars = {i for i in integers if initial[i].rank == 0}
+    refusals = []
+    for suspects in dict.fromkeys([frozenset(integers), frozenset(scalars), frozenset[int]()]):
         try:
-            return _settle(b, initial, test, body, set())
-        except Refusal:
-            raise refusal from None
+            return _settle(b, initial, test, body, set(suspects))
+        except Refusal as refusal:
+            refusals.append(refusal)
+    raise refusals[0]
 
 
 def _settle(b: Builder, initial: list[Value], test: Test, body: Body, suspects: set[int]) -> _Loop:

@@ -125,7 +125,7 @@ def log_softmax(b: Builder, x: Value, axis: int = -1) -> Value:
 def power(b: Builder, x: Value, exponent: Value) -> Value:
     """Small constant exponents become products, which are faster and exact."""
     known = exponent.constant
-    number = known.item() if known is not None and known.size == 1 else None
+    number = known.item() if known is not None and known.size == 1 else math.nan
     x = b.with_rank(x, exponent.rank)
     if number in (1, 2, 3, 4) or (x.dtype != F32 and number in range(1, 64)):
         result = x

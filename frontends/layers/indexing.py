@@ -75,7 +75,8 @@ def gather_nd(b: Builder, x: Value, indices: Value, batch_axes: int = 0) -> Valu
     """The last axis of `indices` holds coordinates into the axes of `x` that follow the batch axes."""
     table, positions = _flat_positions(b, x, indices, batch_axes)
     picked = b.op("take", table, positions, axis=1) if table.shape[0] == 1 else b.op("gather", table, positions)
-    return b.reshape(picked, (*indices.shape[:-1], *x.shape[batch_axes + indices.shape[-1] :]))  # type: ignore[misc]
+    rest = x.shape[batch_axes + fixed(indices.shape[-1], "the number of coordinates") :]
+    return b.reshape(picked, (*indices.shape[:-1], *rest))
 
 
 def scatter_nd(b: Builder, x: Value, indices: Value, updates: Value) -> Value:

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import TensorProto, numpy_helper
 
 from midlevel_tosa.errors import Refusal
@@ -30,11 +31,26 @@ def read(path: Path) -> onnx.ModelProto:
         model = onnx.load_model_from_string(path.read_bytes())
     except DecodeError:
         raise Refusal("the file is damaged, or is not an ONNX model", DAMAGED) from None
-    bodies = [model.graph, *model.functions]
+    if not _is_text(model):
+        raise Refusal("the file is damaged: a name in it is not text", DAMAGED)
+    bodies: list[onnx.GraphProto | onnx.FunctionProto] = [model.graph, *model.functions]
     for tensor in (tensor for body in bodies for tensor in _tensors(body)):
         if tensor.data_location == TensorProto.EXTERNAL:
             _read_external(tensor, path.parent)
     return model
+
+
+def _is_text(message: Any) -> bool:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    for field, value in message.ListFields():
+        if field.type == field.TYPE_STRING:
+            if not isinstance(value, str) and not all(isinstance(item, str) for item in value):
+                return False
+        elif field.type == field.TYPE_MESSAGE and field.name != "value_info":
+            parts = [value] if hasattr(value, "ListFields") else value
+            if not all(map(_is_text, parts)):
+                return False
+    return True
 
 
 def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:

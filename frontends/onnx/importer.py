@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 import onnx
-import onnx.inliner
 
 from frontends import inputs
 from frontends.onnx import control, elementwise, indexing, network, recurrent, reductions, shapes  # noqa: F401
 from frontends.onnx.files import DAMAGED, array_of, dtype_of, subgraphs
+from frontends.onnx.functions import inline_functions
 from frontends.onnx.node import OPERATORS, Node
 from frontends.options import ImportOptions
 from midlevel_tosa.builder import Builder
@@ -26,10 +26,7 @@ def import_model(model: onnx.ModelProto, options: ImportOptions) -> Model:
     if not model.graph.output:
         raise Refusal("the file is damaged, or is not an ONNX model: it has no graph with outputs", DAMAGED)
     if model.functions:
-        try:
-            model = onnx.inliner.inline_local_functions(model)
-        except (RuntimeError, onnx.checker.ValidationError) as error:
-            raise Refusal(f"the model's functions are damaged ({error})", DAMAGED) from None
+        model = inline_functions(model)
     graph, opset = model.graph, _opset(model)
     _check_operators(graph)
     weights = {tensor.name for tensor in graph.initializer}
@@ -116,8 +113,9 @@ def _check_schema(node: onnx.NodeProto, opset: int) -> None:
     for attribute in node.attribute:
         if attribute.name not in schema.attributes:
             raise Refusal(f"opset {opset} gives it no attribute {attribute.name!r}", DAMAGED)
+        require(not attribute.ref_attr_name, f"the attribute {attribute.name!r} has no value")
         expected = schema.attributes[attribute.name].type
-        require(attribute.type == expected.value, f"the attribute {attribute.name!r} has the wrong type")
+        require(attribute.type == int(expected), f"the attribute {attribute.name!r} has the wrong type")
 
 
 def _lookup(scope: Scope, name: str) -> Value:

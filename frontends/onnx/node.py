@@ -1,7 +1,7 @@
 """One ONNX node as a lowering sees it, and the table of lowerings."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import onnx
 
@@ -12,7 +12,6 @@ from midlevel_tosa.errors import InvalidOperation, Refusal, require
 from midlevel_tosa.ir import Array, Value
 
 Subgraph: TypeAlias = Callable[[Builder, onnx.GraphProto, Sequence[Value]], list[Value]]
-Default = TypeVar("Default")
 
 
 class Node:
@@ -29,7 +28,7 @@ class Node:
         self._attributes = {attribute.name: attribute for attribute in proto.attribute}
         self.unread = set(self._attributes)
 
-    def get(self, name: str, default: Default) -> Any | Default:
+    def get(self, name: str, default: Any) -> Any:
         if name not in self._attributes:
             return default
         self.unread.discard(name)
@@ -81,7 +80,8 @@ class Node:
     def dims(self, index: int, name: str) -> list[Dim] | None:
         """Integers that newer opsets take as an input, and older ones as the attribute `name`."""
         if self.optional(index) is None:
-            return self.get(name, None)
+            attribute: list[Dim] | None = self.get(name, None)
+            return attribute
         return [n if isinstance(n, Length) else int(n) for n in self.constant(index, f"the {name}").ravel().tolist()]
 
     def need_dims(self, index: int, name: str) -> list[Dim]:

@@ -19,7 +19,8 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Value], dict[str, float]]] = {
     "tanh": (activations.tanh, {}),
     "affine": (activations.affine, {"alpha": 1.0, "beta": 0.0}),
     "scaledtanh": (activations.scaled_tanh, {"alpha": 1.0, "beta": 1.0}),
-} | {name.lower(): ACTIVATIONS[name] for name in _SHARED}
+    **{name.lower(): ACTIVATIONS[name] for name in _SHARED},
+}
 
 
 def _functions(node: Node, directions: int) -> list[list[Activation]]:

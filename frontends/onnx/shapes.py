@@ -1,5 +1,7 @@
 """ONNX operators that make constants, compute shapes or rearrange elements."""
 
+from typing import Any
+
 import numpy as np
 
 from frontends.layers import padding, tensors
@@ -175,9 +177,10 @@ def _resize(b: Builder, node: Node) -> Value:
     node.without_effect("cubic_coeff_a", "exclude_outside", "extrapolation_value", "antialias")
     rule = node.get("coordinate_transformation_mode", "half_pixel"), node.get("nearest_mode", "round_prefer_floor")
     axes = axes_of(node.get("axes", range(x.rank)), x.rank)
+    scales: list[Any]
     if (sizes := node.dims(3, "sizes")) and len(sizes) == len(axes):
         pairs = [(size, x.shape[axis]) for size, axis in zip(sizes, axes, strict=True)]
-        scales = [new // old if old != 0 and new % old == 0 else 0 for new, old in pairs]
+        scales = [new // old if old != 0 and new // old * old == new else 0 for new, old in pairs]
     else:
         scales = node.get("scales", None) or node.constant(2 if modern else 1, "the scales").ravel().tolist()
     require(len(scales) == len(axes), "the scales do not fit the axes")

@@ -1,0 +1,39 @@
+"""Replaces calls of a model's own functions with their bodies."""
+
+import copy
+from collections.abc import Iterable, Iterator
+
+import onnx
+import onnx.inliner
+
+from frontends.onnx.files import DAMAGED, subgraphs
+from midlevel_tosa.errors import Location, Refusal
+
+
+def _walk(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from _walk(graph.node)
+
+
+def inline_functions(model: onnx.ModelProto) -> onnx.ModelProto:
+    """ONNX's inliner drops the functions' default attributes, so each call is first made to spell them out."""
+    model = copy.deepcopy(model)
+    functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+    maybe_unset, forwarded = set(), []
+    for caller, nodes in [(None, model.graph.node), *((key, f.node) for key, f in functions.items())]:
+        for node in _walk(nodes):
+            if function := functions.get(key := (node.domain, node.op_type, node.overload)):
+                given = {attribute.name: attribute.ref_attr_name for attribute in node.attribute}
+                node.attribute.extend(default for default in function.attribute_proto if default.name not in given)
+                maybe_unset |= {(key, name) for name in function.attribute if given.get(name) != ""}
+                forwarded += [(node, (caller, given.get(default.name))) for default in function.attribute_proto]
+    for node, source in forwarded:
+        if source in maybe_unset:
+            problem = f"the attribute {source[1]!r} may be unset, and is passed on to a function that has a default"
+            raise Refusal(problem, "Export the model with its functions inlined.", Location(node.name, node.op_type))
+    try:
+        return onnx.inliner.inline_local_functions(model)
+    except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
+        raise Refusal(f"the model's functions are damaged ({error})", DAMAGED) from None

@@ -1,0 +1,108 @@
+"""Real exports, and files that must be refused."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import frontends
+from frontends.onnx.node import OPERATORS
+from frontends.options import ImportOptions
+from midlevel_tosa import dims
+from midlevel_tosa.errors import Refusal
+from tests.frontends.onnx_support import Input, check, data, floats, ints, parse, single
+
+each = pytest.mark.parametrize
+DATA = Path(__file__).parents[1] / "data"
+EXPORTS = [path for tool in ("dynamo", "keras", "torchscript") for path in sorted(DATA.glob(f"{tool}*.onnx"))]
+EXTERNAL = DATA / "dynamo_lstm_external_data.onnx"
+
+
+@each("path", EXPORTS, ids=lambda path: path.stem)
+def test_exports_match_onnxruntime(path):
+    arguments = frontends.load(path, ImportOptions(streaming=True)).graph.arguments
+    check(path, {x.name: floats(*dims.resolve(x.shape, 23), seed=i) for i, x in enumerate(arguments)})
+
+
+@each(
+    ("content", "message"),
+    [(None, "cannot read"), (b"", "empty"), (b"hello, world", "damaged"), (b"\x08\x07", "damaged")],
+)
+def test_a_file_that_is_no_model(tmp_path, content, message):
+    path = tmp_path / "bad.onnx"
+    if content is not None:
+        path.write_bytes(content)
+    with pytest.raises(Refusal, match=f"bad.onnx: .*{message}"):
+        frontends.load(path)
+
+
+@each("name", ["keras3_simplernn", "torchscript_strided"])
+def test_damage_never_escapes_as_another_error(tmp_path, name):
+    source = onnx.load(DATA / f"{name}.onnx")
+    content, rng, refused = source.SerializeToString(), np.random.default_rng(0), 0
+    for _ in range(60):
+        damaged = bytearray(content)
+        damaged[rng.integers(len(content))] = rng.integers(256)
+        (tmp_path / "m.onnx").write_bytes(damaged)
+        try:
+            frontends.load(tmp_path / "m.onnx", ImportOptions(streaming=True))
+        except Refusal:
+            refused += 1
+    assert refused
+
+
+def test_external_weights_must_be_there_and_whole(tmp_path):
+    path = shutil.copy(EXTERNAL, tmp_path)
+    with pytest.raises(Refusal, match=r"onnx\.data' is missing"):
+        frontends.load(path)
+    (tmp_path / f"{EXTERNAL.name}.data").write_bytes(b"1234")
+    with pytest.raises(Refusal, match="too short"):
+        frontends.load(path)
+    with pytest.raises(Refusal, match="not loaded"):
+        frontends.load(onnx.load(EXTERNAL, load_external_data=False))
+
+
+def test_external_weights_stay_in_the_models_folder(tmp_path):
+    shutil.copy(f"{EXTERNAL}.data", tmp_path / "weights")
+    source = onnx.load(EXTERNAL, load_external_data=False)
+    for entry in (entry for tensor in source.graph.initializer for entry in tensor.external_data):
+        entry.value = "../weights" if entry.key == "location" else entry.value
+    (tmp_path / "inner").mkdir()
+    (tmp_path / "inner" / "m.onnx").write_bytes(source.SerializeToString())
+    with pytest.raises(Refusal, match="outside the model's folder"):
+        frontends.load(tmp_path / "inner" / "m.onnx")
+
+
+def test_unsupported_operators_are_listed_together():
+    source = parse("g (float[3, 3] x) => (float[] y) { a = Det(x)\n c = local.Custom(a)\n y = NonZero(c) }")
+    with pytest.raises(Refusal, match=r"Det .*local\.Custom .*NonZero"):
+        frontends.load(source)
+
+
+def test_an_attribute_that_the_lowering_does_not_read_is_refused(monkeypatch):
+    monkeypatch.setitem(OPERATORS, "Elu", lambda b, node: node[0])
+    with pytest.raises(Refusal, match=r"the_layer.*alpha"):
+        frontends.load(single("Elu", [data(3)], alpha=2.0)[0])
+
+
+@each(
+    ("kind", "operands", "attributes", "message"),
+    [
+        ("Relu", [data(3)], {"leak": 1.0}, "no attribute 'leak'"),
+        ("Add", [data(3), data(4)], {}, "do not broadcast"),
+        ("Add", [data(3)], {}, "cannot take 1 inputs"),
+        ("Reshape", [data(6), Input(ints(2, 3))], {}, "--fix"),
+        ("Gather", [data(3), ints(3)], {}, "outside"),
+        ("Cast", [data(3)], {"to": onnx.TensorProto.DOUBLE}, "double"),
+        ("Dropout", [data(3), np.float32(0.5), np.True_], {}, "training"),
+        ("MaxPool", [data(1, 1, 4)], {"kernel_shape": [2], "outputs": 2}, "output 'out1'"),
+        ("Conv", [data(1, 1, 3, 3, 3), floats(1, 1, 2, 2, 2)], {}, "3 axes"),
+        ("Conv", [data(1, 1, 9, time=2), floats(1, 1, 3)], {"strides": [2], "auto_pad": "SAME_UPPER"}, "SAME"),
+        ("Resize", [data(1, 1, 4), None, np.float32([1, 1, 2])], {"mode": "linear"}, "linear"),
+    ],
+)
+def test_a_refusal_names_the_layer(kind, operands, attributes, message):
+    with pytest.raises(Refusal, match=f"the_layer.*{message}"):
+        frontends.load(single(kind, operands, **attributes)[0], ImportOptions(streaming=True))
