@@ -66,9 +66,8 @@ def resolve(declared: Sequence[Declared], options: ImportOptions, build: Callabl
         return build({item.name: values[item.name] if item.name in values else types[item.name] for item in declared})
 
     choice, model = _search(inputs, options, attempt)
-    no_time = all(x.type.is_static for x in model.graph.arguments) and not any(
-        op.name == "scan" for op in model.graph.ops
-    )
+    graph = model.graph
+    no_time = all(x.type.is_static for x in graph.arguments) and all(op.name != "scan" for op in graph.ops)
     for item, axis in zip(inputs, choice, strict=True):
         if not options.streaming and not item.typed(axis).is_static:
             raise _needs_shape(item, "Use --streaming, or fix")

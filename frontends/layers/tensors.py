@@ -11,8 +11,8 @@ from midlevel_tosa.dims import Dim, Length, Shape
 from midlevel_tosa.errors import Refusal, require
 from midlevel_tosa.ir import F32, DType, Value
 
-# Exporters write "to the end" as the largest int32 or more.
-NO_LIMIT = (1 << 31) - 2
+# Exporters write "to the end" as some number that no tensor could reach.
+NO_LIMIT = MAX_ELEMENTS
 
 
 def axis_of(axis: int, rank: int) -> int:

@@ -2,7 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Iterator, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import onnx
 
@@ -114,7 +114,7 @@ def _check_schema(node: onnx.NodeProto, opset: int) -> None:
         if attribute.name not in schema.attributes:
             raise Refusal(f"opset {opset} gives it no attribute {attribute.name!r}", DAMAGED)
         require(not attribute.ref_attr_name, f"the attribute {attribute.name!r} has no value")
-        expected = schema.attributes[attribute.name].type
+        expected: Any = schema.attributes[attribute.name].type
         require(attribute.type == int(expected), f"the attribute {attribute.name!r} has the wrong type")
 
 
