@@ -142,6 +142,8 @@ class _Product:
         k, height, depth = self.k, self.tile.rows, self.dot.depth if self.dot else 1
         steps = sum(run.length for run in runs) // depth
         ways = max(1, min(k.target.accumulators // (height * len(spans)), steps // 2))
+        if self.dtype != F32 and not self.dot:
+            ways = 1  # integer additions have no latency to hide, and GCC 12 vectorises such split sums wrongly
         biases = [k.let(self.weights.bias(k, group, span), "b") for span in spans]
         parts = [
             [[k.variable(const(0, bias.type) if way else bias, "sum") for bias in biases] for _ in range(height)]

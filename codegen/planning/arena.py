@@ -21,6 +21,7 @@ class Placement:
 
 def lifetimes(block: list[Item], workspaces: Mapping[Item, Sequence[Buffer]]) -> dict[Buffer, tuple[int, int]]:
     spans: dict[Buffer, tuple[int, int]] = {}
+    loops: list[tuple[int, int, list[Buffer]]] = []
     position = 0
 
     def visit(items: list[Item]) -> list[Buffer]:
@@ -28,18 +29,23 @@ def lifetimes(block: list[Item], workspaces: Mapping[Item, Sequence[Buffer]]) ->
         touched = []
         for item in items:
             start = position = position + 1
-            own = [view.buffer for view, _ in accesses(item)] + list(workspaces.get(item, ()))
+            for buffer in [view.buffer for view, _ in accesses(item)] + list(workspaces.get(item, ())):
+                spans[buffer] = (spans.get(buffer, (start,))[0], start)
+                touched.append(buffer)
             if isinstance(item, Control):
                 inner = [buffer for nested in item.blocks for buffer in visit(nested)]
-                # What a loop reads from before it must survive all of its turns.
-                own += [buffer for buffer in inner if item.kind != "if" and spans[buffer][0] <= start]
                 touched += inner
-            for buffer in own:
-                spans[buffer] = (min(spans.get(buffer, (start,))[0], start), position)
-                touched.append(buffer)
+                if item.kind != "if":
+                    loops.append((start, position, inner))
         return touched
 
     visit(block)
+    # What a loop shares with the code around it must survive all of its turns.
+    for start, end, buffers in loops:
+        for buffer in buffers:
+            first, last = spans[buffer]
+            if first <= start or last > end:
+                spans[buffer] = (min(first, start), max(last, end))
     return {buffer: span for buffer, span in spans.items() if buffer.home == "temporary"}
 
 
