@@ -225,14 +225,12 @@ def _fold(name: str, left: Expr, right: Expr) -> Expr | None:
         return x + y + (i + j)
     if name == "mul" and b is not None and i:
         return x * b + i * b
-    if name == "mul" and b is not None and isinstance(left, Op) and left.name == "mul":
-        inner, factor = left.args[0], number(left.args[1])
-        return inner * (factor * b) if factor else None
-    return None
+    inner, factor = _split(left, "mul")
+    return inner * (factor * b) if name == "mul" and b is not None and factor else None
 
 
-def _split(expr: Expr) -> tuple[Expr, float]:
-    if isinstance(expr, Op) and expr.name == "add" and (constant := number(expr.args[1])):
+def _split(expr: Expr, name: str = "add") -> tuple[Expr, float]:
+    if isinstance(expr, Op) and expr.name == name and (constant := number(expr.args[1])):
         return expr.args[0], constant
     return expr, 0
 
