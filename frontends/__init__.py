@@ -43,6 +43,10 @@ def _load_file(path: Path, options: ImportOptions) -> Model:
         from frontends.onnx import import_model, read
 
         return import_model(read(path), options)
+    if kind == "tflite":
+        from frontends import tflite
+
+        return tflite.import_model(tflite.read(path), options)
     raise Refusal(f"the {kind} format is not supported", _REMEDY)
 
 
