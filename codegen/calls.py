@@ -70,6 +70,10 @@ class Library:
             inline=work <= _MAX_INLINED_WORK * self.target.lanes,
         )
 
+    @property
+    def overread(self) -> int:
+        return max((k.overread for _, k in self._written.values()), default=0)
+
     def workspaces(self, block: list[Item]) -> dict[Item, list[Buffer]]:
         return {item: self.kernel(item)[1].workspaces for item in walk(block) if isinstance(item, Task)}
 

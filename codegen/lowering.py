@@ -22,7 +22,7 @@ SCRATCH_ALIGNMENT = 8
 
 
 def lower(machine: Machine, name: str, target: Target) -> Program:
-    machine = prepare(machine)
+    machine = prepare(machine, target)
     inputs = [View.new(port.type, "input", f"input{i}") for i, port in enumerate(machine.inputs)]
     outputs = [View.new(port.type, "output", f"output{i}") for i, port in enumerate(machine.outputs)]
     slots = {slot: View.new(slot.type, "state") for slot in machine.slots}
@@ -91,6 +91,7 @@ def _allocate(f: FunctionBuilder, library: Library, block: list[Item], addresses
     placements = arena.place(spans, alignment)
     arena.check(placements)
     size = max((placement.offset + placement.buffer.nbytes for placement in placements), default=0)
+    size += library.overread
     base: Expr = Member(pointer_to(U8, True), f.parameters[1], "arena", 0)
     if alignment > SCRATCH_ALIGNMENT and size >= alignment:
         base, size = Op(base.type, "align", (base,), (alignment,)), size + alignment - SCRATCH_ALIGNMENT

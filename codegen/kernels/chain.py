@@ -1,11 +1,13 @@
 """A task's pointwise operations: run after an anchor on each of its results, or as a kernel of their own."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from codegen.kernels import fixed_point, operators
-from codegen.kernels.kernel import Kernel, Span, Tensor, in_register
+from codegen.kernels.kernel import Kernel, Span, Tensor, in_register, line_of
 from codegen.loops.expr import Expr, Op, Type, const, convert, index, load, shuffle
 from codegen.planning.tasks import Task
 from codegen.planning.views import View
@@ -22,6 +24,11 @@ class Chain:
         self.writes = [(value, k.tensor(view, "out", writable=True)) for value, view in task.writes]
         self._tensors: dict[object, Tensor] = {}
         self._tables: dict[Operation, Expr] = {}
+        self._shared: dict[Expr, Expr] | None = None  # per-channel constants, loaded once for all of a tile's rows
+        # A clamp that alone uses a rescale's result narrows the range that the rescale saturates to.
+        uses = Counter([*(value for op in task.chain for value in op.operands), *(value for value, _ in task.writes)])
+        clamps = [op for op in task.chain if op.name == "clamp" and uses[op.operands[0]] == 1]
+        self._clamps = {op.operands[0].op: op for op in clamps if op.operands[0].made_by("rescale") in task.chain}
 
     @property
     def widest(self) -> int:
@@ -30,14 +37,26 @@ class Chain:
         wide = any(value.dtype.itemsize == 8 for value in values) or any(map(operators.is_scalar_only, self.task.chain))
         return 1 if wide else self.k.target.lanes
 
-    def in_row(self, row: Expr, span: Span, result: Expr) -> None:
-        """Finishes an anchor's result for a span of the last axis. `row` counts over all the other axes."""
+    @property
+    def line(self) -> int:
+        """How many rows at a time are evenly spaced in all of its tensors."""
+        views = [view for _, view in self.task.reads + self.task.writes]
+        return min(line_of(view.shape, view.strides)[0] for view in views)
 
-        def locate(tensor: Tensor, start: Expr) -> tuple[Expr, int]:
-            stride = tensor.strides[-1] if tensor.shape else 0
-            return tensor.pointer + tensor.flat(row, 0, -1) + start * stride, stride
+    def in_rows(self, first: Expr, span: Span, results: Sequence[Expr]) -> None:
+        """Finishes an anchor's results for a span of the last axis, in neighbouring rows of one line."""
+        starts: dict[Tensor, Expr] = {}
 
-        self.finish(span, locate, result)
+        def locate(row: int, tensor: Tensor, start: Expr) -> tuple[Expr, int]:
+            if tensor not in starts:
+                starts[tensor] = self.k.let(tensor.flat(first, 0, -1), "at")
+            stride = tensor.strides[-1]
+            return tensor.pointer + starts[tensor] + start * stride + row * tensor.line[1], stride
+
+        self._shared = {} if span.lanes <= self.widest else None
+        for row, result in enumerate(results):
+            self.finish(span, partial(locate, row), result)
+        self._shared = None
 
     def along(self, axes: Sequence[int], position: Sequence[Expr], span: Span, result: Expr | None = None) -> None:
         """The same for a span of the last of `axes`, at `position` on the others."""
@@ -70,7 +89,12 @@ class Chain:
             if key not in self._tensors:
                 self._tensors[key] = k.tensor(view, name)
             pointer, stride = locate(self._tensors[key], span.start)
-            return k.read(pointer, view.dtype, span, stride)
+            value = k.read(pointer, view.dtype, span, stride)
+            if known is None or self._shared is None:
+                return value
+            if value not in self._shared:
+                self._shared[value] = k.let(value, name)
+            return self._shared[value]
 
         def get(value: Value) -> Expr:
             if value not in values:
@@ -85,10 +109,12 @@ class Chain:
                 def parameter(array: Array, name: str, op: Operation = op) -> Expr:
                     return fetch((op, name), View.of(array).broadcast(self.task.shape), name)
 
-                value = fixed_point.rescale(k, op, get(op.operands[0]), parameter, *_range(op))
+                value = fixed_point.Rescale(k, op, parameter, *self._range(op)).of(get(op.operands[0]))
             elif op.name == "rescale":
                 x, multiplier, shift = map(get, op.operands)
-                value = fixed_point.wide_rescale(k, op, x, multiplier, shift, *_range(op))
+                value = fixed_point.wide_rescale(k, op, x, multiplier, shift, *self._range(op))
+            elif op in self._clamps.values():
+                value = get(op.operands[0])
             elif op.name == "table":
                 value = self._look_up(op, get(op.operands[0]), span)
             else:
@@ -115,10 +141,9 @@ class Chain:
         low = k.let(convert(entries(position), I32), "low")
         return (low << 7) + (entries(position + 1) - low) * (x & 127)
 
-
-def _range(op: Operation) -> tuple[int, int]:
-    limits = np.iinfo(op.result.dtype)
-    return int(limits.min), int(limits.max)
+    def _range(self, op: Operation) -> tuple[int, int]:
+        limits, bounds = np.iinfo(op.result.dtype), self._clamps[op].attrs if op in self._clamps else {}
+        return int(max(limits.min, bounds.get("min", -np.inf))), int(min(limits.max, bounds.get("max", np.inf)))
 
 
 def _uniform(array: Array) -> float | None:

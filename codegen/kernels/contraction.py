@@ -1,91 +1,93 @@
 """Dense layers, matrix products and convolutions: one register-tiled product of rows by weights."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from codegen.kernels.chain import Chain
 from codegen.kernels.kernel import Kernel, Span, in_register
 from codegen.kernels.rows import MatrixRows, Panel, Patches, Run
+from codegen.kernels.tiles import choose_tile
 from codegen.kernels.weights import PackedWeights, RunTimeWeights, centred
 from codegen.loops.expr import Expr, Type, Var, apply, const, convert, fma, index, load, minimum, splat
 from codegen.planning.tasks import Task
-from codegen.targets import Target
+from codegen.planning.views import View
 from codegen.targets.description import Dot
-from midlevel_tosa.ir import F32, I8, I32
+from midlevel_tosa.ir import F32, I8, I32, Array
 from midlevel_tosa.ops.window import windows
 
-# A sum of at most this many steps is written out in full.
-_UNROLLED_STEPS = 16
+# A sum of at most this many multiply-add instructions is written out in full.
+_UNROLLED = 48
 
 
-@dataclass(frozen=True)
-class Tile:
-    """The sums that are held in registers at once."""
-
-    rows: int
-    vectors: int
-
-
-def choose_tile(target: Target, rows: int, vectors: int) -> Tile:
-    """The tile with the fewest issue slots: multiply-adds, loads, and stalls for want of independent sums."""
-
-    def cost(tile: Tile) -> tuple[float, int]:
-        full, rest = divmod(vectors, tile.vectors)
-        blocks = [tile.vectors] * full + [rest] * bool(rest)
-        floor = target.accumulators if rows > 1 else 0
-        slots = sum(max(tile.rows * n, tile.rows + n, floor) + (tile.rows + n) / 4 + 0.5 for n in blocks)
-        return -(-rows // tile.rows) * slots, tile.rows * tile.vectors
-
-    if rows == 1:
-        blocks = -(-vectors // (target.accumulators + target.accumulators // 2))
-        return Tile(1, -(-vectors // blocks))
-    heights = range(1, min(rows, 12) + 1)
-    tiles = [Tile(n, v) for n in heights for v in range(1, min(vectors, 8) + 1) if n * v + v + 1 <= target.registers]
-    return min(tiles, key=cost)
+def contraction(k: Kernel, task: Task) -> None:
+    _Product(k, task).emit()
 
 
 class _Product:
+    """A matmul's batches are groups with rows of their own; a convolution's groups share their rows."""
+
     def __init__(self, k: Kernel, task: Task) -> None:
-        op = task.anchor
-        assert op
-        self.k, self.op, self.dtype = k, op, op.result.dtype
-        is_matmul = op.name == "matmul"
-        *pieces, weights, bias = (
-            [task.sources[0], task.sources[1].transposed([0, 2, 1]), None] if is_matmul else task.sources
-        )
-        assert weights
-        self.inputs = [k.tensor(piece, "x") for piece in pieces if piece]
+        assert task.anchor
+        self.k, self.op, self.dtype = k, task.anchor, task.anchor.result.dtype
+        self.is_matmul = self.op.name == "matmul"
+        bias: View | None = None
+        if self.is_matmul:
+            pieces, weights = task.sources[:1], task.sources[1].transposed([0, 2, 1])
+        else:
+            *pieces, weights, bias = task.sources
+        self.inputs = [k.tensor(piece, "x") for piece in pieces]
         self.chain = Chain(k, task)
-        # A batch of a matmul is a group with rows of its own; a convolution's groups share rows.
-        self.groups = task.shape[0] if is_matmul else op.attrs.get("groups", 1)
-        self.channels = task.shape[-1] // op.attrs.get("groups", 1)
-        self.rows = task.shape[1] if is_matmul else math.prod(task.shape[:-1])
+        self.groups = task.shape[0] if self.is_matmul else self.op.attrs.get("groups", 1)
+        self.channels = task.shape[-1] // self.op.attrs.get("groups", 1)
+        self.rows = task.shape[1] if self.is_matmul else math.prod(task.shape[:-1])
         self.widest = 1 if self.dtype.itemsize == 8 else k.target.lanes
-        vectors = -(-self.channels // self.widest)
-        self.tile = choose_tile(k.target, self.rows, vectors)
-        self.dot: Dot | None = None
-        self.zero_point = op.attrs["input_zp"]
+
+        known = weights.constant if bias is None or bias.constant is not None else None
+        known = None if known is None else centred(known, self.op.attrs["weight_zp"])
+        self.dot = None if known is None else self._choose_dot(known)
+        self.depth = self.dot.depth if self.dot else 1
+        source = self.source(index(0))
+        self.is_staged = not self._can_read_in_place(source, pieces)
+        self.runs = [Run(sum(run.length * run.times for run in source.runs))] if self.is_staged else source.runs
+        self.line = min(self.rows, self.chain.line, self.rows if self.is_staged else source.line)
+        self.tile = choose_tile(k.target, self.line, -(-self.channels // self.widest))
+
         self.weights: PackedWeights | RunTimeWeights
-        known, known_bias = weights.constant, bias.constant if bias else None
-        if known is None or (bias and known_bias is None):
-            biases = k.tensor(bias, "bias") if bias else None
-            matrix = k.tensor(weights, "weights")
-            self.weights = RunTimeWeights(matrix, biases, self.channels, is_matmul, op.attrs["weight_zp"], self.dtype)
-            return
-        known = centred(known, op.attrs["weight_zp"]).reshape(self.groups, self.channels, -1)
-        if self.dtype == I32 and self.inputs[0].dtype.itemsize == 1 and self.widest > 1 and self.channels > 1:
-            self.dot = next((dot for dot in k.target.dots if known.itemsize <= dot.weight.itemsize), None)
-        offsets = np.zeros(known.shape[:2], self.dtype) if known_bias is None else known_bias.reshape(known.shape[:2])
+        if known is None:
+            biases, matrix = k.tensor(bias, "bias") if bias else None, k.tensor(weights, "weights")
+            zero_point = self.op.attrs["weight_zp"]
+            self.weights = RunTimeWeights(matrix, biases, self.channels, self.is_matmul, zero_point, self.dtype)
+        else:
+            self.weights = self._pack(known.reshape(self.groups, self.channels, -1), bias.constant if bias else None)
+
+    def _choose_dot(self, weights: Array) -> Dot | None:
+        if self.dtype != I32 or self.inputs[0].dtype.itemsize > 1:
+            return None
+        return next((dot for dot in self.k.target.dots if weights.itemsize <= dot.weight.itemsize), None)
+
+    def _can_read_in_place(self, source: MatrixRows | Patches, pieces: list[View]) -> bool:
+        if not self.dot or not source.can_read_in_place:
+            return source.can_read_in_place
+        if self.inputs[0].dtype != self.dot.operand or any(run.stride != 1 for run in source.runs):
+            return False
+        # A run's last step may read past its end, against zero weights. Only the arena has room to spare for that.
+        is_exact = all(run.length % self.depth == 0 for run in source.runs)
+        in_arena = all(piece.buffer.home == "temporary" and piece.buffer.size > 1 for piece in pieces)
+        self.k.overread = self.depth * (in_arena and not is_exact)
+        return is_exact or in_arena
+
+    def _pack(self, weights: Array, bias: Array | None) -> PackedWeights:
+        bias = np.zeros(weights.shape[:2], self.dtype) if bias is None else bias.reshape(weights.shape[:2])
         if self.dtype != F32:
-            # The input's zero point moves into the bias.
-            offsets = (offsets - (self.zero_point + self.offset) * known.sum(2, np.int64)).astype(self.dtype)
-            self.zero_point = 0
-        full, rest = divmod(self.channels, self.tile.vectors * self.widest)
-        tail = rest - rest % self.widest + (self.lanes_for(rest % self.widest) if rest % self.widest else 0)
-        widths = [self.tile.vectors * self.widest] * full + [tail] * bool(rest)
-        self.weights = PackedWeights(k, known, offsets, widths, self.dot)
+            bias = (bias - (self.op.attrs["input_zp"] + self.offset) * weights.sum(2, np.int64)).astype(self.dtype)
+        lengths = [run.length for run in self.runs for _ in range(run.times)]
+        parts = np.split(weights, np.cumsum(lengths)[:-1], axis=2)
+        weights = np.dstack([np.pad(part, ((0, 0), (0, 0), (0, -part.shape[2] % self.depth))) for part in parts])
+        lanes = [self.lanes_for(min(self.widest, self.channels - n)) for n in range(0, self.channels, self.widest)]
+        widths = [sum(lanes[i : i + self.tile.vectors]) for i in range(0, len(lanes), self.tile.vectors)]
+        return PackedWeights(self.k, weights, bias, widths, self.dot)
 
     @property
     def offset(self) -> int:
@@ -97,7 +99,7 @@ class _Product:
 
     def source(self, group: Expr) -> MatrixRows | Patches:
         x = self.inputs[0]
-        if self.op.name == "matmul":
+        if self.is_matmul:
             return MatrixRows([replace(x, pointer=x.at(group), shape=x.shape[1:], strides=x.strides[1:])])
         if self.op.name == "linear":
             return MatrixRows(self.inputs)
@@ -109,40 +111,37 @@ class _Product:
         return Patches(x, rows, columns, self.op.result.type.static_shape[:3], self.op.attrs["input_zp"])
 
     def emit(self) -> None:
-        k, height, depth = self.k, self.tile.rows, self.dot.depth if self.dot else 1
-        for group in k.range(self.groups, "g"):
-            source, panel = self.source(group), None
-            if self.dot or not source.can_read_in_place:
-                length = source.length + -source.length % depth
-                pointer = k.workspace(self.dot.operand if self.dot else self.inputs[0].dtype, height * length, "panel")
-                panel = Panel(pointer, length, self.offset)
-            for start in k.range(self.rows, "m", step=height):
-                # The last tile goes back over some rows, which is cheaper in code than a tile of its own.
-                first = k.let(minimum(start, self.rows - height) if self.rows % height else start, "first")
-                rows = [first + i for i in range(height)]
-                if panel:
-                    for i in k.range(height, "r"):
-                        to = k.let(panel.pointer + i * panel.length, "to")
-                        source.stage(k, k.let(first + i, "pixel"), panel, to)
-                        panel.fill(k, to + source.length, 0, panel.length - source.length)
-                    runs = [Run([panel.pointer + i * panel.length for i in range(height)], panel.length)]
-                else:
-                    runs = source.runs(k, rows)
-                for spans in k.spans(self.channels, "n", self.tile.vectors, self.widest):
-                    spans = [replace(span, lanes=self.lanes_for(span.count)) for span in spans]
-                    for row, totals in zip(rows, self.sums(group, runs, spans), strict=True):
-                        for span, total in zip(spans, totals, strict=True):
-                            if self.op.name == "matmul":
-                                self.chain.in_row(group * self.rows + row, span, total)
-                            else:
-                                self.chain.in_row(row, replace(span, start=group * self.channels + span.start), total)
+        k, height = self.k, self.tile.rows
+        for group, line in k.positions([self.groups, self.rows // self.line]):
+            for start in k.range(self.line, "m", step=height):
+                # A line's last tile goes back over some rows, which is cheaper in code than a tile of its own.
+                within = minimum(start, self.line - height) if self.line % height else start
+                first, source = k.let(line * self.line + within, "first"), self.source(group)
+                starts = self.stage(source, first) if self.is_staged else source.starts(k, first)
+                for block in k.spans(self.channels, "n", self.tile.vectors, self.widest):
+                    spans = [replace(span, lanes=self.lanes_for(span.count)) for span in block]
+                    for span, totals in zip(spans, zip(*self.sums(group, starts, spans), strict=True), strict=True):
+                        if self.is_matmul:
+                            self.chain.in_rows(group * self.rows + first, span, totals)
+                        else:
+                            self.chain.in_rows(first, replace(span, start=group * self.channels + span.start), totals)
 
-    def sums(self, group: Expr, runs: list[Run], spans: list[Span]) -> list[list[Expr]]:
+    def stage(self, source: MatrixRows | Patches, first: Expr) -> list[tuple[Expr, int]]:
+        k, used = self.k, self.runs[0].length
+        length, dtype = used + -used % self.depth, self.dot.operand if self.dot else self.inputs[0].dtype
+        panel = Panel(k.workspace(dtype, self.tile.rows * length, "panel"), length, self.offset)
+        for i in k.range(self.tile.rows, "r"):
+            to = k.let(panel.pointer + i * length, "to")
+            source.stage(k, k.let(first + i, "pixel"), panel, to)
+            panel.fill(k, to + used, 0, length - used)
+        return [(panel.pointer, length)]
+
+    def sums(self, group: Expr, starts: list[tuple[Expr, int]], spans: list[Span]) -> list[list[Expr]]:
         """One tile. Where it has too few sums to keep the multipliers busy, each is split into several."""
-        k, height, depth = self.k, self.tile.rows, self.dot.depth if self.dot else 1
-        steps = sum(run.length for run in runs) // depth
-        ways = max(1, min(k.target.accumulators // (height * len(spans)), steps // 2))
-        if self.dtype != F32 and not self.dot:
+        k, height, depth = self.k, self.tile.rows, self.depth
+        counts, size = [-(-run.length // depth) for run in self.runs], height * len(spans)
+        ways = max(1, min(k.target.accumulators // size, max(counts) // 2))
+        if self.dtype != F32 and spans[0].lanes == 1:
             ways = 1  # integer additions have no latency to hide, and GCC 12 vectorises such split sums wrongly
         biases = [k.let(self.weights.bias(k, group, span), "b") for span in spans]
         parts = [
@@ -150,40 +149,43 @@ class _Product:
             for way in range(ways)
         ]
         block, done = self.weights.block(k, group, spans), 0
-        for run in runs:
-            count = run.length // depth
-            looped = 0 if count * height * len(spans) <= _UNROLLED_STEPS else count - count % ways
-            for i in k.range(looped * depth, "i", step=ways * depth):
-                for way, sums in enumerate(parts):
-                    self.step(sums, run, i + way * depth, block, spans, done)
-            for rest in range(looped, count):
-                self.step(parts[rest % ways], run, index(rest * depth), block, spans, done)
-            done += run.length
+        for run, count, (start, pitch) in zip(self.runs, counts, starts, strict=True):
+            stride = ways * max(1, min(2, 16 // (size * ways)))
+            looped = 0 if count * size <= _UNROLLED else count - count % stride
+            for position in k.positions([times for times, _ in run.repeats]):
+                x, turn = start, index(0)
+                for i, (times, step) in zip(position, run.repeats, strict=True):
+                    x, turn = x + i * step, turn * times + i
+                x, w = k.let(x, "row"), k.let(turn * (count * depth) + done, "done")
+                for i in k.range(looped * depth, "i", step=stride * depth):
+                    for j in range(stride):
+                        self.step(
+                            parts[j % ways], x + (i + j * depth) * run.stride, pitch, block, spans, w + i + j * depth
+                        )
+                for j in range(looped, count):
+                    self.step(parts[j % ways], x + j * depth * run.stride, pitch, block, spans, w + j * depth)
+            done += run.times * count * depth
         return [[_tree_sum([part[row][v] for part in parts]) for v in range(len(spans))] for row in range(height)]
 
-    def step(self, sums: list[list[Var]], run: Run, i: Expr, block: Expr, spans: list[Span], done: int) -> None:
+    def step(self, sums: list[list[Var]], first: Expr, pitch: int, block: Expr, spans: list[Span], i: Expr) -> None:
         k = self.k
-        weights = [k.let(self.weights.load(k, block, spans, v, i + done), "w") for v in range(len(spans))]
-        for start, totals in zip(run.starts, sums, strict=True):
-            pointer = start + i * run.stride
-            if self.dot:
-                x = load(pointer, Type(I32), memory=I32)
-            else:
-                x = convert(load(pointer, Type(in_register(pointer.type.dtype))), self.dtype)
-                x = x - self.zero_point if self.zero_point else x
-            x = k.let(x, "x")
+        weights = [k.let(self.weights.load(k, block, spans, v, i), "w") for v in range(len(spans))]
+        for row, totals in enumerate(sums):
+            x = k.let(self.input(first + row * pitch), "x")
             spread = {lanes: k.let(splat(x, lanes), "x") for lanes in dict.fromkeys(span.lanes for span in spans)}
             for total, weight in zip(totals, weights, strict=True):
-                left = spread[total.type.lanes]
-                k.assign(
-                    total, apply(self.dot.primitive, total, left, weight) if self.dot else fma(left, weight, total)
-                )
+                a = spread[total.type.lanes]
+                k.assign(total, apply(self.dot.primitive, total, a, weight) if self.dot else fma(a, weight, total))
+
+    def input(self, pointer: Expr) -> Expr:
+        if self.dot:
+            return load(pointer, Type(I32), memory=I32)
+        x = convert(load(pointer, Type(in_register(pointer.type.dtype))), self.dtype)
+        zero_point: int = self.op.attrs["input_zp"]
+        # Packed weights have it in their bias.
+        return x - zero_point if zero_point and isinstance(self.weights, RunTimeWeights) else x
 
 
 def _tree_sum(terms: list[Var]) -> Expr:
     half = len(terms) // 2
     return _tree_sum(terms[:half]) + _tree_sum(terms[half:]) if half else terms[0]
-
-
-def contraction(k: Kernel, task: Task) -> None:
-    _Product(k, task).emit()

@@ -1,13 +1,14 @@
 """Exact fixed-point arithmetic: products that need 64 bits, and `rescale`."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
 from codegen.kernels.kernel import Kernel
 from codegen.loops.expr import (
-    Const,
     Expr,
+    Op,
     Type,
     apply,
     bitcast,
@@ -21,18 +22,18 @@ from codegen.loops.expr import (
 )
 from midlevel_tosa.ir import I32, I64, Array, Operation
 
+_LOWEST, _HIGHEST = -(1 << 31), (1 << 31) - 1
+
 
 def shifted_product(k: Kernel, a: Expr, b: Expr, nudge: int, shift: int) -> Expr:
     """The low 32 bits of (a * b + nudge) >> shift, computed in 64."""
-    lanes = a.type.lanes
-    if shift > 32 or f"mul_low_{Type(I64, lanes // 2)}" not in k.target.natives:
+    if shift > 32 or f"mul_low_{Type(I64, a.type.lanes // 2)}" not in k.target.natives:
         return convert((convert(a, I64) * convert(b, I64) + nudge) >> shift, I32)
     # The even and the odd lanes each take one widening multiply.
     x, y = k.let(bitcast(a, I64), "x"), k.let(bitcast(b, I64), "y")
-    even = apply("lshr", apply("mul_low", x, y) + nudge, shift)
     odd = apply("mul_low", apply("lshr", x, 32), y if number(b) is not None else apply("lshr", y, 32)) + nudge
-    keep = Const(a.type, (-1, 0) * (lanes // 2))
-    return (bitcast(even, I32) & keep) | (bitcast(odd << (32 - shift), I32) & (keep ^ -1))
+    even = apply("lshr", apply("mul_low", x, y) + nudge, shift)
+    return bitcast(Op(x.type, "join_halves", (even, odd << (32 - shift))), I32)
 
 
 def needs_64_bits(op: Operation) -> bool:
@@ -52,40 +53,65 @@ def wide_rescale(k: Kernel, op: Operation, x: Expr, multiplier: Expr, shift: Exp
     return convert(clamp(scaled, low, high), I32)
 
 
-def rescale(k: Kernel, op: Operation, x: Expr, fetch: Callable[[Array, str], Expr], low: int, high: int) -> Expr:
-    """Saturates to `low` and `high`. `fetch` gives the current element of an array that is broadcast."""
-    multiplier, shift = op.operands[1].constant, op.operands[2].constant
-    assert multiplier is not None and shift is not None
-    left, right = np.maximum(31 - shift.astype(I32), 0), np.maximum(shift.astype(I32) - 31, 0)
-    zero_point, double = int(op.attrs["output_zp"]), op.attrs["double_round"]
-    value = x - op.attrs["input_zp"]
-    if left.any():
-        # TOSA leaves the result open if this shift overflows. Saturating first keeps a narrow result right anyway.
-        if 8 * op.operands[0].dtype.itemsize + left.max() >= 31:
-            limit = k.let(const(np.iinfo(I32).max, x.type) >> fetch(left, "left"), "limit")
+@dataclass
+class Rescale:
+    """A `rescale` with constant scales that saturates to `low` and `high`.
+
+    `fetch` gives the current element of an array that is broadcast to the result.
+    """
+
+    k: Kernel
+    op: Operation
+    fetch: Callable[[Array, str], Expr]
+    low: int
+    high: int
+
+    def of(self, x: Expr) -> Expr:
+        multiplier, shift = (operand.constant for operand in self.op.operands[1:])
+        assert multiplier is not None and shift is not None
+        x, zero_point = x - self.op.attrs["input_zp"], int(self.op.attrs["output_zp"])
+        shift = shift.astype(I64)
+        bits = 8 * self.op.operands[0].dtype.itemsize + 1
+        if ((multiplier == 1 << 30) & (shift <= 30) & (bits < shift)).all():
+            # A power of two that only shifts a narrow value left, as before an addition, rounds nothing.
+            return self._saturated((x << self.fetch((30 - shift).astype(I32), "left")) + zero_point)
+        offset = (1 << np.maximum(shift - 33, 0)) + (zero_point << np.maximum(shift - 32, 0))
+        if shift.min() > 32 and np.abs(offset).max() < 1 << 30:
+            return self._saturated(self._from_high_word(self.k.let(x), multiplier, shift, offset.astype(I32)))
+        value = self._in_two_steps(x, multiplier, shift, bits)
+        if self.high - zero_point < _HIGHEST:
+            value = minimum(value, self.high - zero_point)
+        return (maximum(value, self.low - zero_point) if self.low - zero_point > _LOWEST else value) + zero_point
+
+    def _saturated(self, value: Expr) -> Expr:
+        value = maximum(value, self.low) if self.low > _LOWEST else value
+        return minimum(value, self.high) if self.high < _HIGHEST else value
+
+    def _from_high_word(self, x: Expr, multiplier: Array, shift: Array, offset: Array) -> Expr:
+        """Below 1/4, the result lies in the product's high word, where one addition rounds and adds the zero point."""
+        scale, is_double = self.fetch(multiplier, "multiplier"), self.op.attrs["double_round"]
+        if is_double and self.low < self.op.attrs["output_zp"]:
+            # The first rounding leans away from zero. After a ReLU the negative side does not matter.
+            word = (shifted_product(self.k, x, scale, 1 << 30, 31) + (x >> 31)) >> 1
+        else:
+            word = shifted_product(self.k, x, scale, is_double << 30, 32)
+        return (word + self.fetch(offset, "offset")) >> self.fetch((shift - 32).astype(I32), "right")
+
+    def _in_two_steps(self, value: Expr, multiplier: Array, shift: Array, bits: int) -> Expr:
+        """A product rounded to 31 fraction bits, between a left and a right shift."""
+        k, is_double = self.k, self.op.attrs["double_round"]
+        left, right = np.maximum(31 - shift, 0).astype(I32), np.maximum(shift - 31, 0).astype(I32)
+        if left.any() and bits + left.max() > 31:
+            # TOSA leaves the result open if this shift overflows. Saturating first keeps a narrow result right anyway.
+            limit = k.let(self.fetch(_HIGHEST >> left, "limit"), "limit")
             value = clamp(value, limit ^ -1, limit)
-        value = value << fetch(left, "left")
-    value, scale = k.let(value), fetch(multiplier, "multiplier")
-    if double or not right.any():
-        value = shifted_product(k, value, scale, 1 << 30, 31)
-    else:
-        floored = shifted_product(k, value, scale, 0, 31)
-        value = (
-            floored
-            if right.all()
-            else select(fetch(right, "right") > 0, floored, shifted_product(k, value, scale, 1 << 30, 31))
-        )
-    if right.any():
-        value, count = k.let(value), k.let(fetch(right, "right"), "right")
+        value, scale = k.let(value << self.fetch(left, "left")), k.let(self.fetch(multiplier, "multiplier"), "scale")
+        rounded = shifted_product(k, value, scale, 1 << 30, 31)
+        if not right.any():
+            return rounded
+        rounded, count = k.let(rounded), k.let(self.fetch(right, "right"), "right")
         # Rounding the last bit separately cannot overflow. Double rounding takes halves away from zero.
-        halved = (value + (value >> 31) if double else value) >> (
-            maximum(count, 1) - 1 if not right.all() else count - 1
-        )
-        rounded = (halved + 1) >> 1 if right.min() > 1 else (k.let(halved) >> 1) + (halved & 1)
-        value = rounded if right.all() else select(count > 0, rounded, value)
-    limits = np.iinfo(I32)
-    if low - zero_point > limits.min:
-        value = maximum(value, low - zero_point)
-    if high - zero_point < limits.max:
-        value = minimum(value, high - zero_point)
-    return value + zero_point
+        halves = rounded + (rounded >> 31) if is_double else shifted_product(k, value, scale, 0, 31)
+        halves = k.let(halves >> self.fetch(np.maximum(right - 1, 0), "most"), "halves")
+        result = (halves >> 1) + (halves & 1)
+        return result if right.all() else select(count > 0, result, rounded)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -46,12 +47,30 @@ class Tensor:
             pointer = pointer + index(coordinate) * stride
         return pointer
 
+    @property
+    def line(self) -> tuple[int, int]:
+        return line_of(self.shape, self.strides)
+
     def flat(self, number: Operand, first: int = 0, last: int | None = None) -> Expr:
         """The offset of an element, counted in row-major order over the axes from `first` to before `last`."""
-        offset, rest, runs = index(0), index(number), merged(self.shape[first:last], self.strides[first:last])
-        for count, stride in runs[:0:-1]:
-            offset, rest = offset + rest % count * stride, rest // count
-        return offset + rest * runs[0][1] if runs else offset
+        runs = merged(self.shape[first:last], self.strides[first:last])
+        position = unravel(index(number), [count for count, _ in runs])
+        return sum((i * stride for i, (_, stride) in zip(position, runs, strict=True)), index(0))
+
+
+def line_of(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, int]:
+    """How many rows at a time are evenly spaced, and their stride. A row runs along the last axis."""
+    return (merged(shape[:-1], strides[:-1]) or [(1, 0)])[-1]
+
+
+def unravel(number: Expr, counts: Sequence[int]) -> list[Expr]:
+    """The position of the element with this number, in row-major order."""
+    position = []
+    for axis in reversed(range(len(counts))):
+        is_first = math.prod(counts[:axis]) == 1
+        position.append(number if is_first and counts[axis] > 1 else number % counts[axis])
+        number = number // counts[axis]
+    return position[::-1]
 
 
 class Kernel(FunctionBuilder):
@@ -62,6 +81,8 @@ class Kernel(FunctionBuilder):
         self.target = target
         self.arguments: list[View] = []
         self.workspaces: list[Buffer] = []
+        self.overread = 0
+        """How many bytes past the end of a temporary buffer it may read, and ignore."""
 
     def tensor(self, view: View, name: str, writable: bool = False) -> Tensor:
         self.arguments.append(view)

@@ -7,19 +7,24 @@ to what the target's dot product takes.
 import math
 from dataclasses import dataclass
 
-from codegen.kernels.kernel import Kernel, Tensor, in_register
-from codegen.loops.expr import FLAG, Expr, Type, const, index
+from codegen.kernels.kernel import Kernel, Tensor, in_register, unravel
+from codegen.loops.expr import FLAG, Expr, Type, const
+from codegen.planning.views import merged
 from midlevel_tosa.ir import DType
 from midlevel_tosa.ops.window import Window
 
 
 @dataclass(frozen=True)
 class Run:
-    """Part of a tile's rows: `length` elements of each, `stride` apart, from its own address."""
+    """Part of each row: `length` elements, `stride` apart, over again at each (count, stride) of `repeats`."""
 
-    starts: list[Expr]
     length: int
     stride: int = 1
+    repeats: tuple[tuple[int, int], ...] = ()
+
+    @property
+    def times(self) -> int:
+        return math.prod(count for count, _ in self.repeats)
 
 
 @dataclass(frozen=True)
@@ -53,18 +58,21 @@ class MatrixRows:
     can_read_in_place = True
 
     @property
-    def length(self) -> int:
-        return sum(piece.shape[-1] for piece in self.pieces)
+    def runs(self) -> list[Run]:
+        return [Run(x.shape[-1], x.strides[-1] or int(x.shape[-1] == 1)) for x in self.pieces]
 
-    def runs(self, k: Kernel, rows: list[Expr]) -> list[Run]:
-        return [
-            Run([k.let(x.pointer + x.flat(row, 0, -1), "row") for row in rows], x.shape[-1], x.strides[-1])
-            for x in self.pieces
-        ]
+    @property
+    def line(self) -> int:
+        """How many rows at a time are evenly spaced."""
+        return min(x.line[0] for x in self.pieces)
+
+    def starts(self, k: Kernel, row: Expr) -> list[tuple[Expr, int]]:
+        """For each run: its address in this row, and the stride to the next row of the line."""
+        return [(k.let(x.pointer + x.flat(row, 0, -1), "row"), x.line[1]) for x in self.pieces]
 
     def stage(self, k: Kernel, row: Expr, panel: Panel, to: Expr) -> None:
-        for piece, run in zip(self.pieces, self.runs(k, [row]), strict=True):
-            panel.copy(k, to, run.starts[0], piece.dtype, run.length, run.stride)
+        for piece, run, (start, _) in zip(self.pieces, self.runs, self.starts(k, row), strict=True):
+            panel.copy(k, to, start, piece.dtype, run.length, run.stride)
             to = to + run.length
 
 
@@ -79,49 +87,38 @@ class Patches:
     zero_point: int
 
     @property
-    def length(self) -> int:
-        return self.rows.kernel * self.columns.kernel * self.x.shape[3]
-
-    @property
     def can_read_in_place(self) -> bool:
-        padded = any((self.rows.before, self.rows.after, self.columns.before, self.columns.after))
-        return not padded and self.rows.kernel * (1 if self._is_joined else self.columns.kernel) <= 3
+        return not any((self.rows.before, self.rows.after, self.columns.before, self.columns.after))
 
     @property
-    def _is_joined(self) -> bool:
-        """Whether one row of the window is evenly spaced in memory."""
-        _, _, across, channel = self.x.strides
-        return (
-            self.columns.kernel == 1
-            or self.x.shape[3] == 1
-            or across * self.columns.dilation == channel * self.x.shape[3]
-        )
+    def runs(self) -> list[Run]:
+        _, down, across, channel = self.x.strides
+        sizes = (self.rows.kernel, self.columns.kernel, self.x.shape[3])
+        *repeats, last = merged(sizes, (down * self.rows.dilation, across * self.columns.dilation, channel)) or [(1, 1)]
+        return [Run(*last, tuple(repeats))]
 
     @property
-    def _stride(self) -> int:
-        return self.x.strides[3] if self.x.shape[3] > 1 else self.x.strides[2] * self.columns.dilation
+    def _axis(self) -> int:
+        return max((axis for axis in range(3) if self.output[axis] > 1), default=2)
+
+    @property
+    def line(self) -> int:
+        return self.output[self._axis]
 
     def _origin(self, k: Kernel, row: Expr) -> tuple[Expr, Expr, Expr]:
-        n, y, x = (
-            row // math.prod(self.output[axis + 1 :]) % self.output[axis] if self.output[axis] > 1 else index(0)
-            for axis in range(3)
-        )
+        n, y, x = unravel(row, self.output)
         top, left = y * self.rows.stride - self.rows.before, x * self.columns.stride - self.columns.before
         return k.let(n, "n"), k.let(top, "top"), k.let(left, "left")
 
-    def runs(self, k: Kernel, rows: list[Expr]) -> list[Run]:
-        starts = [k.let(self.x.at(*self._origin(k, row)), "row") for row in rows]
-        joined = self.columns.kernel if self._is_joined else 1
-        down, across = self.x.strides[1] * self.rows.dilation, self.x.strides[2] * self.columns.dilation
-        return [
-            Run([start + (i * down + j * across) for start in starts], joined * self.x.shape[3], self._stride)
-            for i in range(self.rows.kernel)
-            for j in range(0, self.columns.kernel, joined)
-        ]
+    def starts(self, k: Kernel, row: Expr) -> list[tuple[Expr, int]]:
+        step = (1, self.rows.stride, self.columns.stride)[self._axis]
+        return [(k.let(self.x.at(*self._origin(k, row)), "row"), self.x.strides[self._axis] * step)]
 
     def stage(self, k: Kernel, row: Expr, panel: Panel, to: Expr) -> None:
         x, columns, channels = self.x, self.columns, self.x.shape[3]
         n, top, left = self._origin(k, row)
+        joined = merged((columns.kernel, channels), (x.strides[2] * columns.dilation, x.strides[3])) or [(1, 1)]
+        whole = _inside(columns, left, left + columns.span - 1, x.shape[2]) if len(joined) == 1 else const(0, FLAG)
         for ky in k.range(self.rows.kernel, "ky"):
             y = k.let(top + ky * self.rows.dilation, "y")
             line = k.let(to + ky * (columns.kernel * channels), "line")
@@ -129,20 +126,21 @@ class Patches:
                 if not row_inside:
                     panel.fill(k, line, self.zero_point, columns.kernel * channels)
                     continue
-                whole = (
-                    _inside(columns, left, left + columns.span - 1, x.shape[2]) if self._is_joined else const(0, FLAG)
-                )
                 for at_once in k.branch(whole):
                     if at_once:
-                        panel.copy(k, line, x.at(n, y, left), x.dtype, columns.kernel * channels, self._stride)
-                        continue
-                    for kx in k.range(columns.kernel, "kx"):
-                        column = k.let(left + kx * columns.dilation, "column")
-                        for inside in k.branch(_inside(columns, column, column, x.shape[2])):
-                            if inside:
-                                panel.copy(k, line + kx * channels, x.at(n, y, column), x.dtype, channels, x.strides[3])
-                            else:
-                                panel.fill(k, line + kx * channels, self.zero_point, channels)
+                        panel.copy(k, line, x.at(n, y, left), x.dtype, *joined[0])
+                    else:
+                        self._stage_pixels(k, panel, line, (n, y, left))
+
+    def _stage_pixels(self, k: Kernel, panel: Panel, line: Expr, origin: tuple[Expr, Expr, Expr]) -> None:
+        (n, y, left), x, channels = origin, self.x, self.x.shape[3]
+        for kx in k.range(self.columns.kernel, "kx"):
+            column = k.let(left + kx * self.columns.dilation, "column")
+            for inside in k.branch(_inside(self.columns, column, column, x.shape[2])):
+                if inside:
+                    panel.copy(k, line + kx * channels, x.at(n, y, column), x.dtype, channels, x.strides[3])
+                else:
+                    panel.fill(k, line + kx * channels, self.zero_point, channels)
 
 
 def _inside(window: Window, first: Expr, last: Expr, length: int) -> Expr:

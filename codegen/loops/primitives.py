@@ -118,6 +118,11 @@ INTEGER = _ORDERED | {
         llvm="%a = shl {T} {0}, {K32}\n%x = ashr {T} %a, {K32}\n%b = shl {T} {1}, {K32}\n%y = ashr {T} %b, {K32}\n"
         "%r = mul {T} %x, %y",
     ),
+    # On 64-bit lanes: the low half of the first with the high half of the second.
+    "join_halves": Spelling(
+        "({0} & 4294967295) | ({1} & -4294967296)",
+        llvm="%a = and {T} {0}, {K4294967295}\n%b = and {T} {1}, {K-4294967296}\n%r = or {T} %a, %b",
+    ),
     "dot_i16": _dot("int16_t", "int16_t", 16),
     "dot_u8": _dot("uint8_t", "int8_t", 8),
 }

@@ -50,6 +50,8 @@ class Target:
     """Independent sums needed to hide the latency of a multiply-add."""
     alignment: int = 8
     """Bytes, for weights and large buffers."""
+    spends_memory: bool = False
+    """Whether whole tensors may be kept a second time, padded or converted, to make the kernels simpler and faster."""
     dots: tuple[Dot, ...] = ()
     """Best first."""
     natives: dict[str, Native] = field(default_factory=dict)

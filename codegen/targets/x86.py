@@ -7,7 +7,7 @@ _PREFIX = {4: "_mm", 8: "_mm256", 16: "_mm512"}
 _MULTIPLY_ADD_PAIRS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
 
 
-def _arithmetic(lanes: int) -> dict[str, Native]:
+def _arithmetic(lanes: int, vnni: bool) -> dict[str, Native]:
     mm, bits, words = _PREFIX[lanes], 32 * lanes, f"(__m{32 * lanes}i)"
     halves, quarters = f"<{2 * lanes} x i16>", f"<{4 * lanes} x i8>"
     natives = {
@@ -26,6 +26,13 @@ def _arithmetic(lanes: int) -> dict[str, Native]:
             f"%r = call {{T}} @llvm.x86.avx512.vpdpbusd.{bits}({{T}} {{0}}, {quarters} %x, {quarters} %w)",
         ),
     }
+    halves_of, odd = f"{words}{{0}}, {words}{{1}}", 0xAAAA >> (16 - lanes)
+    blend = f"mask_blend_epi32({odd}, {halves_of})" if lanes == 16 else f"blend_epi32({halves_of}, {odd})"
+    natives[f"join_halves_i64x{lanes // 2}"] = Native(f"({{T}}){mm}_{blend}")
+    if vnni:
+        natives[f"dot_i16_i32x{lanes}"] = Native(
+            f"({{T}}){mm}_dpwssd_epi32({words}{{0}}, {words}{{1}}, {words}{{2}})", natives[f"dot_i16_i32x{lanes}"].llvm
+        )
     for name in ("min", "max"):
         natives[f"{name}_f32x{lanes}"] = Native(f"{mm}_{name}_ps({{0}}, {{1}})")
         natives[f"{name}_i32x{lanes}"] = Native(f"({{T}}){mm}_{name}_epi32({words}{{0}}, {words}{{1}})")
@@ -91,7 +98,7 @@ def x86(name: str, triple: str, avx512: bool = False, vnni: bool = False) -> Tar
     widths = (4, 8, 16) if avx512 else (4, 8)
     natives = _narrowing_stores()
     for lanes in widths:
-        natives |= _arithmetic(lanes) | _widening_loads(lanes) | (_masked(lanes) if avx512 else {})
+        natives |= _arithmetic(lanes, vnni) | _widening_loads(lanes) | (_masked(lanes) if avx512 else {})
     return Target(
         name,
         triple,
@@ -106,4 +113,5 @@ def x86(name: str, triple: str, avx512: bool = False, vnni: bool = False) -> Tar
         alignment=4 * widths[-1],
         dots=(Dot("dot_u8", 4, U8, I8, 128),) * vnni + (Dot("dot_i16", 2, I16, I16),),
         natives=natives,
+        spends_memory=True,
     )
