@@ -134,6 +134,18 @@ def decide(compare: Callable[[Any, Any], Any], left: Dim | float, right: Dim | f
     return outcomes.pop()
 
 
+def truncated(dividend: Dim, divisor: Dim) -> Dim:
+    """The quotient, rounded towards zero. A length that grows is taken to be positive, and one that shrinks negative."""
+    if isinstance(divisor, Length):
+        return dividend // divisor
+    if divisor <= 0:
+        return -truncated(dividend, -divisor) if divisor else 0
+    if isinstance(dividend, Length) and dividend.growth == 0:
+        return _combine(lambda a, b: abs(a) // b * (1 if a > 0 else -1), dividend, divisor)
+    negative = (dividend.growth if isinstance(dividend, Length) else dividend) < 0
+    return -(-dividend // divisor) if negative else dividend // divisor
+
+
 def common(left: Dim, right: Dim) -> Dim | None:
     """The size of two dimensions that have to match, or None if they never do.
 

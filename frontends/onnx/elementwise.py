@@ -113,8 +113,10 @@ def _clip(b: Builder, node: Node) -> Value:
 def _mod(b: Builder, node: Node) -> Value:
     x, divisor = node.operands
     rest = b.pointwise("rem", x, divisor)
-    if node.get("fmod", 0) or holds_lengths(x):
+    if node.get("fmod", 0):
         return rest
+    if holds_lengths(x) and x.constant is not None and divisor.constant is not None:
+        return b.const(x.constant % divisor.constant.astype(object), x.dtype)
     # The result takes the divisor's sign.
     opposed = b.pointwise("logical_xor", b.pointwise("greater", 0, rest), b.pointwise("greater", 0, divisor))
     inexact = b.op("logical_not", b.pointwise("equal", rest, 0))

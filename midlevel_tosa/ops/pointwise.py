@@ -62,7 +62,7 @@ def _plain(name: str, count: int, kinds: str, function: Callable[..., Any], **op
 def _truncating_divide(a: Array, b: Array) -> Array:
     """Division by zero gives 0, so that no input can trap."""
     if object in (a.dtype, b.dtype):
-        return np.asarray(a // b)
+        return np.asarray(np.frompyfunc(dims.truncated, 2, 1)(a, b), object)
     safe = np.where(b == 0, 1, b).astype(b.dtype)
     return np.where(b == 0, 0, (a - np.fmod(a, safe)) // safe)
 
@@ -161,7 +161,7 @@ def _cast(op: Operation, a: Array) -> Any:
     """Floats round to the nearest integer, ties to even, and saturate; NaN gives 0. Integers wrap."""
     dtype = op.attrs["dtype"]
     if a.dtype == object:
-        return a > 0 if dtype == BOOL else a
+        return np.frompyfunc(lambda n: dims.decide(operator.ne, n, 0), 1, 1)(a) if dtype == BOOL else a
     if a.dtype == F32 and dtype.kind in INTEGER:
         limits, whole = np.iinfo(dtype), np.rint(np.nan_to_num(a.astype(np.float64)))
         return np.where(whole >= limits.max, limits.max, np.maximum(whole, limits.min).astype(dtype))

@@ -42,9 +42,10 @@ def _fold_constant(b: Builder, op: Operation, operands: list[Value], private: li
         return None
     per_channel: Array = np.broadcast_to(constant.ravel(), bias.constant.shape)
     if op.name in ("mul", "div"):
-        if weights.constant is None or weights.dtype != F32 or (op.name == "div" and not constant.all()):
+        plain = weights.constant is not None and weights.dtype == F32 and not layer.attrs["weight_zp"]
+        if not plain or (op.name == "div" and not constant.all()):
             return None
-        shape = weights.constant.shape[2:] if layer.name == "depthwise_conv2d" else (-1, *[1] * (weights.rank - 1))
+        shape = weights.type.static_shape[2:] if layer.name == "depthwise_conv2d" else (-1, *[1] * (weights.rank - 1))
         weights = b.pointwise(op.name, weights, per_channel.reshape(shape))
     with b.at(layer.location):
         return b.op(layer.name, x, weights, b.pointwise(op.name, bias, per_channel), **layer.attrs)
@@ -53,7 +54,7 @@ def _fold_constant(b: Builder, op: Operation, operands: list[Value], private: li
 def _join_sums(b: Builder, op: Operation, private: list[Operation | None]) -> Value | None:
     """x W + h R is one product, of x and h side by side."""
     layers = [layer for layer in private if layer and layer.name == "linear" and layer.result.type == op.result.type]
-    if op.name != "add" or len(layers) != 2:
+    if op.name != "add" or len(layers) != 2 or any(any(layer.attrs.values()) for layer in layers):
         return None
     if any(value.constant is None or value.dtype != F32 for layer in layers for value in layer.operands[1:]):
         return None
