@@ -45,7 +45,7 @@ def bench(conversion: Conversion, *, frames: int | None = None, seconds: float =
     if not 0 < seconds < float("inf"):
         raise UsageError("--seconds must be a positive number.")
     with naming_file(conversion.source):
-        runners, reference = runners_for(conversion), reference_for(conversion)
+        runners, reference = runners_for(conversion), reference_for(conversion, fastest=True)
         calls = make_calls(conversion.compiled, reference, frames, seed=0)
         stream = [tick for call in calls for tick in call.ticks]
         share = seconds / ROUNDS / (len(runners) + 2)

@@ -11,13 +11,18 @@ from converter.loaded import Outputs
 from converter.pipeline import Compiled
 from converter.references import Reference, reference_for
 from converter.runners import Runner, runners_for
-from converter.workload import Call, joined, make_calls
+from converter.workload import Call, is_quantized, joined, make_calls, nudged
 from midlevel_tosa.ir import Array
 from reactive.machine import StepPort
 from reactive.streaming import Mode
 
 TOLERANCE = 5e-5  # of a float output's peak; integers must be equal
 _PREFIXES = 16
+_NUDGES = 2  # both sides round, so each may be one nudge away from the unrounded result
+_BOUND = (
+    "An output may therefore differ by twice as much as the reference's own does when every input moves by one "
+    "quantization step, and an integer one by at least 1."
+)
 
 _Expected = list[Array | None]
 """Each frame of an output. None stands for a frame that must be there, but is not compared."""
@@ -25,16 +30,22 @@ _Expected = list[Array | None]
 
 @dataclass(frozen=True)
 class Comparison:
-    """One output of one back end. `error` is the largest difference as a share of the output's peak."""
+    """One output of one back end. `error` is the largest difference as a share of the output's peak.
+
+    `bound` is the difference that is allowed, in the output's units, where the reference rounds otherwise by design.
+    """
 
     back_end: str
     output: str
     frames: int
     error: float | None = None
     problem: str | None = None
+    bound: float | None = None
 
     def __str__(self) -> str:
         verdict = f"FAILED: {self.problem}" if self.problem else f"ok, error {self.error:.1e} of the peak"
+        if self.bound is not None:
+            verdict += f" (it may be off by {self.bound:.3g})"
         return f"{self.back_end}, output {self.output!r}, {self.frames} frame{'s' * (self.frames != 1)}: {verdict}"
 
 
@@ -43,6 +54,7 @@ class CheckResult:
     reference: str
     ticks: int
     comparisons: list[Comparison]
+    notes: list[str]
 
     @property
     def passed(self) -> bool:
@@ -53,8 +65,11 @@ class CheckResult:
 
     def __str__(self) -> str:
         head = f"Checked against {self.reference} on {self.ticks} random ticks, through flush and again after a reset."
-        verdict = f"{'Passed' if self.passed else 'Failed'}: floats may differ by {TOLERANCE:.0e} of the peak."
-        return "\n".join([head, *(f"  {comparison}" for comparison in self.comparisons), verdict])
+        rule = f"floats may differ by {TOLERANCE:.0e} of the peak, and integers must be equal"
+        if any(comparison.bound is not None for comparison in self.comparisons):
+            rule = "the bounds are those above"
+        verdict = f"{'Passed' if self.passed else 'Failed'}: {rule}."
+        return "\n".join([head, *self.notes, *(f"  {comparison}" for comparison in self.comparisons), verdict])
 
 
 def check(conversion: Conversion, *, frames: int | None = None, seed: int = 0) -> CheckResult:
@@ -64,8 +79,24 @@ def check(conversion: Conversion, *, frames: int | None = None, seed: int = 0) -
         calls = make_calls(conversion.compiled, reference, frames, seed)
         ports = conversion.compiled.machine.outputs
         expected = [_expected(conversion.compiled, port, calls, reference) for port in ports]
-        comparisons = [comparison for runner in runners for comparison in _compare(runner, ports, calls, expected)]
-    return CheckResult(reference.name, sum(len(call.ticks) for call in calls), comparisons)
+        bounds: list[float | None] = [None] * len(ports)
+        notes = list(reference.notes)
+        if reference.rounding:
+            others = nudged(conversion.compiled, reference, calls, seed)
+            moved = [_expected(conversion.compiled, port, others, reference) for port in ports]
+            bounds = list(map(_bound, expected, moved))
+            notes.append(f"{reference.rounding} {_BOUND}")
+        comparisons = [item for runner in runners for item in _compare(runner, ports, calls, expected, bounds)]
+    return CheckResult(reference.name, sum(len(call.ticks) for call in calls), comparisons, notes)
+
+
+def _bound(expected: _Expected, moved: _Expected) -> float | None:
+    """None for an output that gets no allowance: an index, a truth value, or a float that the nudge left as it was."""
+    pairs = [(a, b) for a, b in zip(expected, moved, strict=True) if a is not None and b is not None]
+    gap = max((float(np.abs(a.astype(np.float64) - b).max(initial=0)) for a, b in pairs), default=0)
+    if pairs and is_quantized(pairs[0][0].dtype):
+        return max(1, _NUDGES * gap)
+    return _NUDGES * gap if 0 < gap < np.inf and pairs[0][0].dtype.kind == "f" else None
 
 
 def _expected(compiled: Compiled, port: StepPort, calls: Sequence[Call], reference: Reference) -> _Expected:
@@ -84,18 +115,22 @@ def _expected(compiled: Compiled, port: StepPort, calls: Sequence[Call], referen
 
 
 def _compare(
-    runner: Runner, ports: Sequence[StepPort], calls: Sequence[Call], expectations: Sequence[_Expected]
+    runner: Runner,
+    ports: Sequence[StepPort],
+    calls: Sequence[Call],
+    expectations: Sequence[_Expected],
+    bounds: Sequence[float | None],
 ) -> list[Comparison]:
     stream = [tick for call in calls for tick in call.ticks]
     # The middle run stops inside a window, so the last reset has clocks to restart as well as values.
     first, _, again = runner.run([stream, stream[: (len(calls[0].ticks) + 1) // 2], stream])
     comparisons = []
-    for index, (port, expected) in enumerate(zip(ports, expectations, strict=True)):
+    for index, (port, expected, bound) in enumerate(zip(ports, expectations, bounds, strict=True)):
         got, repeated = (_frames(port, _present(ticks, index)) for ticks in (first, again))
-        error, problem = _difference(got, expected)
+        error, problem = _difference(got, expected, bound)
         if not problem and [frame.tobytes() for frame in got] != [frame.tobytes() for frame in repeated]:
             problem = "the same stream gave other values after a reset"
-        comparisons.append(Comparison(runner.name, port.port.name, len(expected), error, problem))
+        comparisons.append(Comparison(runner.name, port.port.name, len(expected), error, problem, bound))
     return comparisons
 
 
@@ -110,7 +145,7 @@ def _frames(port: StepPort, values: Sequence[Array]) -> list[Array]:
     return [frame for value in values for frame in np.moveaxis(value, port.time_axis, 0)]
 
 
-def _difference(got: list[Array], expected: _Expected) -> tuple[float | None, str | None]:
+def _difference(got: list[Array], expected: _Expected, bound: float | None) -> tuple[float | None, str | None]:
     if not expected:
         return None, "the stream is too short for the model to give any; raise --frames"
     if len(got) != len(expected):
@@ -122,6 +157,8 @@ def _difference(got: list[Array], expected: _Expected) -> tuple[float | None, st
     gap = np.abs(ours.astype(np.float64) - theirs)
     peak = float(np.abs(theirs.astype(np.float64)).max(initial=0))
     wrong = ~(gap <= TOLERANCE * peak) if theirs.dtype.kind == "f" else ours != theirs
+    if bound is not None:
+        wrong &= ~(gap <= bound)
     worst = float(gap.max(initial=0))
     error = worst / (peak or 1) if np.isfinite(worst) else None
     if wrong.any():

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import json
+import os
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -46,7 +47,9 @@ def _show_version(wanted: bool) -> None:
 
 def _run(
     action: Callable[["Conversion"], Outcome],
-    model: Annotated[Path, Argument(metavar="MODEL", help="An ONNX file.", readable=False)],
+    model: Annotated[
+        Path, Argument(metavar="MODEL", help="An ONNX, Keras or TFLite file, or a SavedModel folder.", readable=False)
+    ],
     streaming: Annotated[bool, Option("--streaming", help="One step takes one frame, not a whole sequence.")] = False,
     name: Annotated[
         str | None, Option("--name", metavar="NAME", help="Prefix of every file and C symbol. By default, MODEL's.")
@@ -62,6 +65,12 @@ def _run(
         Texts, Option(metavar="INPUT=1,49,40", help="Fix an input's dimensions. T marks an unbounded one.")
     ] = None,
     fix: Annotated[Texts, Option(metavar="INPUT=VALUE", help="Make an input a constant.")] = None,
+    allow_code: Annotated[
+        bool, Option("--allow-code", help="Run code that the file holds, such as a Lambda layer. Only if you trust it.")
+    ] = False,
+    custom_objects: Annotated[
+        Texts, Option(metavar="FILE.py", help="A Python file or module that defines custom Keras layers. Repeatable.")
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
     dump_ir: Annotated[bool, Option("--dump-ir", help="Print the IR after each pass on standard error.")] = False,
     verify_ir: Annotated[bool, Option("--verify-ir", help="Check the IR's invariants after each pass.")] = False,
@@ -84,6 +93,8 @@ def _run(
             target=target,
             streaming=streaming,
             no_state=no_state,
+            allow_code=allow_code,
+            custom_objects=custom_objects or (),
             verify_ir=verify_ir,
             dump_ir=_print_ir if dump_ir else None,
             **keywords,
@@ -179,6 +190,8 @@ _SUBCOMMANDS: dict[str, Callable[..., Outcome]] = {"check": _check, "bench": _be
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 0 on success, 1 if the model was refused or a check failed, and 2 on wrong usage."""
+    for pool in ("INTRAOP", "INTEROP"):  # TensorFlow reads these once, when it starts
+        os.environ.setdefault(f"TF_NUM_{pool}_THREADS", "1")
     words = list(sys.argv[1:] if arguments is None else arguments)
     if words and words[0] in _SUBCOMMANDS:
         _command(_SUBCOMMANDS[words[0]])(words[1:], prog_name=f"{PROGRAM} {words[0]}")

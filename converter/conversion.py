@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from codegen import c_printer, header, llvm_printer
 from converter import manifest, summary
@@ -18,6 +18,7 @@ from converter.pipeline import Compiled, Source, compile_model
 from midlevel_tosa.errors import Refusal
 from reactive import printer as lus_printer
 
+_Objects: TypeAlias = str | os.PathLike[str] | Mapping[str, object]
 _SUFFIXES = {"c": ".c", "obj": ".o", "llvm": ".ll", "lus": ".lus"}
 _CODE_KINDS = ("c", "obj", "llvm")  # these define the same symbols, so a build takes only the first that is emitted
 
@@ -34,10 +35,14 @@ def convert(
     no_state: bool = False,
     input_shape: Mapping[str, Sequence[int | str]] | None = None,
     fix: Mapping[str, Any] | None = None,
+    allow_code: bool = False,
+    custom_objects: _Objects | Sequence[_Objects] = (),
     verify_ir: bool = False,
     dump_ir: Callable[[str, str], None] | None = None,
 ) -> "Conversion":
-    """Compiles a model file or an `onnx.ModelProto`, and writes nothing. The keywords are the command line's options.
+    """Compiles a model file, a SavedModel folder, an `onnx.ModelProto` or a `keras.Model`, and writes nothing.
+
+    The keywords are the command line's options.
 
     name: the prefix of every file and C symbol; by default, from the file's name.
     emit: what `save` writes beside NAME.h and NAME.json: any of "c", "llvm", "obj" and "lus".
@@ -47,11 +52,15 @@ def convert(
     state: {input: output} pairs to feed back, from zeros. `no_state` turns their detection off.
     input_shape: {input: dimensions}, where "T" marks an unbounded one.
     fix: {input: value} for inputs that become constants.
+    allow_code: lets code that the file holds, such as a Lambda layer, run in TensorFlow.
+    custom_objects: what defines a Keras file's custom layers: Python files, module names, or {name: object}.
     verify_ir: checks the IR's invariants after each pass.
     dump_ir: is called with each pass's name and the text of the IR after it.
 
     Raises `Refusal` if the model cannot be compiled, and `UsageError` if an option is wrong.
     """
+    if isinstance(custom_objects, str | os.PathLike | Mapping):
+        custom_objects = [custom_objects]
     options = Options(
         name=identifier(name) if name else default_name(path_or_model),
         emit=(emit,) if isinstance(emit, str) else tuple(emit),
@@ -62,13 +71,15 @@ def convert(
         detect_state=not no_state,
         input_shapes={key: tuple(shape) for key, shape in (input_shape or {}).items()},
         fixed=dict(fix or {}),
+        allow_code=allow_code,
+        custom_objects=tuple(item if isinstance(item, Mapping) else os.fspath(item) for item in custom_objects),
     )
     with naming_file(path_or_model):
         return Conversion(path_or_model, options, compile_model(path_or_model, options, verify_ir, dump_ir))
 
 
 def default_name(source: Source) -> str:
-    return identifier(Path(source).stem) if isinstance(source, str | os.PathLike) else "model"
+    return identifier(Path(os.path.abspath(source)).stem) if isinstance(source, str | os.PathLike) else "model"
 
 
 @contextmanager
@@ -116,8 +127,12 @@ class Conversion:
 
     def save(self, folder: str | os.PathLike[str] | None = None) -> list[Path]:
         """Writes all the files or none, and returns their paths. The folder is by default named after the model."""
+        if folder is None:
+            folder = default_name(self.source)
+            if Path(folder, "saved_model.pb").exists():  # the model's own folder
+                folder += "_c"
         with naming_file(self.source):
-            return write_all(Path(default_name(self.source) if folder is None else folder), self.files())
+            return write_all(Path(folder), self.files())
 
     def load(self) -> LoadedModel:
         """Compiles the model in this process with LLVM's JIT. Each result has its own state, freshly reset."""

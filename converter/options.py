@@ -3,9 +3,12 @@
 import json
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from frontends.options import ImportOptions
 
 EMIT_KINDS = ("c", "llvm", "obj", "lus")
 
@@ -36,6 +39,17 @@ class Options:
     detect_state: bool
     input_shapes: dict[str, tuple[int | str, ...]]
     fixed: dict[str, Any]
+    allow_code: bool = False
+    custom_objects: tuple[str | Mapping[str, object], ...] = ()
+
+    @property
+    def importing(self) -> "ImportOptions":
+        from frontends.options import ImportOptions
+
+        states = tuple(self.states)
+        return ImportOptions(
+            self.input_shapes, self.fixed, self.streaming, self.time_axes, states, self.allow_code, self.custom_objects
+        )
 
     def __post_init__(self) -> None:
         from codegen.targets import NAMES

@@ -3,14 +3,13 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import frontends
 from codegen import c_printer, targets
 from codegen import lowering as code_lowering
 from codegen.program import Program
 from converter.options import Options
-from frontends.options import ImportOptions
 from midlevel_tosa import printer
 from midlevel_tosa.model import Model
 from midlevel_tosa.passes import optimize
@@ -20,10 +19,8 @@ from reactive.lowering import to_machine
 from reactive.machine import Machine
 from reactive.streaming import Streamed, StreamOptions, to_program
 
-if TYPE_CHECKING:
-    from onnx import ModelProto
-
-Source: TypeAlias = "str | os.PathLike[str] | ModelProto"
+Source: TypeAlias = Any
+"""A path, an `onnx.ModelProto` or a `keras.Model`."""
 _IR = TypeVar("_IR")
 
 
@@ -49,9 +46,7 @@ def compile_model(
         return ir
 
     target = targets.resolve(options.target)
-    importing = ImportOptions(
-        options.input_shapes, options.fixed, options.streaming, options.time_axes, tuple(options.states)
-    )
+    importing = options.importing
     streaming = StreamOptions(options.streaming, options.time_axes, tuple(options.states.items()), options.detect_state)
 
     model = after("import", frontends.load(os.fspath(source) if isinstance(source, os.PathLike) else source, importing))

@@ -19,3 +19,11 @@ def fastest_ns(repeat: Callable[[int], object], seconds: float) -> float:
             return best * 1e9
         if after - before < _BATCH_SECONDS:
             count *= 2
+
+
+def fastest_call_ns(call: Callable[[], object], seconds: float) -> float:
+    def repeat(count: int) -> None:
+        for _ in range(count):
+            call()
+
+    return fastest_ns(repeat, seconds)

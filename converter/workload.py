@@ -12,7 +12,7 @@ from converter.runners import Stream
 from midlevel_tosa.cost import graph_macs
 from midlevel_tosa.dims import at
 from midlevel_tosa.errors import Refusal
-from midlevel_tosa.ir import Array, TensorType
+from midlevel_tosa.ir import Array, DType, TensorType
 from reactive.machine import StepPort
 from reactive.streaming import Mode
 
@@ -76,6 +76,33 @@ def _calls(
     return calls
 
 
+def nudged(compiled: Compiled, reference: Reference, calls: Sequence[Call], seed: int) -> list[Call]:
+    """The same calls with each signal moved up or down by one 8-bit step of its range."""
+    rng, ports = np.random.default_rng(seed), compiled.machine.inputs
+    signals = zip(*(tick for call in calls for tick in call.ticks), strict=True)
+    steps = [np.ptp(np.stack(frames)) / 255 if frames[0].dtype.kind == "f" else 1 for frames in signals]
+
+    def nudge(value: Array, step: float) -> Array:
+        moved = value + step * rng.choice([-1, 1], value.shape)
+        if is_quantized(value.dtype):
+            return np.asarray(np.clip(moved, np.iinfo(value.dtype).min, np.iinfo(value.dtype).max), value.dtype)
+        # A magnitude stays positive.
+        return np.asarray(np.copysign(moved, value), value.dtype) if value.dtype.kind == "f" else value
+
+    reference.reset()
+    others = []
+    for call in calls:
+        stream = [[nudge(*pair) for pair in zip(tick, steps, strict=True)] for tick in call.ticks]
+        feed = {**call.feed, **joined(ports, stream)}
+        others.append(Call(feed, reference.call(feed), stream))
+    return others
+
+
+def is_quantized(dtype: DType) -> bool:
+    """Narrow integers are quantized signals. Wide ones are indices or counts."""
+    return dtype.kind in "iu" and dtype.itemsize <= 2
+
+
 def joined(ports: Sequence[StepPort], stream: Stream) -> dict[str, Array]:
     """The inputs of the call that takes all these ticks at once."""
     return {
@@ -91,9 +118,8 @@ def _random_stream(ports: Sequence[StepPort], ticks: int, draw: _Draw, rng: np.r
 
 
 def _random(kind: TensorType, draw: _Draw, rng: np.random.Generator) -> Array:
-    """Narrow integers are quantized signals. Wide ones are indices or counts, where 0 and 1 are the safe values."""
+    """For indices and counts, 0 and 1 are the safe values."""
     if kind.dtype.kind == "f":
         return np.asarray(draw(kind.static_shape), kind.dtype)
-    narrow = kind.dtype.kind in "iu" and kind.dtype.itemsize <= 2
-    low, high = (np.iinfo(kind.dtype).min, np.iinfo(kind.dtype).max) if narrow else (0, 1)
+    low, high = (np.iinfo(kind.dtype).min, np.iinfo(kind.dtype).max) if is_quantized(kind.dtype) else (0, 1)
     return np.asarray(rng.integers(low, high + 1, kind.static_shape), kind.dtype)

@@ -1,12 +1,13 @@
 """Reads model files into TOSA graphs."""
 
+import os
 from pathlib import Path
 
 from frontends.options import ImportOptions
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.model import Model
 
-_REMEDY = "Give an ONNX model."
+_REMEDY = "Give an ONNX, Keras or TFLite model, or a SavedModel folder."
 
 
 def load(source: str | Path | object, options: ImportOptions | None = None) -> Model:
@@ -22,7 +23,9 @@ def load(source: str | Path | object, options: ImportOptions | None = None) -> M
 
 
 def detect_format(path: Path) -> str:
-    """One of "onnx", "tflite", "keras" and "h5". ONNX has no signature, so it is what remains."""
+    """One of "onnx", "tflite", "keras", "h5" and "saved_model". ONNX has no signature, so it is what remains."""
+    if os.path.isfile(path / "saved_model.pb") or (path.name == "saved_model.pb" and os.path.isfile(path)):
+        return "saved_model"
     try:
         with path.open("rb") as file:
             head = file.read(32)
@@ -43,6 +46,10 @@ def _load_file(path: Path, options: ImportOptions) -> Model:
         from frontends.onnx import import_model, read
 
         return import_model(read(path), options)
+    if kind == "saved_model":
+        from frontends.tensorflow import import_traced
+
+        return import_traced(path, options)
     if kind == "tflite":
         from frontends import tflite
 
@@ -51,6 +58,10 @@ def _load_file(path: Path, options: ImportOptions) -> Model:
 
 
 def _load_object(model: object, options: ImportOptions) -> Model:
+    from frontends.tensorflow import import_live, is_live_model
+
+    if is_live_model(model):
+        return import_live(model, options)
     if type(model).__name__ == "ModelProto":
         import onnx
 

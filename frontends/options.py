@@ -1,5 +1,6 @@
 """What the user may say about a model's inputs, whatever its format."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from midlevel_tosa.ir import Array
@@ -16,3 +17,7 @@ class ImportOptions:
     """--time-axis. The key None stands for any input."""
     state_inputs: tuple[str, ...] = ()
     """The inputs that --state feeds. Their free dimensions are 1."""
+    allow_code: bool = False
+    """--allow-code. Whether code that the file holds may run."""
+    custom_objects: tuple[str | Mapping[str, object], ...] = ()
+    """--custom-objects. Python files or module names that define custom layers, or those objects by name."""

@@ -1,9 +1,13 @@
 """The runtimes that say what a source model computes. `check` and `bench` know them only through `Reference`."""
 
+import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Protocol, TypeAlias
 
+import frontends
 from converter.conversion import Conversion
+from frontends.tensorflow import is_live_model
 from midlevel_tosa.ir import Array
 
 Feed: TypeAlias = Mapping[str, Array]
@@ -14,6 +18,8 @@ class Reference(Protocol):
     """The source model in its own runtime, on one thread. None of our compiler takes part."""
 
     name: str  # the runtime and its version
+    notes: list[str]  # what the user should know about how the model is run
+    rounding: str | None  # why it rounds quantized values otherwise than the compiled code, if it does
 
     def reset(self) -> None:
         """Restarts any state that the file declares."""
@@ -28,7 +34,21 @@ class Reference(Protocol):
         """What `time` gives for a model that does nothing."""
 
 
-def reference_for(conversion: Conversion) -> Reference:
-    from converter.references.onnx_runtime import OnnxRuntime
+def reference_for(conversion: Conversion, *, fastest: bool = False) -> Reference:
+    """The runtime that defines the model's results, or the `fastest` one, which is there to be timed."""
+    source = conversion.source
+    if isinstance(source, str | os.PathLike):
+        kind = frontends.detect_format(Path(source))
+    else:
+        kind = "keras" if is_live_model(source) else "onnx"
+    if kind == "onnx":
+        from converter.references.onnx_runtime import OnnxRuntime
 
-    return OnnxRuntime(conversion.source, conversion.options)
+        return OnnxRuntime(source, conversion.options)
+    if kind == "tflite":
+        from converter.references.tflite_choice import tflite_reference
+
+        return tflite_reference(conversion, fastest)
+    from converter.references.tensorflow_runtime import TensorFlowRuntime
+
+    return TensorFlowRuntime(conversion)

@@ -1,9 +1,7 @@
 """onnxruntime as the reference for ONNX models."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,9 +12,12 @@ from onnx import helper
 from converter.options import Options
 from converter.pipeline import Source
 from converter.references import Feed
-from converter.timing import fastest_ns
-from midlevel_tosa.errors import Refusal
+from converter.references.ports import running
+from converter.timing import fastest_call_ns
 from midlevel_tosa.ir import Array
+
+_QUANTIZING = ("QuantizeLinear", "QLinear", "QGemm", "DynamicQuantize")
+_ROUNDING = "onnxruntime requantizes in float, where the code uses integers, so some values round the other way."
 
 
 class OnnxRuntime:
@@ -28,6 +29,8 @@ class OnnxRuntime:
             model = onnx.load(source, format="protobuf")
         else:
             model.CopyFrom(source)
+        self.notes: list[str] = []
+        self.rounding = _ROUNDING if _quantizes_activations(model) else None
         inputs = {port.name: port for port in model.graph.input}
         self._fixed = {name: _constant(inputs[name], value) for name, value in options.fixed.items()}
         # Exporters freeze one length into these annotations, and onnxruntime then fails on any other.
@@ -55,16 +58,27 @@ class OnnxRuntime:
         """An ONNX model keeps nothing between calls."""
 
     def call(self, feed: Feed) -> dict[str, Array]:
-        with _refusing_failures():
+        with running(self.name):
             names = [output.name for output in self._exact.get_outputs()]
             return dict(zip(names, self._exact.run(None, {**feed, **self._fixed}), strict=True))
 
     def time(self, feed: Feed, seconds: float) -> float:
-        with _refusing_failures():
+        with running(self.name):
             return _time(self._fast, {**feed, **self._fixed}, seconds)
 
     def overhead(self, seconds: float) -> float:
         return _time(self._empty, {"x": np.zeros(1, np.float32)}, seconds)
+
+
+def _quantizes_activations(model: onnx.ModelProto) -> bool:
+    graphs: list[Any] = [model.graph, *model.functions]
+    weights = {tensor.name for tensor in model.graph.initializer}
+    while graphs:
+        for node in graphs.pop().node:
+            if node.op_type.startswith(_QUANTIZING) and node.input[0] not in weights:
+                return True
+            graphs += [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+    return False
 
 
 def _constant(port: onnx.ValueInfoProto, value: Any) -> Array:
@@ -91,20 +105,4 @@ def _time(session: Any, feed: Feed, seconds: float) -> float:
         binding.bind_cpu_input(name, value)
     for output, value in zip(session.get_outputs(), results, strict=True):
         binding.bind_ortvalue_output(output.name, ort.OrtValue.ortvalue_from_numpy(value))
-
-    def repeat(count: int) -> None:
-        for _ in range(count):
-            session.run_with_iobinding(binding)
-
-    return fastest_ns(repeat, seconds)
-
-
-@contextmanager
-def _refusing_failures() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # onnxruntime's errors share no narrower base class
-        raise Refusal(
-            f"{OnnxRuntime.name} cannot run the model, so there is nothing to compare with: {error}",
-            "Check that the model runs in onnxruntime with these input shapes; --frames sets the stream's length.",
-        ) from None
+    return fastest_call_ns(partial(session.run_with_iobinding, binding), seconds)

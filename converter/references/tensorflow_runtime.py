@@ -1,0 +1,48 @@
+"""Keras, tf-keras or plain TensorFlow as the reference, whichever wrote the model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from converter.conversion import Conversion
+from converter.references import Feed
+from converter.references.ports import Ports, SourceInput, running
+from converter.timing import fastest_call_ns
+from frontends.tensorflow.opening import open_model
+from midlevel_tosa.ir import Array
+
+
+class TensorFlowRuntime:
+    rounding: str | None = None
+
+    def __init__(self, conversion: Conversion) -> None:
+        self._function = function = open_model(conversion.source, conversion.options.importing)
+        self.name, self.notes = function.runtime, list[str]()
+        inputs = [SourceInput([spec.name], spec.dtype.as_numpy_dtype, spec.shape) for spec in function.inputs]
+        self._ports = Ports(conversion, inputs, function.output_names)
+        self.reset()
+
+    def reset(self) -> None:
+        self._state = self._function.initial
+
+    def call(self, feed: Feed) -> dict[str, Array]:
+        with running(self.name):
+            outputs, self._state = self._function.run(self._ports.arguments(feed), self._state)
+        return self._ports.results(outputs)
+
+    def time(self, feed: Feed, seconds: float) -> float:
+        with running(self.name), self._function.holding(self._state):
+            return _time(self._function.concrete, self._ports.arguments(feed), seconds)
+
+    def overhead(self, seconds: float) -> float:
+        import tensorflow as tf
+
+        with running(self.name):
+            empty = tf.function(lambda x: x, autograph=False).get_concrete_function(tf.TensorSpec([]))
+            return _time(empty, [0.0], seconds)
+
+
+def _time(concrete: Any, inputs: Sequence[Any], seconds: float) -> float:
+    import tensorflow as tf
+
+    tensors = [tf.constant(value) for value in inputs]
+    return fastest_call_ns(lambda: concrete(*tensors), seconds)

@@ -1,0 +1,122 @@
+"""Reads and edits a TFLite file for the references, with LiteRT's schema and none of our front end."""
+
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import flatbuffers
+import numpy as np
+
+from converter.references.ports import SourceInput
+from frontends.tensorflow.runtime import optional
+from midlevel_tosa.ir import Array
+
+schema = optional("ai_edge_litert.schema_py_generated", "tflite", "running a TFLite model")
+
+_TYPES = {code: name.lower() for name, code in vars(schema.TensorType).items() if name.isupper()}
+_NARROW = ("int4", "int8", "uint8", "int16")
+
+
+class File:
+    def __init__(self, content: bytes) -> None:
+        self.content = content
+        self._model = self._unpacked()
+
+    def inputs(self) -> list[SourceInput]:
+        graph, ports = self._model.subgraphs[0], []
+        aliases = [
+            port for entry in self._model.signatureDefs or () if not entry.subgraphIndex for port in entry.inputs
+        ]
+        for index in graph.inputs:
+            tensor = graph.tensors[index]
+            names = [tensor.name or b"", *(port.name for port in aliases if port.tensorIndex == index)]
+            shape = [] if tensor.shape is None else [int(dim) for dim in tensor.shape]
+            ports.append(SourceInput([name.decode(errors="replace") for name in names], _TYPES[tensor.type], shape))
+        return ports
+
+    @property
+    def output_count(self) -> int:
+        return len(self._model.subgraphs[0].outputs)
+
+    @property
+    def is_integer(self) -> bool:
+        """Whether any value that depends on the input is quantized."""
+        tensors = (tensor for graph in self._model.subgraphs for tensor in graph.tensors or ())
+        return any(_is_quantized(tensor) and self._data(tensor) is None for tensor in tensors)
+
+    @property
+    def is_hybrid(self) -> bool:
+        return any(self._hybrid_weights(self._model))
+
+    def dequantized(self) -> "File":
+        """Float weights make LiteRT compute in float, where int8 ones make it quantize activations on the fly."""
+        model = self._unpacked()
+        for graph, operator, position in list(self._hybrid_weights(model)):
+            tensor, buffer = copy.copy(graph.tensors[operator.inputs[position]]), schema.BufferT()
+            buffer.data = self._real_values(tensor).ravel().view(np.uint8)
+            tensor.type, tensor.quantization, tensor.buffer = schema.TensorType.FLOAT32, None, len(model.buffers)
+            operator.inputs = [len(graph.tensors) if i == position else x for i, x in enumerate(operator.inputs)]
+            model.buffers.append(buffer)
+            graph.tensors.append(tensor)
+        return File(_packed(model))
+
+    def reshaped(self, shapes: Mapping[int, Sequence[int]]) -> "File":
+        """With these shapes for the main graph's tensors, by index."""
+        model = self._unpacked()
+        for index, tensor in enumerate(model.subgraphs[0].tensors):
+            if index in shapes and self._data(tensor) is None:
+                tensor.shape = list(shapes[index])
+        return File(_packed(model))
+
+    def _unpacked(self) -> Any:
+        model = schema.ModelT.InitFromPackedBuf(self.content, 0)
+        for buffer in model.buffers or ():
+            if buffer.offset > 1:  # the data follows the flatbuffer
+                buffer.data = np.frombuffer(self.content, np.uint8, buffer.size, buffer.offset)
+                buffer.offset = buffer.size = 0
+        return model
+
+    def _data(self, tensor: Any) -> Array | None:
+        data: Array | None = self._model.buffers[tensor.buffer].data
+        return data if data is not None and len(data) else None
+
+    def _hybrid_weights(self, model: Any) -> Iterator[tuple[Any, Any, int]]:
+        for graph in model.subgraphs:
+            for operator in graph.operators or ():
+                if operator.inputs is None or len(operator.inputs) < 2 or not len(operator.outputs):
+                    continue
+                if graph.tensors[operator.outputs[0]].type == schema.TensorType.FLOAT32:
+                    for position, index in enumerate(operator.inputs):
+                        tensor = graph.tensors[index]
+                        if index >= 0 and _is_quantized(tensor) and self._data(tensor) is not None:
+                            yield graph, operator, position
+
+    def _real_values(self, tensor: Any) -> Array:
+        data, quantization = self._data(tensor), tensor.quantization
+        assert data is not None
+        steps: Array = data.view(np.int8)  # hybrid kernels are symmetric, and read even uint8 weights as signed
+        if _TYPES[tensor.type] == "int4":
+            steps = np.stack([steps << 4, steps], axis=1).ravel()[: np.prod(tensor.shape)] >> 4
+        along = [-1 if axis == quantization.quantizedDimension else 1 for axis in range(len(tensor.shape))]
+        scale = quantization.scale.reshape(along) if len(quantization.scale) > 1 else quantization.scale
+        return np.asarray(steps.reshape(tensor.shape) * scale, np.float32)
+
+
+def empty_model() -> File:
+    """Its input is its output."""
+    model, graph, tensor = schema.ModelT(), schema.SubGraphT(), schema.TensorT()
+    tensor.shape, tensor.name = [1], b"x"
+    graph.tensors, graph.inputs, graph.outputs, graph.operators = [tensor], [0], [0], []
+    model.version, model.subgraphs, model.buffers, model.operatorCodes = 3, [graph], [schema.BufferT()], []
+    return File(_packed(model))
+
+
+def _is_quantized(tensor: Any) -> bool:
+    scale = tensor.quantization and tensor.quantization.scale
+    return _TYPES[tensor.type] in _NARROW and scale is not None and len(scale) > 0
+
+
+def _packed(model: Any) -> bytes:
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    return bytes(builder.Output())

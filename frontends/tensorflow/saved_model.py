@@ -1,0 +1,73 @@
+"""Opens the serving signature of a SavedModel folder."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.core.protobuf import saved_model_pb2
+from tensorflow.python.framework import op_def_registry
+
+from frontends.options import ImportOptions
+from frontends.tensorflow.function import Function
+from frontends.tensorflow.runtime import refusing_failures
+from midlevel_tosa.errors import Refusal
+
+# The operators with effects that a model has a use for: variables, control flow, random numbers and its checkpoint.
+_ORDINARY = re.compile(
+    r".*Variable.*|Var(Handle|IsInitialized)Op|Resource(Gather|Scatter|StridedSlice).*|DisableCopyOnRead"
+    r"|StatefulPartitionedCall|If|While|Case|Assert|CheckNumerics|TensorArray.*|.*Random.*|TruncatedNormal"
+    r"|Cudnn.*|RestoreV2|SaveV2|MergeV2Checkpoints"
+)
+_STATELESS_HOST_ACCESS = ("PyFuncStateless", "ReadFile", "MatchingFiles", "ImmutableConst")
+
+
+def open_saved_model(path: Path, options: ImportOptions) -> Function:
+    folder = path if path.is_dir() else path.parent
+    with refusing_failures("TensorFlow cannot load the SavedModel", "Export the model again, with model.export()."):
+        if not options.allow_code and (effects := _effects(folder)):
+            problem = f"the SavedModel has operators that reach outside the model: {', '.join(effects)}"
+            raise Refusal(problem, "Export it without them or, if you trust it, pass --allow-code.")
+        loaded = tf.saved_model.load(str(folder))
+        key = _signature_key(list(loaded.signatures))
+        specs = loaded.signatures[key].structured_input_signature[1]
+        names = _input_order(loaded, sorted(specs, key=_natural))
+        outputs = sorted(loaded.signatures[key].structured_outputs, key=_natural)
+
+        def call(flat: list[Any]) -> list[Any]:
+            results = loaded.signatures[key](**dict(zip(names, flat, strict=True)))
+            return [results[name] for name in outputs]
+
+        inputs = [tf.TensorSpec(specs[name].shape, specs[name].dtype, name) for name in names]
+        return Function(f"TensorFlow {tf.__version__}", call, inputs, outputs, options)
+
+
+def _effects(folder: Path) -> list[str]:
+    """Read before TensorFlow loads the model, since loading already runs part of its graph."""
+    saved = saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes())
+    kinds: set[str] = set()
+    for meta in saved.meta_graphs:
+        for nodes in (meta.graph_def.node, *(function.node_def for function in meta.graph_def.library.function)):
+            kinds.update(node.op for node in nodes)
+    stateful = {kind for kind in kinds if getattr(op_def_registry.get(kind), "is_stateful", False)}
+    return sorted({kind for kind in stateful if not _ORDINARY.fullmatch(kind)} | (kinds & {*_STATELESS_HOST_ACCESS}))
+
+
+def _signature_key(keys: list[str]) -> str:
+    if "serving_default" in keys:
+        return "serving_default"
+    if len(keys) != 1:
+        problem = f"the SavedModel has the signatures {', '.join(keys)}" if keys else "the SavedModel has no signature"
+        raise Refusal(problem, "Save it with one signature, or name the one to convert serving_default.")
+    return keys[0]
+
+
+def _input_order(loaded: Any, names: list[str]) -> list[str]:
+    """A signature's inputs have no order, but the endpoint that Keras exports beside it keeps the model's."""
+    specs = tf.nest.flatten(getattr(getattr(loaded, "serve", None), "input_signature", None) or [])
+    ordered = [spec.name for spec in specs]
+    return ordered if len(ordered) == len(names) and set(ordered) == set(names) else names
+
+
+def _natural(name: str) -> list[Any]:
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
