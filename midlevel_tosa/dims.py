@@ -135,7 +135,7 @@ def decide(compare: Callable[[Any, Any], Any], left: Dim | float, right: Dim | f
 
 
 def truncated(dividend: Dim, divisor: Dim) -> Dim:
-    """The quotient, rounded towards zero. A length that grows is taken to be positive, and one that shrinks negative."""
+    """The quotient, rounded towards zero. A length is taken to have the sign of its growth."""
     if isinstance(divisor, Length):
         return dividend // divisor
     if divisor <= 0:
