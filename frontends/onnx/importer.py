@@ -7,10 +7,21 @@ from typing import Any, TypeAlias
 import onnx
 
 from frontends import inputs
-from frontends.onnx import control, elementwise, indexing, network, recurrent, reductions, shapes  # noqa: F401
+from frontends.onnx import (  # noqa: F401
+    control,
+    dynamic,
+    elementwise,
+    indexing,
+    network,
+    quantization,
+    recurrent,
+    reductions,
+    shapes,
+)
 from frontends.onnx.files import DAMAGED, array_of, dtype_of, subgraphs
 from frontends.onnx.functions import inline_functions
 from frontends.onnx.node import OPERATORS, Node
+from frontends.onnx.tracking import TrackingBuilder
 from frontends.options import ImportOptions
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Location, Refusal, require
@@ -33,16 +44,22 @@ def import_model(model: onnx.ModelProto, options: ImportOptions) -> Model:
     declared = [_declared(value) for value in graph.input if value.name not in weights]
 
     def build(binding: inputs.Binding) -> Model:
-        b = Builder()
+        b = TrackingBuilder()
         scope = {name: b.argument(x, name) if isinstance(x, TensorType) else b.const(x) for name, x in binding.items()}
         results = _lower_graph(b, graph, ChainMap(scope), opset)
-        ports = [Port(name) for name, x in binding.items() if isinstance(x, TensorType)]
+        ports = [_port(b, name, scope[name]) for name, x in binding.items() if isinstance(x, TensorType)]
         for output in graph.output:
             if code := output.type.tensor_type.elem_type:
                 dtype_of(code)  # a constant of another float type must not leave as float32
-        return Model(b.finish(results), ports, [Port(output.name) for output in graph.output])
+        outputs = [_port(b, output.name, result) for output, result in zip(graph.output, results, strict=True)]
+        return Model(b.finish(results), ports, outputs, notes=[dynamic.NOTE] if b.facts.dynamic else [])
 
     return inputs.resolve(declared, options, build)
+
+
+def _port(b: TrackingBuilder, name: str, value: Value) -> Port:
+    meaning = b.facts.meanings.get(value)
+    return Port(name, meaning.scale, meaning.zero_point) if meaning else Port(name)
 
 
 def _opset(model: onnx.ModelProto) -> int:
@@ -89,12 +106,15 @@ def _location(node: onnx.NodeProto) -> Location:
     return Location(node.name or next(filter(None, node.output), ""), node.op_type)
 
 
+def _kind(node: onnx.NodeProto) -> str:
+    return str(node.op_type) if node.domain in _STANDARD else f"{node.domain}.{node.op_type}"
+
+
 def _check_operators(graph: onnx.GraphProto) -> None:
     missing: dict[str, list[str]] = {}
     for node in _all_nodes(graph):
-        if node.domain not in _STANDARD or node.op_type not in OPERATORS:
-            kind = node.op_type if node.domain in _STANDARD else f"{node.domain}.{node.op_type}"
-            missing.setdefault(kind, []).append(_location(node).name)
+        if _kind(node) not in OPERATORS:
+            missing.setdefault(_kind(node), []).append(_location(node).name)
     if missing:
         kinds = [
             f"{kind} (layer {names[0]!r}{f' and {len(names) - 1} more' if names[1:] else ''})"
@@ -139,12 +159,17 @@ def _lower_graph(b: Builder, graph: onnx.GraphProto, scope: Scope, opset: int) -
         require(len(names) == len(arguments), f"its graph takes {len(names)} values, not {len(arguments)}")
         return _lower_graph(inner, body, scope.new_child(dict(zip(names, arguments, strict=True))), opset)
 
+    leaving = {output.name for output in graph.output}
+    leaving.update(*(_live(inner)[1] for proto in nodes for inner in subgraphs(proto)))
+    in_float = dynamic.staying_in_float(nodes, leaving)
     for proto in nodes:
         with b.at(_location(proto)):
-            _check_schema(proto, opset)
+            if proto.domain in _STANDARD:
+                _check_schema(proto, opset)
             operands = [_lookup(scope, name) if name else None for name in proto.input]
             node = Node(proto, opset, operands, [name in used for name in proto.output], subgraph)
-            lowered = OPERATORS[node.kind](b, node)
+            node.stays_in_float = proto.output[0] in in_float
+            lowered = OPERATORS[_kind(proto)](b, node)
             if node.unread:
                 names = ", ".join(sorted(node.unread))
                 raise Refusal(f"the attribute {names} is not supported", "Export the layer without it.")

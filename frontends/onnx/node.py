@@ -25,6 +25,8 @@ class Node:
         """For each output, whether anything reads it."""
         self.subgraph = subgraph
         """Builds a graph attribute on arguments, in this node's scope."""
+        self.stays_in_float = False
+        """Whether this is a dynamic quantization that can be left out."""
         self._attributes = {attribute.name: attribute for attribute in proto.attribute}
         self.unread = set(self._attributes)
 

@@ -1,0 +1,187 @@
+"""ONNX's quantized operators, and onnxruntime's. Each is its float twin between a dequantization and a quantization."""
+
+import copy
+from collections.abc import Callable
+
+import numpy as np
+
+from frontends.layers.tensors import along, axis_of, fixed, reduce
+from frontends.onnx import integers
+from frontends.onnx.files import dtype_of
+from frontends.onnx.node import OPERATORS, Node, lowers
+from frontends.onnx.tracking import NARROW, TrackingBuilder, per_tensor
+from midlevel_tosa.builder import Builder
+from midlevel_tosa.errors import require
+from midlevel_tosa.ir import F32, I32, U8, DType, Value
+
+_MS = "com.microsoft."
+_Lowering = Callable[[TrackingBuilder, Node], Value | list[Value]]
+
+
+def _lowers(*kinds: str) -> Callable[[_Lowering], None]:
+    def register(lowering: _Lowering) -> None:
+        @lowers(*kinds)
+        def _checked(b: Builder, node: Node) -> Value | list[Value]:
+            assert isinstance(b, TrackingBuilder)
+            return lowering(b, node)
+
+    return register
+
+
+def _as(kind: str, b: Builder, node: Node, *inputs: Value | None) -> list[Value]:
+    """The node as another operator, on other inputs. Its attributes still count as read."""
+    twin = copy.copy(node)
+    twin.kind, twin.inputs = kind, list(inputs)
+    results = OPERATORS[kind](b, twin)
+    return [results] if isinstance(results, Value) else [result for result in results if result]
+
+
+def _spread(b: Builder, parameter: Value, x: Value, axis: int, block: int = 0) -> Value:
+    """A scale or a zero point, shaped to broadcast to `x`."""
+    if all(dim == 1 for dim in parameter.shape):
+        return b.reshape(parameter, ())
+    axis = axis_of(axis, x.rank)
+    if block:
+        blocks = np.arange(fixed(x.shape[axis], "an axis that is quantized in blocks")) // block
+        require(parameter.rank == x.rank and parameter.shape[axis] == blocks[-1] + 1, "the blocks do not fit")
+        parameter = b.op("take", parameter, b.const(blocks, I32), axis=axis)
+    parameter = along(b, parameter, axis, x.rank) if parameter.rank == 1 else b.with_rank(parameter, x.rank)
+    fits = parameter.rank == x.rank and all(n in (1, dim) for n, dim in zip(parameter.shape, x.shape, strict=True))
+    require(fits, f"a scale or a zero point does not fit the shape {list(x.shape)}")
+    return parameter
+
+
+def _real(
+    b: TrackingBuilder, q: Value, scale: Value, zero: Value | None, axis: int = 1, block: int = 0, dtype: DType = F32
+) -> Value:
+    zero = zero or b.const(0, q.dtype)
+    require(q.dtype == zero.dtype and q.dtype in (*NARROW, I32), f"cannot dequantize {q.dtype} from {zero.dtype}")
+    if dtype == F32 and (kind := per_tensor(scale, zero)):
+        b.facts.meanings.setdefault(q, kind)
+    return b.dequantize(q, _spread(b, scale, q, axis, block), _spread(b, zero, q, axis, block), dtype)
+
+
+def _rounded(b: TrackingBuilder, x: Value, scale: Value, zero: Value, axis: int = 1, block: int = 0) -> Value:
+    require(x.dtype == F32 and zero.dtype in NARROW, f"cannot quantize {x.dtype} to {zero.dtype}")
+    if kind := per_tensor(scale, zero):
+        q = integers.quantize(b, x, kind)
+        b.facts.meanings.setdefault(q, kind)
+        return q
+    steps = b.op("round", b.pointwise("div", x, _spread(b, scale, x, axis, block)))
+    return b.cast(b.add(steps, b.cast(_spread(b, zero, x, axis, block), F32)), zero.dtype)
+
+
+def _operand(b: TrackingBuilder, node: Node, first: int, axis: int = 1) -> Value:
+    """From three inputs in a row: the integers, their scale and their zero point."""
+    return _real(b, node[first], node[first + 1], node.optional(first + 2), axis)
+
+
+def _result(b: TrackingBuilder, node: Node, x: Value, first: int, axis: int = 1) -> Value:
+    return _rounded(b, x, node[first], node.optional(first + 1) or b.const(0, node[0].dtype), axis)
+
+
+@_lowers("QuantizeLinear", _MS + "QuantizeLinear")
+def _quantize(b: TrackingBuilder, node: Node) -> Value:
+    node.without_effect("saturate")  # it concerns 8-bit floats, which are refused
+    node.one_of("precision", 0, 1)
+    code = node.get("output_dtype", 0)
+    zero = node.optional(2) or b.const(0, dtype_of(code) if code else U8)
+    require(not code or dtype_of(code) == zero.dtype, "output_dtype is not the zero point's type")
+    return _rounded(b, node[0], node[1], zero, node.get("axis", 1), node.get("block_size", 0))
+
+
+@_lowers("DequantizeLinear", _MS + "DequantizeLinear")
+def _dequantize(b: TrackingBuilder, node: Node) -> Value:
+    node.one_of("output_dtype", 0, 1)
+    return _real(b, node[0], node[1], node.optional(2), node.get("axis", 1), node.get("block_size", 0))
+
+
+@_lowers("QLinearConv")
+def _conv(b: TrackingBuilder, node: Node) -> Value:
+    bias = _real(b, node[8], b.mul(node[1], node[4]), None, 0) if node.optional(8) else None
+    return _result(b, node, _as("Conv", b, node, _operand(b, node, 0), _operand(b, node, 3, 0), bias)[0], 6)
+
+
+@_lowers("QLinearMatMul")
+def _matmul(b: TrackingBuilder, node: Node) -> Value:
+    return _result(b, node, _as("MatMul", b, node, _operand(b, node, 0, -2), _operand(b, node, 3, -1))[0], 6, -2)
+
+
+@_lowers(_MS + "QGemm")
+def _gemm(b: TrackingBuilder, node: Node) -> Value:
+    x, weights, bias = _operand(b, node, 0), _operand(b, node, 3, 0 if node.get("transB", 0) else 1), node.optional(6)
+    if bias:
+        bias = b.mul(b.cast(bias, F32), b.mul(b.mul(node[1], node[4]), node.get("alpha", 1.0)))
+    (y,) = _as("Gemm", b, node, x, weights, bias)
+    return _result(b, node, y, 7) if node.optional(7) else y
+
+
+@_lowers(_MS + "QLinearAdd", _MS + "QLinearMul")
+def _binary(b: TrackingBuilder, node: Node) -> Value:
+    (y,) = _as(node.kind.removeprefix("QLinear"), b, node, _operand(b, node, 0), _operand(b, node, 3))
+    return _result(b, node, y, 6)
+
+
+@_lowers(*(f"{_MS}QLinear{kind}" for kind in ("Sigmoid", "LeakyRelu", "Softmax", "AveragePool", "GlobalAveragePool")))
+def _unary(b: TrackingBuilder, node: Node) -> Value:
+    if node.kind.endswith("Pool"):
+        node.one_of("channels_last", 0)
+    if node.kind == "QLinearSoftmax":
+        node.opset = node.need("opset")
+    return _result(b, node, _as(node.kind.removeprefix("QLinear"), b, node, _operand(b, node, 0))[0], 3)
+
+
+@_lowers(_MS + "QLinearConcat")
+def _concat(b: TrackingBuilder, node: Node) -> Value:
+    parts = [_operand(b, node, first) for first in range(2, len(node.inputs), 3)]
+    return _rounded(b, _as("Concat", b, node, *parts)[0], node[0], node[1])
+
+
+@_lowers("MatMulInteger", "ConvInteger")
+def _integer_product(b: TrackingBuilder, node: Node) -> Value:
+    """An operand is float if it comes from a dynamic quantization that was left out."""
+    dtype, one = F32 if F32 in (node[0].dtype, node[1].dtype) else I32, b.const(1, F32)
+    operands = [
+        node[i] if node[i].dtype == F32 else _real(b, node[i], one, node.optional(i + 2), axis, dtype=dtype)
+        for i, axis in enumerate((1, 0) if node.kind == "ConvInteger" else (-2, -1))
+    ]
+    return _as(node.kind.removesuffix("Integer"), b, node, *operands)[0]
+
+
+@_lowers("DynamicQuantizeLinear")
+def _dynamic_quantize(b: TrackingBuilder, node: Node) -> list[Value]:
+    x = node[0]
+    if node.stays_in_float:
+        b.facts.dynamic = True
+        return [x, b.const(1, F32), b.const(0, U8)]
+    low = b.pointwise("minimum", reduce(b, "reduce_min", x, range(x.rank), keep=False), 0)
+    high = b.pointwise("maximum", reduce(b, "reduce_max", x, range(x.rank), keep=False), 0)
+    scale = b.pointwise("select", b.op("equal", low, high), 1, b.pointwise("div", b.sub(high, low), 255))
+    zero = b.cast(b.op("div", b.op("negate", low), scale), U8)
+    return [_rounded(b, x, scale, zero), scale, zero]
+
+
+@_lowers(_MS + "DynamicQuantizeMatMul")
+def _dynamic_matmul(b: TrackingBuilder, node: Node) -> Value:
+    b.facts.dynamic = True
+    (y,) = _as("MatMul", b, node, node[0], _operand(b, node, 1, -1))
+    return b.add(y, node[4]) if node.optional(4) else y
+
+
+@_lowers(_MS + "MatMulIntegerToFloat")
+def _matmul_to_float(b: TrackingBuilder, node: Node) -> Value:
+    x = node[0] if node[0].dtype == F32 else _real(b, node[0], node[2], node.optional(4), -2)
+    (y,) = _as("MatMul", b, node, x, _real(b, node[1], node[3], node.optional(5), -1))
+    return b.add(y, node[6]) if node.optional(6) else y
+
+
+@_lowers(_MS + "DynamicQuantizeLSTM")
+def _dynamic_lstm(b: TrackingBuilder, node: Node) -> list[Value]:
+    """Its weights are [directions, inputs, gates], with a scale for each direction or for each gate of each."""
+    b.facts.dynamic = True
+    weights = []
+    for q, first in ((node[1], 8), (node[2], 10)):
+        require(q.rank == 3, "the weights have three axes")
+        scale, zero = (b.reshape(node[i], (q.shape[0], 1, -1)) for i in (first, first + 1))
+        weights.append(b.transpose(_real(b, q, scale, zero), (0, 2, 1)))
+    return _as("LSTM", b, node, node[0], *weights, *node.inputs[3:8])
