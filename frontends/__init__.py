@@ -54,7 +54,9 @@ def _load_file(path: Path, options: ImportOptions) -> Model:
         from frontends import tflite
 
         return tflite.import_model(tflite.read(path), options)
-    raise Refusal(f"the {kind} format is not supported", _REMEDY)
+    from frontends import keras
+
+    return keras.import_model(keras.read(path), options)
 
 
 def _load_object(model: object, options: ImportOptions) -> Model:

@@ -1,0 +1,224 @@
+"""Walks Sequential and functional models, and lowers their layers."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from graphlib import TopologicalSorter
+from typing import Any
+
+import numpy as np
+
+from frontends import inputs
+from frontends.keras import attention, core, merging, operators, recurrent, reshaping, windows  # noqa: F401
+from frontends.keras.layer import (
+    DAMAGED,
+    LAYERS,
+    MODELS,
+    Call,
+    Layer,
+    NeedsTensorFlow,
+    States,
+    Tensor,
+    apply,
+    flatten,
+    lowers,
+)
+from frontends.layers.tensors import convert
+from frontends.options import ImportOptions
+from midlevel_tosa.builder import Builder
+from midlevel_tosa.errors import Refusal, require
+from midlevel_tosa.ir import TensorType
+from midlevel_tosa.model import Model, Port, Variable
+
+_OWN_CODE = "Install the `tensorflow` extra and allow the file's code to run, or export the model as TFLite or ONNX."
+_NO_LOWERING = ("3D", "3DTranspose", "Lookup", "Hashing", "TextVectorization", "HashedCrossing")
+
+
+def supported() -> list[str]:
+    """The layers, then the operators that may stand as layers."""
+    return [*sorted(LAYERS.keys() - {"Model"}), *operators.names()]
+
+
+def import_model(model: Layer, options: ImportOptions) -> Model:
+    try:
+        _check_layers(model)
+        declared = [_declared(layer) for layer in _input_layers(model)]
+        return inputs.resolve(declared, options, lambda binding: _build(model, binding))
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise Refusal(f"the model's description is damaged or of an unknown form ({error!r})", DAMAGED) from error
+
+
+def _build(model: Layer, binding: inputs.Binding) -> Model:
+    b, states = Builder(), States()
+    given = [Tensor(b.argument(x, name) if isinstance(x, TensorType) else b.const(x)) for name, x in binding.items()]
+    results = [tensor.value for tensor in apply(Call(b, model, [given], {}, states))]
+    graph = b.finish([*results, *flatten(list(states.current.values()))])
+    names = _unique([x.name for x in states.arguments])
+    variables = [
+        Variable(name, np.zeros(x.type.static_shape, x.dtype)) for name, x in zip(names, states.arguments, strict=True)
+    ]
+    ports = [Port(name) for name, x in binding.items() if isinstance(x, TensorType)]
+    return Model(graph, ports, [Port(name) for name in _output_names(model, len(results))], variables)
+
+
+def _unique(names: list[str]) -> list[str]:
+    found: dict[str, None] = {}
+    for name in names:
+        found[next(x for i in range(len(names) + 1) if (x := f"{name}_{i}" if i else name) not in found)] = None
+    return list(found)
+
+
+def _output_names(model: Layer, count: int) -> list[str]:
+    if model.kind == "Sequential":
+        return _unique([model.children[-1].name] * count)
+    outputs = model.config["output_layers"]
+    if isinstance(outputs, dict) and len(outputs) == count:
+        return sorted(outputs)
+    return _unique([reference.layer for reference in flatten(_decode(outputs))])
+
+
+def _check_layers(model: Layer) -> None:
+    missing: dict[str, list[Layer]] = {}
+    for layer in model.walk():
+        if layer.is_custom or not (operators.find(layer) if operators.is_operator(layer) else layer.kind in LAYERS):
+            missing.setdefault(operators.title(layer), []).append(layer)
+    if missing:
+        kinds = [
+            f"{kind} (layer {found[0].name!r}{f' and {len(found) - 1} more' if found[1:] else ''})"
+            for kind, found in missing.items()
+        ]
+        problem = f"unsupported or custom layer{'s' if kinds[1:] else ''}: {', '.join(kinds)}"
+        if any(kind.endswith(_NO_LOWERING) for kind in missing):
+            raise Refusal(problem, "Replace those layers, or cut them off the model and compute them outside it.")
+        raise NeedsTensorFlow(problem, _OWN_CODE)
+
+
+def _input_layers(model: Layer) -> list[Layer]:
+    if model.kind not in MODELS or not model.children:
+        raise Refusal(f"the file holds a {model.kind} with no layers, not a model", DAMAGED)
+    if model.kind != "Sequential":
+        layers = {layer.name: layer for layer in model.children}
+        return [layers[reference.layer] for reference in flatten(_decode(model.config["input_layers"]))]
+    first = model.children[0]
+    if first.kind == "InputLayer":
+        return [first]
+    if first.kind in MODELS and not model.config.get("build_input_shape"):
+        return _input_layers(first)
+    shape = first.config.get("batch_input_shape") or model.config.get("build_input_shape")
+    return [Layer("InputLayer", f"{first.name}_input", {"batch_shape": shape}, model.version)]
+
+
+def _declared(layer: Layer) -> inputs.Declared:
+    config = layer.config
+    with Builder().at(layer.location):
+        if config.get("sparse") or config.get("ragged"):
+            raise Refusal("sparse and ragged inputs are not supported", "Give the model dense inputs.")
+        dtype = operators.dtype_of(config.get("dtype") or "float32")
+    sizes = config.get("batch_shape") or config.get("batch_input_shape")
+    shape = sizes and tuple(size or ("" if axis else "batch") for axis, size in enumerate(sizes))
+    return inputs.Declared(layer.name, dtype, shape)
+
+
+@lowers("InputLayer", mask="keeps")
+def _input(b: Builder, call: Call) -> Any:
+    call.ignore("batch_shape", "sparse", "ragged", "optional")
+    return convert(b, call.x, operators.dtype_of(call.get("dtype", "float32")))
+
+
+@lowers("Sequential", mask="reads")
+def _sequential(b: Builder, call: Call) -> list[Tensor]:
+    call.ignore("layers")
+    tensors = _model_inputs(call)
+    for layer in call.layer.children:
+        tensors = apply(call.child(layer, [tensors if tensors[1:] else tensors[0]]))
+    return tensors
+
+
+def _model_inputs(call: Call) -> list[Tensor]:
+    masks = flatten(call.kwargs.pop("mask", [None] * len(call.tensors)))
+    return [Tensor(x.value, mask.value) if mask else x for x, mask in zip(call.tensors, masks, strict=True)]
+
+
+@dataclass(frozen=True)
+class _Reference:
+    """One output of one call of a layer."""
+
+    layer: str
+    node: int
+    output: int
+
+
+def _is_reference(item: Any) -> bool:
+    return isinstance(item, list) and len(item) in (3, 4) and isinstance(item[0], str) and isinstance(item[1], int)
+
+
+def _decode(item: Any) -> Any:
+    """Arguments as Python values, with references in the place of tensors."""
+    if _is_reference(item):
+        return item[2] if item[0] == "_CONSTANT_VALUE" else _Reference(*item[:3])
+    if isinstance(item, list):
+        return [_decode(part) for part in item]
+    if not isinstance(item, dict):
+        return item
+    kind, config = item.get("class_name"), item.get("config", {})
+    if kind == "__keras_tensor__":
+        return _Reference(*config["keras_history"])
+    if kind in ("__numpy__", "__tensor__"):
+        return np.array(config["value"], config["dtype"])
+    if kind == "__slice__":
+        return {key: _decode(part) for key, part in config.items()}
+    return ... if kind == "__ellipsis__" else {key: _decode(part) for key, part in item.items()}
+
+
+def _arguments(node: Any) -> tuple[list[Any], dict[str, Any]]:
+    """Keras 2 stores the first argument alone, and the keyword arguments with each of its tensors."""
+    if isinstance(node, dict) and "args" in node:
+        return [_decode(item) for item in node["args"]], _decode(node.get("kwargs", {}))
+    first = node
+    while not _is_reference(first):
+        first = next(iter(first.values())) if isinstance(first, dict) else first[0]
+    return [_decode(node)], _decode(first[3]) if first[3:] else {}
+
+
+def _substitute(item: Any, lookup: Callable[[_Reference], Tensor]) -> Any:
+    if isinstance(item, dict):
+        return {key: _substitute(part, lookup) for key, part in item.items()}
+    if isinstance(item, list | tuple):
+        return [_substitute(part, lookup) for part in item]
+    return lookup(item) if isinstance(item, _Reference) else item
+
+
+@lowers("Functional", "Model", mask="reads")
+def _functional(b: Builder, call: Call) -> list[Tensor]:
+    call.ignore("layers")
+    layers = {layer.name: layer for layer in call.layer.children}
+    calls = {(name, i): _arguments(node) for name, layer in layers.items() for i, node in enumerate(layer.nodes)}
+    sources, outputs = (flatten(_decode(call[key])) for key in ("input_layers", "output_layers"))
+    needs = {key: [x for x in flatten(nest) if isinstance(x, _Reference)] for key, nest in calls.items()}
+
+    # A nested model's own construction may count as its call 0, and Keras 3 counts it only in `output_layers`.
+    skipped: dict[str, int] = defaultdict(int)
+    if call.version == 2:
+        for reference in flatten([outputs, list(needs.values())]):
+            if layers[reference.layer].kind in MODELS:
+                skipped[reference.layer] = min(skipped.get(reference.layer, 1), reference.node)
+    else:
+        outputs = [
+            _Reference(x.layer, max(x.node - (layers[x.layer].kind == "Functional"), 0), x.output) for x in outputs
+        ]
+
+    def key_of(reference: _Reference) -> tuple[str, int]:
+        return reference.layer, reference.node - skipped[reference.layer]
+
+    def lookup(reference: _Reference) -> Tensor:
+        return done[key_of(reference)][reference.output]
+
+    given = _model_inputs(call)
+    require(len(given) == len(sources), f"the model takes {len(sources)} inputs, not {len(given)}")
+    done = {key_of(x): apply(call.child(layers[x.layer], [tensor])) for x, tensor in zip(sources, given, strict=True)}
+    for key in TopologicalSorter({key: [key_of(x) for x in found] for key, found in needs.items()}).static_order():
+        if key not in done:
+            layer = layers[key[0]]
+            inner = call.child(layer, *_substitute(calls[key], lookup))
+            done[key] = operators.lower(inner, _decode) if operators.is_operator(layer) else apply(inner)
+    return [lookup(reference) for reference in outputs]

@@ -1,0 +1,212 @@
+"""A layer as the file describes it, one call of it, and the table of lowerings."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias, TypeVar
+
+from frontends.layers.tensors import convert
+from midlevel_tosa.builder import Builder
+from midlevel_tosa.errors import Location, Refusal, require
+from midlevel_tosa.ir import BOOL, F32, Array, Value
+
+DAMAGED = "Save the model again with `model.save`."
+MODELS = ("Sequential", "Functional", "Model")
+
+# These settings matter only for training, or choose among implementations with one result.
+_IGNORED = {
+    *("name", "trainable", "dtype", "autocast", "dynamic", "batch_input_shape", "input_shape", "input_length"),
+    *("seed", "dropout", "recurrent_dropout", "unit_forget_bias", "unroll", "implementation", "use_cudnn"),
+    *("momentum", "synchronized", "renorm", "renorm_clipping", "renorm_momentum", "flash_attention"),
+    *("build_input_shape", "num_constants"),
+}
+_IGNORED_ENDINGS = ("_initializer", "_regularizer", "_constraint")
+
+
+class NeedsTensorFlow(Refusal):
+    """The model holds code of its own, so only running it shows what it computes."""
+
+
+@dataclass(eq=False)
+class Layer:
+    kind: str
+    name: str
+    config: dict[str, Any]
+    version: int
+    """Of the Keras that wrote it: 2 or 3."""
+    is_custom: bool = False
+    is_operation: bool = False
+    """One of `keras.ops`, whose kind may also be a layer's."""
+    nodes: list[Any] = field(default_factory=list)
+    """Its calls, in a functional model."""
+    children: list[Layer] = field(default_factory=list)
+    weights: list[Array] = field(default_factory=list)
+
+    @property
+    def location(self) -> Location:
+        return Location(self.name, self.kind)
+
+    def walk(self) -> Iterator[Layer]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A value, and which of its steps count."""
+
+    value: Value
+    mask: Value | None = None
+
+
+@dataclass
+class States:
+    """The state of stateful layers: each one's values so far, and the graph's arguments that they start from."""
+
+    current: dict[Layer, list[Value]] = field(default_factory=dict)
+    arguments: list[Value] = field(default_factory=list)
+
+
+def flatten(item: Any) -> list[Any]:
+    """The leaves of a nest, in Keras's order."""
+    if isinstance(item, dict):
+        return flatten([item[key] for key in sorted(item)])
+    return [leaf for part in item for leaf in flatten(part)] if isinstance(item, list | tuple) else [item]
+
+
+class Call:
+    """Keeps account of the settings, arguments and weights that a lowering has not read."""
+
+    def __init__(self, b: Builder, layer: Layer, args: list[Any], kwargs: dict[str, Any], states: States) -> None:
+        self.b, self.layer, self.args, self.states = b, layer, args, states
+        self.kwargs = {key: item for key, item in kwargs.items() if any(x is not None for x in flatten(item))}
+        self.kind, self.version = layer.kind, layer.version
+        self.unread = {
+            key
+            for key, item in layer.config.items()
+            if item is not None and key not in _IGNORED and not key.endswith(_IGNORED_ENDINGS)
+        }
+        self._weights = list(layer.weights)
+
+    def child(self, layer: Layer, args: list[Any], kwargs: dict[str, Any] | None = None) -> Call:
+        return Call(self.b, layer, args, kwargs or {}, self.states)
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        found = flatten(self.args)
+        require(found and all(isinstance(item, Tensor) for item in found), "the layer takes tensors")
+        return found
+
+    @property
+    def x(self) -> Value:
+        require(len(self.tensors) == 1, "the layer takes one tensor")
+        return self.tensors[0].value
+
+    @property
+    def real(self) -> Value:
+        return convert(self.b, self.x, F32)
+
+    def mask(self) -> Value | None:
+        """The mask given in the call, or else the one that came with the first input."""
+        given = flatten(self.kwargs.pop("mask", None))[0]
+        return self.b.cast(given.value, BOOL) if given else self.tensors[0].mask
+
+    def __getitem__(self, key: str) -> Any:
+        if key not in self.layer.config:
+            raise Refusal(f"the layer has no setting {key!r}", DAMAGED)
+        return self.get(key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        self.unread.discard(key)
+        found = self.layer.config.get(key)
+        return default if found is None else found
+
+    def ignore(self, *keys: str) -> None:
+        self.unread.difference_update(keys)
+
+    def one_of(self, key: str, *allowed: Any) -> Any:
+        """The first is the default."""
+        found = self.get(key, allowed[0])
+        if found not in allowed:
+            raise Refusal(f"{key}={found!r} is not supported", f"Use {' or '.join(map(repr, allowed))}.")
+        return found
+
+    def sizes(self, key: str, count: int, default: Any = 1) -> list[int]:
+        """One number for each axis."""
+        found = self.get(key, default)
+        return [found] * count if isinstance(found, int) else list(found)
+
+    @property
+    def channels_first(self) -> bool:
+        return bool(self.one_of("data_format", "channels_last", "channels_first") == "channels_first")
+
+    def array(self) -> Array:
+        """The next weight."""
+        if not self._weights:
+            raise Refusal("the file lacks some of the layer's weights", f"Build the model first. {DAMAGED}")
+        return self._weights.pop(0)
+
+    def weight(self) -> Value:
+        return self.b.const(self.array(), F32)
+
+    def weight_if(self, key: str, default: bool = True) -> Value | None:
+        return self.weight() if self.get(key, default) else None
+
+    def finish(self) -> None:
+        if self.kwargs.pop("training", False):
+            raise Refusal("the layer is called with training=True", "Build the model for inference without it.")
+        if left := sorted({*self.unread, *self.kwargs}):
+            raise Refusal(f"the setting {', '.join(left)} is not supported", "Build the layer without it.")
+        if self._weights:
+            raise Refusal("the layer has more weights than its settings explain", DAMAGED)
+
+
+Result: TypeAlias = Value | Tensor | Sequence[Value | Tensor]
+Lower: TypeAlias = Callable[[Builder, Call], Result]
+MaskRule: TypeAlias = Literal["keeps", "ends", "reads", "refuses"]
+"""What becomes of an input's mask: passed on, ended as Keras ends it, left to the lowering, or refused."""
+_Function = TypeVar("_Function", bound=Lower)
+
+LAYERS: dict[str, tuple[Lower, MaskRule]] = {}
+
+
+def lowers(*kinds: str, mask: MaskRule = "refuses") -> Callable[[_Function], _Function]:
+    def register(function: _Function) -> _Function:
+        LAYERS.update(dict.fromkeys(kinds, (function, mask)))
+        return function
+
+    return register
+
+
+def in_1d_and_2d(*patterns: str) -> list[str]:
+    return [pattern.format(f"{rank}D") for pattern in patterns for rank in (1, 2)]
+
+
+def check_policy(layer: Layer) -> None:
+    """Computing in float32 would not give what a layer of another precision gives."""
+    policy = layer.config.get("dtype") or "float32"
+    if isinstance(policy, dict):
+        settings = policy["config"]
+        policy = settings.get("name") or settings.get("mode") or policy["class_name"]
+    exact = policy.startswith(("int", "uint", "bool")) and "_from_" not in policy and not layer.weights
+    if policy not in ("float32", "_infer") and not exact:
+        remedy = "Save the model with the float32 policy, or export a quantized one as .tflite."
+        raise Refusal(f"the dtype policy {policy!r} is not supported", remedy)
+
+
+def apply(call: Call) -> list[Tensor]:
+    """Lowers one call of a layer."""
+    with call.b.at(call.layer.location):
+        check_policy(call.layer)
+        lower, rule = LAYERS[call.kind]
+        masked = any(isinstance(item, Tensor) and item.mask for item in flatten(call.args))
+        if masked and rule == "refuses":
+            raise Refusal("a mask reaches this layer, which cannot take one here", "Remove the masking before it.")
+        mask = call.tensors[0].mask if rule == "keeps" else None
+        if rule == "keeps":
+            call.kwargs.pop("mask", None)
+        results = flatten(lower(call.b, call))
+        call.finish()
+        return [item if isinstance(item, Tensor) else Tensor(item, mask) for item in results]
