@@ -1,14 +1,19 @@
 """Builds small ONNX models, and compares what we make of them with onnxruntime."""
 
+import zlib
+
 import numpy as np
 import onnx
 import onnx.parser
 import onnxruntime
 from onnx import helper, numpy_helper
 
+import converter
 import frontends
 from frontends.options import ImportOptions
 from midlevel_tosa import interpreter, rewrite, verifier
+
+COMPILED_SHARE = 6  # one operator test in this many also runs as machine code
 
 
 def floats(*shape, seed=0, scale=1.0):
@@ -31,13 +36,13 @@ def data(*shape, seed=0, time=None):
     return Input(floats(*shape, seed=seed), time)
 
 
-def single(kind, operands, opset=20, outputs=1, **attributes):
+def single(kind, operands, opset=20, outputs=1, domain="", **attributes):
     """A model of one node, and the arrays to feed it. None stands for an optional input that is left out."""
     names = ["" if operand is None else f"in{i}" for i, operand in enumerate(operands)]
     fed = {name: x for name, x in zip(names, operands, strict=True) if isinstance(x, Input)}
     results = [f"out{i}" for i in range(outputs)]
     graph = helper.make_graph(
-        [helper.make_node(kind, names, results, "the_layer", **attributes)],
+        [helper.make_node(kind, names, results, "the_layer", domain=domain, **attributes)],
         "test",
         [
             helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(x.array.dtype), x.shape)
@@ -46,7 +51,8 @@ def single(kind, operands, opset=20, outputs=1, **attributes):
         [helper.make_empty_tensor_value_info(name) for name in results],
         [numpy_helper.from_array(np.asarray(x), n) for n, x in zip(names, operands, strict=True) if n and n not in fed],
     )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
+    opsets = [helper.make_opsetid("", opset), *([helper.make_opsetid(domain, 1)] if domain else [])]
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
     return model, {name: x.array for name, x in fed.items()}
 
 
@@ -62,12 +68,13 @@ def reference(source, feeds):
     # The optimiser trusts shape annotations, and exporters leave stale ones.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4
+    options.add_session_config_entry("session.x64quantprecision", "1")  # or 8-bit products may saturate
     content = source.SerializeToString() if isinstance(source, onnx.ModelProto) else str(source)
     return onnxruntime.InferenceSession(content, options).run(None, feeds)
 
 
 def execute(model, arrays):
-    """Every comparison runs the imported model through this one function."""
+    """Runs the imported model in the interpreter."""
     lengths = [
         size
         for argument, array in zip(model.graph.arguments, arrays, strict=True)
@@ -77,23 +84,41 @@ def execute(model, arrays):
     return interpreter.run(rewrite.with_length(model.graph, lengths[0]) if lengths else model.graph, arrays)
 
 
-def check(source, feeds, expected=None, **options):
-    """Asserts that the imported model gives what onnxruntime does, and returns it."""
-    model = frontends.load(source, ImportOptions(**{"streaming": True} | options))
-    verifier.verify(model.graph)
-    results = execute(model, [feeds[port.name] for port in model.inputs])
-    for result, wanted in zip(results, expected or reference(source, feeds), strict=True):
+def compiled(source, feeds):
+    """The results of the generated code, for the shapes of `feeds`."""
+    shapes = {name: array.shape for name, array in feeds.items()}
+    loaded = converter.convert(source, input_shape=shapes, verify_ir=True).load()
+    return loaded.step(*(feeds[port.port.name] for port in loaded.inputs))
+
+
+def compare(results, expected, steps=0):
+    """Integers may be `steps` apart."""
+    for result, wanted in zip(results, expected, strict=True):
         assert (result.dtype, result.shape) == (wanted.dtype, wanted.shape)
         if wanted.dtype.kind == "f":
             peak = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
             np.testing.assert_allclose(result, wanted, rtol=0, atol=5e-5 * peak)
+        elif steps:
+            np.testing.assert_allclose(result.astype(int), wanted.astype(int), rtol=0, atol=steps)
         else:
             np.testing.assert_array_equal(result, wanted)
+
+
+def check(source, feeds, expected=None, steps=0, jit=False, **options):
+    """Asserts that the imported model gives what onnxruntime does, and returns it."""
+    model = frontends.load(source, ImportOptions(**{"streaming": True} | options))
+    verifier.verify(model.graph)
+    expected = expected or reference(source, feeds)
+    compare(execute(model, [feeds[port.name] for port in model.inputs]), expected, steps)
+    if jit:
+        compare(compiled(source, feeds), expected, steps)
     return model
 
 
 def check_operator(kind, *operands, **attributes):
-    return check(*single(kind, operands, **attributes))
+    source, feeds = single(kind, operands, **attributes)
+    drawn = zlib.crc32(source.SerializeToString()) % COMPILED_SHARE == 0
+    return check(source, feeds, jit=drawn and bool(feeds) and all(array.size for array in feeds.values()))
 
 
 def operations(model, name):

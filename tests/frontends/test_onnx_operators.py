@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto, numpy_helper
 
-from tests.frontends.onnx_support import Input, check_operator, data, floats, ints
+from tests.frontends.onnx_support import Input, check, check_operator, data, floats, ints, parse
 
 each = pytest.mark.parametrize
 X, STREAM = data(2, 3, 5), data(1, 11, 3, time=1)
@@ -175,3 +175,15 @@ def test_ties_between_extremes(kind, last):
 @each("attributes", [{}, {"axis": 1}, {"axis": -1}])
 def test_softmax_changes_meaning_at_opset_13(kind, opset, attributes):
     check_operator(kind, X, opset=opset, **attributes)
+
+
+def test_shape_arithmetic_on_a_negated_length():
+    """Exporters compute padding as -T % n, and Div rounds towards zero."""
+    text = """test (float[1,T,3] x) => (int64[] quotient, int64[] rest, int64[] signed) {
+        length = Shape<start=1, end=2>(x)
+        negated = Neg(length)
+        quotient = Div(negated, four)
+        rest = Mod(negated, four)
+        signed = Mod<fmod=1>(negated, four)
+    }"""
+    check(parse(text, four=ints(4)), {"x": floats(1, 7, 3)}, time_axes={None: 1})
