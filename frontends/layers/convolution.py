@@ -82,19 +82,21 @@ def _like(b: Builder, image: Value, x: Value) -> Value:
     return b.squeeze(image, 2) if x.rank == 3 else image
 
 
-def convolve(b: Builder, x: Value, weights: Value, bias: Value | None, geometry: Geometry, groups: int = 1) -> Value:
+def convolve(
+    b: Builder, x: Value, weights: Value, bias: Value | None, geometry: Geometry, groups: int = 1, **zero_points: int
+) -> Value:
     """Weights are [O, *kernel, C / groups]."""
     image, weights = _image(b, x, geometry), _image(b, weights, geometry)
     count, rows, columns, depth = weights.type.static_shape
     bias = bias or zero_bias(b, x, count)
     if groups > 1 and depth == 1 and x.shape[-1] == groups and count % groups == 0:
         weights = b.reshape(b.move_axis(weights, 0, 3), (rows, columns, groups, count // groups))
-        return _like(b, b.op("depthwise_conv2d", image, weights, bias, **geometry.attrs), x)
-    return _like(b, b.op("conv2d", image, weights, bias, groups=groups, **geometry.attrs), x)
+        return _like(b, b.op("depthwise_conv2d", image, weights, bias, **geometry.attrs, **zero_points), x)
+    return _like(b, b.op("conv2d", image, weights, bias, groups=groups, **geometry.attrs, **zero_points), x)
 
 
 def convolve_transposed(
-    b: Builder, x: Value, weights: Value, bias: Value | None, geometry: Geometry, groups: int = 1
+    b: Builder, x: Value, weights: Value, bias: Value | None, geometry: Geometry, groups: int = 1, **zero_points: int
 ) -> Value:
     """Weights are [O, *kernel, C / groups]. The padding is cropped from the full output; a negative one extends it."""
     windows = geometry.windows
@@ -103,12 +105,16 @@ def convolve_transposed(
         for axis in range(1, weights.rank - 1):
             weights = b.op("reverse", weights, axis=axis)
         mirrored = geometry.padded([(w.span - 1 - w.before, w.span - 1 - w.after) for w in windows])
-        return convolve(b, x, weights, bias, mirrored, groups)
+        return convolve(b, x, weights, bias, mirrored, groups, **zero_points)
     image, weights = _image(b, x, geometry), _image(b, weights, geometry)
     for axis, window in enumerate(windows, 1):
         weights = _dilate(b, weights, axis, window)
     bias = bias or zero_bias(b, x, fixed(weights.shape[0], "the number of filters"))
-    attrs = {"out_pad": [-amount for amount in geometry.attrs["pad"]], "stride": geometry.attrs["stride"]}
+    attrs = {
+        "out_pad": [-amount for amount in geometry.attrs["pad"]],
+        "stride": geometry.attrs["stride"],
+        **zero_points,
+    }
     parts = (split_evenly(b, value, axis, groups) for value, axis in ((image, 3), (weights, 0), (bias, 0)))
     return _like(b, b.concat([b.op("transpose_conv2d", *group, **attrs) for group in zip(*parts, strict=True)], 3), x)
 

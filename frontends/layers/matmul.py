@@ -15,34 +15,38 @@ def zero_bias(b: Builder, x: Value, count: int) -> Value:
     return b.const(np.zeros(count), accumulator(x.dtype))
 
 
-def dense(b: Builder, x: Value, weights: Value, bias: Value | None = None) -> Value:
+def dense(b: Builder, x: Value, weights: Value, bias: Value | None = None, **zero_points: int) -> Value:
     """x [..., K] with weights [N, K]."""
     require(weights.rank == 2, f"the weights {list(weights.shape)} are no matrix")
-    return b.op("linear", x, weights, bias or zero_bias(b, x, fixed(weights.shape[0], "the number of units")))
+    return b.op(
+        "linear", x, weights, bias or zero_bias(b, x, fixed(weights.shape[0], "the number of units")), **zero_points
+    )
 
 
-def matmul(b: Builder, left: Value, right: Value) -> Value:
+def matmul(b: Builder, left: Value, right: Value, left_zp: int = 0, right_zp: int = 0) -> Value:
     """As numpy.matmul. A product with constant weights is a `linear`."""
     require(left.rank and right.rank, "a matrix product cannot take a scalar")
     if right.rank == 1:
-        result = matmul(b, left, b.unsqueeze(right, 1))
+        result = matmul(b, left, b.unsqueeze(right, 1), left_zp, right_zp)
         return b.squeeze(result, result.rank - 1)
     if left.rank == 1 and not (right.rank == 2 and right.constant is not None):
-        result = matmul(b, b.unsqueeze(left, 0), right)
+        result = matmul(b, b.unsqueeze(left, 0), right, left_zp, right_zp)
         return b.squeeze(result, result.rank - 2)
     rank = max(left.rank, right.rank) if left.rank > 1 else 1
     if right.constant is not None and product(right.shape[:-2]) == 1:
-        return b.with_rank(dense(b, left, _swap(b, b.reshape(right, right.shape[-2:]))), rank)
+        weights = _swap(b, b.reshape(right, right.shape[-2:]))
+        return b.with_rank(dense(b, left, weights, input_zp=left_zp, weight_zp=right_zp), rank)
     if left.constant is not None and product(left.shape[:-2]) == 1:
-        return b.with_rank(_swap(b, dense(b, _swap(b, right), b.reshape(left, left.shape[-2:]))), rank)
-    return _batched(b, b.with_rank(left, rank), b.with_rank(right, rank))
+        weights = b.reshape(left, left.shape[-2:])
+        return b.with_rank(_swap(b, dense(b, _swap(b, right), weights, input_zp=right_zp, weight_zp=left_zp)), rank)
+    return _batched(b, b.with_rank(left, rank), b.with_rank(right, rank), input_zp=left_zp, weight_zp=right_zp)
 
 
 def _swap(b: Builder, x: Value) -> Value:
     return b.move_axis(x, x.rank - 1, x.rank - 2)
 
 
-def _batched(b: Builder, left: Value, right: Value) -> Value:
+def _batched(b: Builder, left: Value, right: Value, **zero_points: int) -> Value:
     """A batch axis that only one side has joins that side's rows or columns, so that nothing is broadcast."""
     shape = (*broadcast_shape([left.shape[:-2], right.shape[:-2]]), left.shape[-2], right.shape[-1])
     row, column = left.rank - 2, left.rank - 1
@@ -53,7 +57,7 @@ def _batched(b: Builder, left: Value, right: Value) -> Value:
     a = b.reshape(b.transpose(left, [*shared, *columns, *rows, row, column]), (batch, height, left.shape[-1]))
     c = b.reshape(b.transpose(right, [*shared, *rows, row, *columns, column]), (batch, right.shape[-2], width))
     order = [*shared, *rows, row, *columns, column]
-    result = b.reshape(b.op("matmul", a, c), [shape[axis] for axis in order])
+    result = b.reshape(b.op("matmul", a, c, **zero_points), [shape[axis] for axis in order])
     return b.transpose(result, [order.index(axis) for axis in range(len(order))])
 
 
