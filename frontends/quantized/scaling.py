@@ -58,6 +58,11 @@ def round_away(x: Factor) -> Array:
     return np.asarray(whole + np.trunc(2 * fraction))
 
 
+def single(x: float) -> float:
+    """Rounded to float32. After one product or quotient of float32 numbers, that is float32 arithmetic."""
+    return float(np.float32(x))
+
+
 def multiplier_and_exponent(factor: Factor) -> tuple[Array, Array]:
     """factor = multiplier * 2**(exponent - 31), with a 31-bit multiplier. A factor below 2**-32 is zero."""
     if not np.isfinite(factor).all():
@@ -72,19 +77,25 @@ def multiplier_and_exponent(factor: Factor) -> tuple[Array, Array]:
 def rescale(
     b: Builder, x: Value, factor: Factor, to: Quantization = WIDE, bounds: Bounds | None = None, input_zp: int = 0
 ) -> Value:
-    """(x - input_zp) * factor + to.zero_point, as to.dtype, within `bounds`. `to.scale` plays no part.
+    """(x - input_zp) * factor + to.zero_point, as to.dtype, within `bounds`. `to.scale` plays no part."""
+    return clamp(b, rescale_by(b, x, *multiplier_and_exponent(factor), to, input_zp), bounds)
 
-    An int64 is a 48-bit sum: it takes a 16-bit multiplier and is rounded once. Narrower values are rounded twice.
-    """
-    multiplier, exponent = multiplier_and_exponent(factor)
+
+def short_multiplier(multiplier: Array) -> Array:
+    """The top 16 bits, rounded."""
+    return np.asarray(np.minimum((multiplier + 2**15) >> 16, 2**15 - 1))
+
+
+def rescale_by(b: Builder, x: Value, multiplier: Array, exponent: Array, to: Quantization, input_zp: int = 0) -> Value:
+    """An int64 is a 48-bit sum: it takes a 16-bit multiplier and is rounded once. Narrower values round twice."""
     shift = 31 - exponent
     if x.dtype == I64:
-        multiplier, shift = np.minimum((multiplier + 2**15) >> 16, 2**15 - 1), shift - 16
+        multiplier, shift = short_multiplier(multiplier), shift - 16
     if (shift < 1).any():
         raise Refusal("the output's scale is far too small for its inputs", "Calibrate and quantize the model again.")
     constants = (b.with_rank(b.const(array, dtype), x.rank) for array, dtype in ((multiplier, I32), (shift, I8)))
     attrs = {"dtype": to.dtype, "input_zp": input_zp, "output_zp": to.zero_point, "double_round": x.dtype != I64}
-    return clamp(b, b.op("rescale", x, *constants, **attrs), bounds)
+    return b.op("rescale", x, *constants, **attrs)
 
 
 def clamp(b: Builder, x: Value, bounds: Bounds | None) -> Value:
@@ -94,9 +105,9 @@ def clamp(b: Builder, x: Value, bounds: Bounds | None) -> Value:
     return b.op("clamp", x, min=bounds[0], max=bounds[1])
 
 
-def saturate(b: Builder, x: Value, dtype: DType) -> Value:
-    limits = np.iinfo(dtype)
-    return b.cast(clamp(b, x, (int(limits.min), int(limits.max))), dtype)
+def saturate(b: Builder, x: Value, to: Quantization, bounds: Bounds | None = None) -> Value:
+    """x + to.zero_point, as to.dtype."""
+    return b.cast(clamp(b, b.add(x, to.zero_point), bounds or to.limits), to.dtype)
 
 
 def centred(b: Builder, x: Quantized) -> Value:

@@ -1,0 +1,30 @@
+"""Bilinear resizing of integer images, with positions that have 10 fraction bits."""
+
+import numpy as np
+
+from frontends.layers.tensors import along, fixed
+from frontends.quantized.fixed_point import shift_right
+from midlevel_tosa.builder import Builder
+from midlevel_tosa.errors import require
+from midlevel_tosa.ir import I16, I32, I64, Value
+
+_UNIT = 1 << 10
+
+
+def resize_bilinear(b: Builder, x: Value, sizes: list[int], align_corners: bool, half_pixel: bool) -> Value:
+    """x is [N, H, W, C]. Halves round away from zero."""
+    require(x.rank == 4 and len(sizes) == 2 and min(sizes) > 0, f"cannot resize {list(x.shape)} to {sizes}")
+    wide, image = I64 if x.dtype == I16 else I32, x
+    for axis, size in enumerate(sizes, 1):
+        length = fixed(x.shape[axis], "the size of an image")
+        source, target = (length - 1, size - 1) if align_corners and size > 1 else (length, size)
+        step = (_UNIT * source + target // 2) // target
+        positions = np.arange(size) * step + (step // 2 - _UNIT // 2 if half_pixel else 0)
+        lower, fractions = np.divmod(np.clip(positions, 0, (length - 1) * _UNIT), _UNIT)
+        terms = []
+        for indices, weights in ((lower, _UNIT - fractions), (np.minimum(lower + 1, length - 1), fractions)):
+            taken = b.cast(b.op("take", image, b.const(indices, I32), axis=axis), wide)
+            terms.append(b.mul(taken, along(b, b.const(weights, wide), axis, 4)))
+        image = b.add(*terms)
+    sign = shift_right(b, image, 8 * wide.itemsize - 1)
+    return b.cast(shift_right(b, b.add(b.add(image, sign), _UNIT**2 // 2), 20), x.dtype)
