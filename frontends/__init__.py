@@ -56,7 +56,13 @@ def _load_file(path: Path, options: ImportOptions) -> Model:
         return tflite.import_model(tflite.read(path), options)
     from frontends import keras
 
-    return keras.import_model(keras.read(path), options)
+    try:
+        return keras.import_model(keras.read(path), options)
+    except keras.NeedsTensorFlow as refusal:
+        reason = refusal
+    from frontends.tensorflow import import_custom
+
+    return import_custom(path, options, reason)
 
 
 def _load_object(model: object, options: ImportOptions) -> Model:

@@ -45,7 +45,7 @@ def _peer(file: File, ports: Ports) -> Reference:
     """LiteRT refuses the quantization metadata of some old files, which TFLite Micro runs."""
     try:
         with running("LiteRT"):
-            prepared(file, [np.zeros(port.shape, port.dtype) for port in file.inputs()], XNNPACK)
+            prepared(file, [np.zeros([dim or 0 for dim in port.shape], port.dtype) for port in file.inputs()], XNNPACK)
     except Refusal:
         if not file.is_integer or (micro := Micro(file, ports)).objection():
             raise

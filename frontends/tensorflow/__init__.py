@@ -31,8 +31,7 @@ def import_custom(path: Path, options: ImportOptions, reason: Refusal) -> Model:
 
 def import_live(model: Any, options: ImportOptions) -> Model:
     """A model of built-in layers is saved and read like any file, which keeps its layers' names."""
-    import frontends
-    from frontends.keras import NeedsTensorFlow
+    from frontends.keras import NeedsTensorFlow, import_model, read
 
     packages = {type(layer).__module__.partition(".")[0] for layer in model._flatten_layers()}
     if not model.built:
@@ -42,7 +41,7 @@ def import_live(model: Any, options: ImportOptions) -> Model:
             path = Path(folder, "model.keras" if packages == {"keras"} else "model.h5")
             try:
                 if _saved(model, path):
-                    return frontends.read_keras(path, options)
+                    return import_model(read(path), options)
             except NeedsTensorFlow:
                 pass
     return import_traced(model, options)

@@ -75,9 +75,18 @@ def _load_keras(path: Path, options: ImportOptions) -> Any:
         raise Refusal("the file holds Python code, such as a Lambda layer", f"{_ALLOW}.")
     package = "keras" if version.startswith("3") else "tf_keras"
     keras = optional(package, "tensorflow", f"running a Keras {version.partition('.')[0]} file")
-    objects = _custom_objects(options)
+    objects = (_newer_inputs(keras) if package == "tf_keras" else {}) | _custom_objects(options)
     with refusing_failures(f"{package} cannot load the file", f"{_SUPPLY}, if there are any."):
         return _load_by_content(keras, path, custom_objects=objects, compile=False, safe_mode=not options.allow_code)
+
+
+def _newer_inputs(keras: Any) -> dict[str, Any]:
+    """Later versions of tf-keras write `optional` for each input, which earlier ones refuse even when it is false."""
+
+    def make(optional: bool = False, **config: Any) -> Any:
+        return keras.layers.InputLayer(**config, **({"optional": True} if optional else {}))
+
+    return {"InputLayer": type("InputLayer", (), {"from_config": staticmethod(lambda config: make(**config))})}
 
 
 def _load_by_content(keras: Any, path: Path, **keywords: Any) -> Any:

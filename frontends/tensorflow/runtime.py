@@ -63,6 +63,6 @@ def _gist(error: BaseException) -> str:
     while (cause := error.__cause__ or error.__context__) and "could not be deserialized" in str(error):
         error = cause
     text = re.sub(r"\x1b\[\d+m", "", str(error)).partition("Full object config")[0]
-    named = re.search(r"TF Select ops: .*|Custom ops: .*|error: '.*", text)
+    named = re.search(r"TF Select ops: .*|Custom ops: .*|(?<=error: )'.*", text)
     words = " ".join((named[0] if named else text).split())
     return words[:300] or type(error).__name__

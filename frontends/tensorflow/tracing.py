@@ -50,7 +50,9 @@ def _flatbuffer(function: Function) -> bytes:
     root.serve = tf.function(lambda *xs: {f"out{i}": y for i, y in enumerate(function.concrete(*xs))}, autograph=False)
     with tempfile.TemporaryDirectory() as folder, function.holding(function.initial):
         tf.saved_model.save(root, folder, signatures=root.serve.get_concrete_function(*specs))
-        content = tf.lite.TFLiteConverter.from_saved_model(folder).convert()
+        converter = tf.lite.TFLiteConverter.from_saved_model(folder)
+        converter._experimental_default_to_single_batch_in_tensor_list_ops = True  # a saved loop has a free batch
+        content = converter.convert()
 
     model = flatbuffer_utils.read_model_from_bytearray(bytearray(content))
     (signature,) = model.signatureDefs
