@@ -30,6 +30,18 @@ def softmax(b: Builder, x: Value, axis: int | list[int] | None = -1) -> Value:
     return b.op("div", powers, reduce(b, "reduce_sum", powers, axes))
 
 
+def _leaky_relu(b: Builder, x: Value, negative_slope: float = 0.2) -> Value:
+    return shared.leaky_relu(b, x, negative_slope)
+
+
+def _hard_shrink(b: Builder, x: Value, threshold: float = 0.5) -> Value:
+    return shared.shrink(b, x, threshold, 0)
+
+
+def _soft_shrink(b: Builder, x: Value, threshold: float = 0.5) -> Value:
+    return shared.shrink(b, x, threshold, threshold)
+
+
 def _glu(b: Builder, x: Value, axis: int = -1) -> Value:
     signal, gate = split_evenly(b, x, axis_of(axis, x.rank), 2)
     return b.mul(signal, shared.sigmoid(b, gate))
@@ -44,7 +56,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "linear": shared.identity,
     "relu": relu,
     "relu6": lambda b, x: shared.clip(b, x, 0, 6),
-    "leaky_relu": lambda b, x, negative_slope=0.2: shared.leaky_relu(b, x, negative_slope),
+    "leaky_relu": _leaky_relu,
     "elu": shared.elu,
     "selu": lambda b, x: shared.selu(b, x),
     "celu": shared.celu,
@@ -64,8 +76,8 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "hard_silu": shared.hard_swish,
     "hard_swish": shared.hard_swish,
     "hard_tanh": lambda b, x: shared.clip(b, x, -1, 1),
-    "hard_shrink": lambda b, x, threshold=0.5: shared.shrink(b, x, threshold, 0),
-    "soft_shrink": lambda b, x, threshold=0.5: shared.shrink(b, x, threshold, threshold),
+    "hard_shrink": _hard_shrink,
+    "soft_shrink": _soft_shrink,
     "tanh_shrink": lambda b, x: b.sub(x, shared.tanh(b, x)),
     "log_sigmoid": lambda b, x: b.op("negate", shared.softplus(b, b.op("negate", x))),
     "sparse_sigmoid": lambda b, x: shared.hard_sigmoid(b, x, 0.5),

@@ -6,8 +6,9 @@ from frontends.keras import activations
 from frontends.keras.layer import Call, Tensor, apply, lowers
 from frontends.layers import activations as shared
 from frontends.layers import indexing, matmul, normalization
-from frontends.layers.tensors import along, axes_of, axis_of, convert, reduce
+from frontends.layers.tensors import along, axes_of, axis_of, convert, fixed, reduce
 from midlevel_tosa.builder import Builder
+from midlevel_tosa.dims import product
 from midlevel_tosa.errors import Refusal, require
 from midlevel_tosa.ir import F32, I32, Value
 
@@ -169,7 +170,7 @@ def _rms_norm(b: Builder, call: Call) -> Value:
 @lowers("GroupNormalization")
 def _group_norm(b: Builder, call: Call) -> Value:
     x, axis = call.real, axis_of(call["axis"], call.x.rank)
-    groups = x.shape[axis] if call["groups"] == -1 else call["groups"]
+    groups = fixed(x.shape[axis], "the number of channels") if call["groups"] == -1 else call["groups"]
     y = normalization.standardize_groups(b, x, axis, groups, call["epsilon"])
     scale, shift = (weight and along(b, weight, axis, x.rank) for weight in map(call.weight_if, ("scale", "center")))
     return normalization.scale_and_shift(b, y, scale, shift)
@@ -195,7 +196,7 @@ def _normalization(b: Builder, call: Call) -> Value:
     shape = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
     kept = [shape[axis] for axis in axes]
     mean, variance = (
-        b.reshape(b.const(a, F32) if a.size == np.prod(kept) else b.broadcast(b.const(a, F32), kept), shape)
+        b.reshape(b.const(a, F32) if a.size == product(kept) else b.broadcast(b.const(a, F32), kept), shape)
         for a in arrays
     )
     deviation = shared.clip(b, b.op("sqrt", variance), 1e-7, None)

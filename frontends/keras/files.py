@@ -57,7 +57,8 @@ def parse(entry: dict[str, Any], version: int) -> Layer:
     layer.nodes = entry.get("inbound_nodes", [])
     layer.is_custom = bool(module) and module.split(".")[0] not in ("keras", "tf_keras")
     layer.is_custom |= kind in MODELS and "layers" not in config
-    bare = version == 3 and not module and "trainable" not in config and kind not in (*MODELS, "InputLayer")
+    bare = version == 3 and not module and "trainable" not in config and kind not in MODELS
+    bare = bare and not kind.startswith(("InputLayer", "SpatialDropout"))
     layer.is_operation = not layer.is_custom and (".ops" in module or bare)
     if layer.is_custom:
         return layer
@@ -135,6 +136,8 @@ def _attach(layer: Layer, place: str, groups: dict[str, list[Array]], seen: dict
     elif layer.kind in _HEADS:
         parts = [f"/{name}_dense" for name in ("query", "key", "gate", "value", "output")]
     layer.weights = [array for part in parts for array in groups.get(place + part, [])]
+    if layer.kind == "SpectralNormalization":
+        layer.weights = layer.weights[-1:]  # it stores the wrapped layer's kernel a second time
     for child, name in zip(layer.children, _places(layer), strict=True):
         _attach(child, f"{place}/{name}", groups, seen)
 

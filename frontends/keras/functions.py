@@ -181,7 +181,8 @@ def _tile(b: Builder, x: Value, repeats: Any) -> Value:
 
 def _matmul(b: Builder, x: Any, y: Any, transpose_a: bool = False, transpose_b: bool = False) -> Value:
     pairs = zip(operands(b, x, y), (transpose_a, transpose_b), strict=True)
-    return matmul.matmul(b, *(_swapaxes(b, item, -1, -2) if turned else item for item, turned in pairs))
+    left, right = (_swapaxes(b, item, -1, -2) if turned else item for item, turned in pairs)
+    return matmul.matmul(b, left, right)
 
 
 def _where(b: Builder, condition: Value, left: Any, right: Any) -> Value:
@@ -195,6 +196,12 @@ def _argmax(b: Builder, x: Value, axis: int, keepdims: bool = False) -> Value:
 
 def _take(b: Builder, x: Value, indices: Any, axis: int) -> Value:
     return indexing.take(b, x, operands(b, indices)[0], axis_of(axis, x.rank))
+
+
+def _gather(b: Builder, x: Value, indices: Any, axis: int = 0, batch_dims: int = 0) -> Value:
+    if batch_dims:
+        raise Refusal("a gather with batch_dims is not supported", "Gather along one axis.")
+    return _take(b, x, indices, axis)
 
 
 def _squared_difference(b: Builder, left: Any, right: Any) -> Value:
@@ -271,7 +278,7 @@ TENSORFLOW: dict[str, Function] = {
     "argmax": lambda b, x, axis=0, output_type=I64.name: b.cast(_argmax(b, x, axis), dtype_of(output_type)),
     "clip": lambda b, x, clip_value_min, clip_value_max: FUNCTIONS["clip"](b, x, clip_value_min, clip_value_max),
     "pad": lambda b, x, paddings, mode="constant", constant_values=0: _pad(b, x, paddings, mode, constant_values),
-    "gather": lambda b, x, indices, axis=0: _take(b, x, indices, axis),
+    "gather": _gather,
     "l2normalize": lambda b, x, axis=None, epsilon=1e-12: unit_length(b, x, _axes(axis, x.rank), epsilon),
 }
 """The functions that only TensorFlow has, or that take other arguments there."""

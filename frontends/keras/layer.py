@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 from frontends.layers.tensors import convert
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Location, Refusal, require
-from midlevel_tosa.ir import BOOL, F32, Array, Value
+from midlevel_tosa.ir import BOOL, F32, Array, Value, ancestors
 
 DAMAGED = "Save the model again with `model.save`."
 MODELS = ("Sequential", "Functional", "Model")
@@ -21,6 +21,7 @@ _IGNORED = {
     *("momentum", "synchronized", "renorm", "renorm_clipping", "renorm_momentum", "flash_attention"),
     *("build_input_shape", "num_constants"),
 }
+_TAKES_MASKS = "MultiHeadAttention"
 _IGNORED_ENDINGS = ("_initializer", "_regularizer", "_constraint")
 
 
@@ -63,10 +64,12 @@ class Tensor:
 
 @dataclass
 class States:
-    """The state of stateful layers: each one's values so far, and the graph's arguments that they start from."""
+    """What lasts from call to call: each stateful layer's values so far, and the arguments that they start from."""
 
     current: dict[Layer, list[Value]] = field(default_factory=dict)
     arguments: list[Value] = field(default_factory=list)
+    mask_readers: dict[Value, list[tuple[str, Value]]] = field(default_factory=dict)
+    """For each masked value, the kind and the result of each layer that has taken it."""
 
 
 def flatten(item: Any) -> list[Any]:
@@ -82,6 +85,8 @@ class Call:
     def __init__(self, b: Builder, layer: Layer, args: list[Any], kwargs: dict[str, Any], states: States) -> None:
         self.b, self.layer, self.args, self.states = b, layer, args, states
         self.kwargs = {key: item for key, item in kwargs.items() if any(x is not None for x in flatten(item))}
+        self.all_kwargs = kwargs
+        """Also those that hold nothing: to an operator, an empty list of axes is not the default."""
         self.kind, self.version = layer.kind, layer.version
         self.unread = {
             key
@@ -196,11 +201,31 @@ def check_policy(layer: Layer) -> None:
         raise Refusal(f"the dtype policy {policy!r} is not supported", remedy)
 
 
+def _surviving(call: Call, item: Any, inputs: list[Value]) -> Any:
+    """Keras 3's MultiHeadAttention takes the mask off its inputs, so layers that run later see none there."""
+    if isinstance(item, list):
+        return [_surviving(call, part, inputs) for part in item]
+    if not isinstance(item, Tensor) or not item.mask:
+        return item
+    readers = call.states.mask_readers.get(item.value, [])
+    ordered = [result for kind, result in readers if _TAKES_MASKS in (kind, call.kind)]
+    if ordered and not ancestors(inputs).issuperset(ordered):
+        problem = "it shares a masked input with a MultiHeadAttention, and Keras may or may not pass it the mask"
+        raise Refusal(problem, "Give the attention its masks as arguments, or remove the masking.")
+    return Tensor(item.value) if any(kind == _TAKES_MASKS for kind, _ in readers) else item
+
+
 def apply(call: Call) -> list[Tensor]:
     """Lowers one call of a layer."""
     with call.b.at(call.layer.location):
         check_policy(call.layer)
         lower, rule = LAYERS[call.kind]
+        given = [item for item in flatten([call.args, call.kwargs]) if isinstance(item, Tensor)]
+        tracked = call.version == 3 and rule != "ends" and call.kind not in (*MODELS, "InputLayer")
+        if tracked:
+            inputs = [item.value for item in given]
+            call.args = _surviving(call, call.args, inputs)
+            call.kwargs = {key: _surviving(call, item, inputs) for key, item in call.kwargs.items()}
         masked = any(isinstance(item, Tensor) and item.mask for item in flatten(call.args))
         if masked and rule == "refuses":
             raise Refusal("a mask reaches this layer, which cannot take one here", "Remove the masking before it.")
@@ -209,4 +234,8 @@ def apply(call: Call) -> list[Tensor]:
             call.kwargs.pop("mask", None)
         results = flatten(lower(call.b, call))
         call.finish()
-        return [item if isinstance(item, Tensor) else Tensor(item, mask) for item in results]
+        tensors = [item if isinstance(item, Tensor) else Tensor(item, mask) for item in results]
+        for item in given:
+            if tracked and item.mask:
+                call.states.mask_readers.setdefault(item.value, []).append((call.kind, tensors[0].value))
+        return tensors

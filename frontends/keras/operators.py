@@ -17,6 +17,7 @@ from midlevel_tosa.errors import Refusal
 __all__ = ["dtype_of", "find", "is_operator", "lower", "names", "title"]
 
 _WRAPPERS = ("TFOpLambda", "SlicingOpLambda", "TensorFlowOpLayer", "InstanceProperty", "InstanceMethod")
+_NAMESPACES = ("", "math", "nn", "linalg", "__operators__", "compat.v1", "compat.v1.nn")
 _SYNONYMS = {
     "addv2": "add",
     "biasadd": "add",
@@ -65,6 +66,8 @@ def _key(layer: Layer) -> str:
 
 def find(layer: Layer) -> Callable[..., Any] | None:
     key = _key(layer)
+    if title(layer).rpartition(".")[0] not in _NAMESPACES or title(layer) == "compat.v1.where":
+        return None  # the same name means something else there, as in `image.transpose`
     if not layer.is_operation and key in functions.TENSORFLOW:
         return functions.TENSORFLOW[key]
     return _TABLE.get(key) if layer.is_operation or key not in functions.KERAS_ONLY else None
@@ -87,7 +90,9 @@ def _graph_node(call: Call) -> tuple[list[Any], dict[str, Any]]:
     for key, attribute in node.get("attr", {}).items():
         if key == "DstT":
             kwargs["dtype"] = attribute["type"].removeprefix("DT_").lower().replace("float", "float32")
-        elif not key.startswith(("T", "_")) and key not in ("N", "SrcT"):
+        elif (
+            not key.startswith(("T", "_")) and key not in ("N", "SrcT", "Index") and attribute != {"s": "TkhXQw=="}
+        ):  # NHWC, in base 64
             ((kind, item),) = attribute.items()
             item = [int(i) for i in item.get("i", [])] or None if kind == "list" else int(item) if kind == "i" else item
             kwargs[{"keep_dims": "keepdims", "squeeze_dims": "axis"}.get(key, key)] = item
@@ -103,7 +108,7 @@ def lower(call: Call, decode: Callable[[Any], Any]) -> list[Tensor]:
     with b.at(layer.location):
         if call.version == 2 and any(isinstance(x, Tensor) and x.mask for x in flatten([call.args, call.kwargs])):
             raise Refusal("a mask reaches this operator", "Remove the masking before it.")
-        args, kwargs = _graph_node(call) if layer.kind == "TensorFlowOpLayer" else _plain([call.args, call.kwargs])
+        args, kwargs = _graph_node(call) if layer.kind == "TensorFlowOpLayer" else _plain([call.args, call.all_kwargs])
         if layer.is_operation:
             kwargs |= decode(layer.config)
         elif (

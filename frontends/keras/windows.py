@@ -6,7 +6,7 @@ import numpy as np
 
 from frontends.keras.activations import activation
 from frontends.keras.core import merged_lora
-from frontends.keras.layer import Call, Lower, in_1d_and_2d, lowers
+from frontends.keras.layer import Call, in_1d_and_2d, lowers
 from frontends.layers import convolution
 from frontends.layers.convolution import Geometry
 from frontends.layers.tensors import convert, fixed, reduce
@@ -15,7 +15,7 @@ from midlevel_tosa.errors import require
 from midlevel_tosa.ir import F32, Array, Value
 
 
-def spatial(lower: Callable[[Builder, Call, Value], Value]) -> Lower:
+def spatial(lower: Callable[[Builder, Call, Value], Value]) -> Callable[[Builder, Call], Value]:
     """Lets a lowering that is written for channels last serve both layouts."""
 
     def in_any_layout(b: Builder, call: Call) -> Value:
@@ -27,7 +27,7 @@ def spatial(lower: Callable[[Builder, Call, Value], Value]) -> Lower:
     return in_any_layout
 
 
-def _activated(lower: Callable[[Builder, Call, Value], Value]) -> Lower:
+def _activated(lower: Callable[[Builder, Call, Value], Value]) -> Callable[[Builder, Call], Value]:
     """The activation comes after the layout is restored: a softmax spans the last axis, whatever that holds."""
     return lambda b, call: activation(call)(b, spatial(lower)(b, call))
 
