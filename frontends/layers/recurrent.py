@@ -4,7 +4,7 @@ Weights are [gates * units, inputs], with the gates in the order that the cell's
 in the loop's body, in as few matrix products as its equations allow.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -74,18 +74,23 @@ class LstmCell:
     """Limits what goes into each gate's activation."""
     cell_clip: float | None = None
     """Limits c."""
+    normalize: Callable[[Builder, str, Value], Value] | None = None
+    """Changes a gate's sum, given the gate's name, before its activation."""
 
     def step(self, b: Builder, x: Value, state: Sequence[Value]) -> list[Value]:
         h, c = state
         sums = _gates(b, self.weights.apply(b, x, h), self.order)
 
+        def prepared(name: str, total: Value) -> Value:
+            return _limited(b, self.normalize(b, name, total) if self.normalize else total, self.clip)
+
         def gate(name: str, cell: Value) -> Value:
             if name not in sums:
                 return b.sub(1, gate("i" if name == "f" else "f", cell))
             total = b.add(sums[name], b.mul(cell, self.peepholes[name])) if self.peepholes else sums[name]
-            return self.gate(b, _limited(b, total, self.clip))
+            return self.gate(b, prepared(name, total))
 
-        candidate = self.candidate(b, _limited(b, sums["g"], self.clip))
+        candidate = self.candidate(b, prepared("g", sums["g"]))
         c = _limited(b, b.add(b.mul(gate("f", c), c), b.mul(gate("i", c), candidate)), self.cell_clip)
         return [b.mul(gate("o", c), self.output(b, c)), c]
 

@@ -12,7 +12,7 @@ import flatbuffers
 import numpy as np
 import tflite
 
-from midlevel_tosa.errors import Refusal
+from midlevel_tosa.errors import Location, Refusal
 from midlevel_tosa.ir import DTYPE_NAMES, I8, I16, U8, Array, DType
 
 DAMAGED = "Export or download the model again."
@@ -32,8 +32,8 @@ class Tensor:
     kind: str
     """The file's element type, such as "float32" or "resource"."""
     shape: tuple[int, ...]
-    signature: tuple[int, ...] | None
-    """The shape with -1 for free dimensions, or None if the rank is unknown."""
+    signature: tuple[int, ...]
+    """The shape, with -1 for free dimensions."""
     scales: Array
     """float32. Empty if the tensor is not quantized."""
     zero_points: Array
@@ -78,6 +78,20 @@ class Operator:
     """By the schema's names."""
     altered: frozenset[str]
     """The options that differ from their defaults."""
+
+    @property
+    def location(self) -> Location:
+        return Location(self.outputs[0].name if self.outputs else "", self.kind)
+
+    @property
+    def is_quantized(self) -> bool:
+        """Whether an activation is int8, uint8 or int16. Weights alone do not count."""
+        activations = [x for x in (*self.inputs, *self.outputs) if x and x.data is None]
+        return any(x.kind == dtype.name for x in activations for dtype in NARROW)
+
+    @property
+    def callees(self) -> list[int]:
+        return [index for name, index in self.options.items() if name.endswith("_subgraph_index")]
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,6 +169,8 @@ def _tensor(tensor: Any, index: int, buffers: list[Any], content: bytes) -> Tens
     kind = names_of(tflite.TensorType).get(tensor.Type(), f"type {tensor.Type()}").lower()
     shape = tuple(_vector(tensor, "Shape").tolist())
     signature = tuple(_vector(tensor, "ShapeSignature").tolist()) or shape
+    if min(shape, default=0) < 0 or len(signature) != len(shape):
+        raise ValueError(shape)
     quantization = tensor.Quantization()
     scales, zero_points = _vector(quantization, "Scale", np.float32), _vector(quantization, "ZeroPoint")
     if "int" not in kind or not zero_points.size:  # TFLite Micro ignores such metadata

@@ -1,61 +1,117 @@
 """Walks a TFLite model and lowers its operators. Of the file's shapes, only the inputs' and the variables' count."""
 
-from collections.abc import Sequence
-
-import numpy as np
+from collections.abc import Hashable, Sequence
 
 from frontends import inputs
 from frontends.options import ImportOptions
-from frontends.tflite import integer  # noqa: F401
+from frontends.tflite.coverage import check_operators
 from frontends.tflite.files import DAMAGED, Operator, Subgraph, Tensor
 from frontends.tflite.node import Context, Node, State, lowering_of
+from frontends.tflite.patterns import tidied
+from frontends.tflite.variables import declared_variables, resources_of, setup_subgraphs
+from midlevel_tosa import interpreter
 from midlevel_tosa.builder import Builder
-from midlevel_tosa.errors import Location, Refusal
-from midlevel_tosa.ir import I8, TensorType, Value
+from midlevel_tosa.errors import Location, Refusal, require
+from midlevel_tosa.ir import TensorType, Value
 from midlevel_tosa.model import Model, Port, Variable
 
 
 def import_model(subgraphs: list[Subgraph], options: ImportOptions) -> Model:
-    main = subgraphs[0]
-    declared = [inputs.Declared(x.name, x.dtype, tuple("" if n < 0 else n for n in x.signature)) for x in main.inputs]
-    variables = {
-        x: Variable(x.name, np.full(x.shape, x.zero_point if x.dtype == I8 else 0, x.dtype))
-        for op in main.operators
-        for x in op.inputs
-        if x and x.is_variable
-    }
+    graphs = tidied(subgraphs)
+    check_operators(op for graph in graphs.values() for op in graph.operators)
+    main, variables = graphs[0], _initial_variables(graphs)
+    names = _distinct([x.name for x in main.inputs])
+    declared = [_declared(name, x) for name, x in zip(names, main.inputs, strict=True)]
+    outputs = list(map(_port, _distinct([x.name for x in main.outputs]), main.outputs))
 
-    def build(binding: inputs.Binding) -> Model:
-        b = Builder()
-        notes: list[str] = []
+    def build(binding: inputs.Binding, changing: dict[Hashable, Variable] = variables) -> Model:
+        b, walker = Builder(), _Walker(graphs)
         given = [b.argument(x, name) if isinstance(x, TensorType) else b.const(x) for name, x in binding.items()]
-        state: State = {
-            key: b.argument(TensorType(x.initial.dtype, x.initial.shape), x.name) for key, x in variables.items()
+        before: State = {
+            key: b.argument(TensorType(x.initial.dtype, x.initial.shape), x.name)
+            if key in changing
+            else b.const(x.initial)
+            for key, x in variables.items()
         }
-
-        def call(b: Builder, index: int, arguments: Sequence[Value], state: State) -> list[Value]:
-            graph, context = subgraphs[index], Context(call, state, notes)
-            scope = dict(zip(graph.inputs, arguments))
-
-            def lookup(x: Tensor) -> Value:
-                return state[x] if x in state else scope[x] if x in scope else b.const(x.data)
-
-            for op in graph.operators:
-                with b.at(Location(op.outputs[0].name, op.kind)):
-                    node = Node(op, [x and lookup(x) for x in op.inputs], [True] * len(op.outputs), context)
-                    lowered = lowering_of(node)(b, node)
-                    if node.unread:
-                        raise Refusal(f"the option {', '.join(sorted(node.unread))} is not supported", DAMAGED)
-                    scope.update(zip(op.outputs, [lowered] if isinstance(lowered, Value) else lowered))
-            return [lookup(x) for x in graph.outputs]
-
-        results = call(b, 0, given, state)
-        ports = [_port(x) for x in main.inputs if isinstance(binding[x.name], TensorType)]
-        outputs = [_port(x) for x in main.outputs]
-        return Model(b.finish([*results, *state.values()]), ports, outputs, list(variables.values()), notes)
+        state = dict(before)
+        results = walker.call(b, 0, given, state)
+        changed = {key: x for key, x in changing.items() if state[key] is not before[key]}
+        if len(changed) < len(changing):  # a variable that is only read is weights
+            return build(binding, changed)
+        if len(graphs) < len(subgraphs):
+            walker.notes.append("The file has subgraphs that its first one never calls. Only the first is converted.")
+        ports = [port for port in map(_port, names, main.inputs) if isinstance(binding[port.name], TensorType)]
+        graph = b.finish([*results, *(state[key] for key in changing)])
+        return Model(graph, ports, outputs, list(changing.values()), walker.notes)
 
     return inputs.resolve(declared, options, build)
 
 
-def _port(x: Tensor) -> Port:
-    return Port(x.name, x.scale, x.zero_point) if x.is_quantized else Port(x.name)
+def _distinct(names: list[str]) -> list[str]:
+    """Nothing makes a file's names differ."""
+    found: list[str] = []
+    for name in names:
+        while name in found:
+            name += "_"
+        found.append(name)
+    return found
+
+
+def _declared(name: str, x: Tensor) -> inputs.Declared:
+    with Builder().at(Location(name, "input")):
+        return inputs.Declared(name, x.dtype, tuple("" if size < 0 else size for size in x.signature))
+
+
+def _port(name: str, x: Tensor) -> Port:
+    return Port(name, x.scale, x.zero_point) if x.is_quantized and x.scales[0] > 0 else Port(name)
+
+
+def _initial_variables(graphs: dict[int, Subgraph]) -> dict[Hashable, Variable]:
+    """The variables as they are once CALL_ONCE has run, which it does here and not in the generated code."""
+    b, variables = Builder(), declared_variables(graphs)
+    state: State = {key: b.const(x.initial) for key, x in variables.items()}
+    for index in setup_subgraphs(graphs):
+        _Walker(graphs).call(b, index, [], state)
+    values = interpreter.run(b.finish(list(state.values())), [])
+    return {key: Variable(x.name, value) for (key, x), value in zip(variables.items(), values, strict=True)}
+
+
+class _Walker:
+    def __init__(self, graphs: dict[int, Subgraph]) -> None:
+        self.graphs, self.resources = graphs, resources_of(graphs)
+        self.notes: list[str] = []
+
+    def call(self, b: Builder, index: int, arguments: Sequence[Value], state: State) -> list[Value]:
+        graph, context = self.graphs[index], Context(self.call, state, self.resources, self.notes)
+        require(len(arguments) == len(graph.inputs), f"subgraph {index} cannot take {len(arguments)} values")
+        scope = dict(zip(graph.inputs, arguments, strict=True))
+        used = {*graph.outputs, *(x for op in graph.operators for x in op.inputs)}
+
+        def lookup(x: Tensor) -> Value:
+            if x in state:
+                return state[x]
+            if x not in scope:
+                if x.data is None and 0 not in x.shape:
+                    raise Refusal(f"the {x.kind} tensor {x.name!r} is used before anything computes it", DAMAGED)
+                scope[x] = b.zeros(TensorType(x.dtype, x.shape)) if x.data is None else b.const(x.data, x.dtype)
+            return scope[x]
+
+        for op in graph.operators:
+            with b.at(op.location):
+                node = Node(op, [x and lookup(x) for x in op.inputs], [x in used for x in op.outputs], context)
+                scope.update(_lower(b, op, node))
+        return [lookup(x) for x in graph.outputs]
+
+
+def _lower(b: Builder, op: Operator, node: Node) -> dict[Tensor, Value]:
+    function = lowering_of(op)
+    assert function, "check_operators lets no other operator through"
+    lowered = function(b, node)
+    if node.unread:
+        raise Refusal(f"the option {', '.join(sorted(node.unread))} is not supported", "Export the layer without it.")
+    results = [lowered] if isinstance(lowered, Value) else lowered
+    require(len(results) == len(op.outputs), f"it gives {len(results)} outputs, not {len(op.outputs)}")
+    found = {x: result for x, result in zip(op.outputs, results, strict=True) if result}
+    for x, result in found.items():
+        require(x.kind == "resource" or result.dtype == x.dtype, f"it gives {result.dtype}, not {x.kind}")
+    return found

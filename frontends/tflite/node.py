@@ -1,13 +1,13 @@
 """One TFLite operator as a lowering sees it, and the tables of lowerings."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import tflite
 
-from frontends.layers.tensors import fixed
-from frontends.tflite.files import DAMAGED, NARROW, Operator, Tensor, names_of
+from frontends.layers.tensors import axis_of, fixed
+from frontends.tflite.files import DAMAGED, Operator, Tensor, names_of
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import Dim, Length
 from midlevel_tosa.errors import InvalidOperation, Refusal, require
@@ -33,7 +33,9 @@ class Context:
     call: Callable[[Builder, int, Sequence[Value], State], list[Value]]
     """Builds a subgraph on arguments, and updates the state that it is given."""
     state: State
-    notes: list[str] = field(default_factory=list)
+    resources: list[str]
+    """The names of all the file's resource variables."""
+    notes: list[str]
 
 
 class Node:
@@ -42,6 +44,7 @@ class Node:
     def __init__(self, op: Operator, inputs: list[Value | None], used: list[bool], context: Context) -> None:
         self.kind, self.inputs, self.context = op.kind, inputs, context
         self.input_tensors, self.output_tensors, self.intermediates = op.inputs, op.outputs, op.intermediates
+        self.is_quantized = op.is_quantized
         self.used = used
         """For each output, whether anything reads it."""
         self.unread = set(op.altered)
@@ -88,12 +91,6 @@ class Node:
         require(index < len(self.output_tensors), f"output {index} is missing")
         return self.output_tensors[index]
 
-    @property
-    def is_quantized(self) -> bool:
-        """Whether an activation is int8, uint8 or int16. Weights alone do not count."""
-        activations = [x for x in (*self.input_tensors, *self.output_tensors) if x and x.data is None]
-        return any(x.kind == dtype.name for x in activations for dtype in NARROW)
-
     def assign(self, index: int, value: Value) -> None:
         """Gives the variable tensor that is input `index` its next value. `node[index]` is its present one."""
         if (tensor := self.input(index)) not in self.context.state:
@@ -124,6 +121,14 @@ class Node:
     def ints(self, index: int, what: str) -> list[int]:
         return [fixed(dim, what) for dim in self.dims(index, what)]
 
+    def integer(self, index: int, what: str) -> int:
+        numbers = self.ints(index, what)
+        require(len(numbers) == 1, f"{what} must be one number")
+        return numbers[0]
+
+    def axis(self, index: int, rank: int) -> int:
+        return axis_of(self.integer(index, "the axis"), rank)
+
 
 Lowering: TypeAlias = Callable[[Builder, Node], Value | Sequence[Value | None]]
 LOWERINGS: dict[str, Lowering] = {}
@@ -153,11 +158,7 @@ def quantized_lowering(*kinds: str) -> Callable[[Lowering], Lowering]:
     return register
 
 
-def lowering_of(node: Node) -> Lowering:
-    if node.is_quantized and node.kind in QUANTIZED_LOWERINGS:
-        return QUANTIZED_LOWERINGS[node.kind]
-    if node.kind in LOWERINGS and (node.kind in ANY_TYPE or not node.is_quantized):
-        return LOWERINGS[node.kind]
-    if node.is_quantized:
-        raise Refusal("this operator is not supported on quantized tensors", "Keep the layer in float.")
-    raise Refusal("this operator is supported on quantized tensors only", "Quantize the model to int8.")
+def lowering_of(op: Operator) -> Lowering | None:
+    if op.is_quantized and op.kind in QUANTIZED_LOWERINGS:
+        return QUANTIZED_LOWERINGS[op.kind]
+    return LOWERINGS.get(op.kind) if op.kind in ANY_TYPE or not op.is_quantized else None

@@ -1,0 +1,45 @@
+"""NumPy's floor division, remainder, running sum and repeat."""
+
+from frontends.layers.tensors import holds_lengths
+from midlevel_tosa import regions
+from midlevel_tosa.builder import Builder
+from midlevel_tosa.ir import F32, TensorType, Value
+from midlevel_tosa.ops.layout import replaced
+
+
+def floor_mod(b: Builder, x: Value, divisor: Value) -> Value:
+    """The remainder that has the divisor's sign."""
+    rest = b.pointwise("rem", x, divisor)
+    if holds_lengths(x):
+        return rest
+    opposed = b.pointwise("logical_xor", b.pointwise("greater", 0, rest), b.pointwise("greater", 0, divisor))
+    inexact = b.op("logical_not", b.pointwise("equal", rest, 0))
+    return b.pointwise("select", b.pointwise("logical_and", opposed, inexact), b.add(rest, divisor), rest)
+
+
+def floor_divide(b: Builder, x: Value, divisor: Value) -> Value:
+    if x.dtype == F32:
+        return b.op("floor", b.pointwise("div", x, divisor))
+    quotient = b.pointwise("intdiv", x, divisor)
+    if holds_lengths(x):
+        return quotient
+    exact = b.pointwise("equal", floor_mod(b, x, divisor), b.pointwise("rem", x, divisor))
+    return b.pointwise("select", exact, quotient, b.sub(quotient, 1))
+
+
+def running_sum(b: Builder, x: Value, axis: int, exclusive: bool = False, reverse: bool = False) -> Value:
+    x = b.move_axis(x, axis, 0)
+
+    def body(inner: Builder, values: list[Value]) -> list[Value]:
+        total = inner.add(*values)
+        return [total, values[0] if exclusive else total]
+
+    zeros = b.zeros(TensorType(x.dtype, x.shape[1:]))
+    return b.move_axis(regions.scan(b, [zeros], [x], body, x.shape[0], bool(reverse))[1], 0, axis)
+
+
+def repeat(b: Builder, x: Value, axis: int, count: int) -> Value:
+    """Each element along `axis`, `count` times over."""
+    spread = b.unsqueeze(x, axis + 1)
+    spread = b.broadcast(spread, replaced(spread.shape, axis + 1, count))
+    return b.reshape(spread, replaced(x.shape, axis, x.shape[axis] * count))
