@@ -19,12 +19,11 @@ from frontends.quantized.scaling import (
     rescale,
     saturate,
     short_multiplier,
-    single,
 )
 from frontends.quantized.tables import every_value, look_up, tabulated
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import require
-from midlevel_tosa.ir import I8, I16, I32, I64, Array, Value
+from midlevel_tosa.ir import I8, I16, I32, I64, U8, Array, Value
 
 
 def _of_centred(b: Builder, x: Quantized, to: Quantization, function: Callable[[Value], Value]) -> Value:
@@ -35,13 +34,13 @@ def _of_centred(b: Builder, x: Quantized, to: Quantization, function: Callable[[
 def relu(b: Builder, x: Quantized, to: Quantization, bounds: Bounds) -> Value:
     if x.quantization == to:
         return clamp(b, x.value, bounds)
-    return tabulated(b, x.value, lambda q: rescale(b, q, single(x.scale / to.scale), to, bounds, x.zero_point))
+    return tabulated(b, x.value, lambda q: rescale(b, q, x.scale / to.scale, to, bounds, x.zero_point))
 
 
 def leaky_relu(b: Builder, x: Quantized, to: Quantization, slope: float) -> Value:
     def function(v: Value) -> Value:
-        below = rescale(b, v, abs(single(single(x.scale * slope) / to.scale)))
-        above = rescale(b, v, single(x.scale / to.scale))
+        below = rescale(b, v, abs(x.scale * slope / to.scale))
+        above = rescale(b, v, x.scale / to.scale)
         return if_above(b, v, -1, above, b.op("negate", below) if slope < 0 else below)
 
     return _of_centred(b, x, to, function)
@@ -54,7 +53,7 @@ def prelu(b: Builder, x: Quantized, slopes: Quantized, to: Quantization) -> Valu
 
 
 def absolute(b: Builder, x: Quantized, to: Quantization) -> Value:
-    return _of_centred(b, x, to, lambda v: rescale(b, b.op("abs", v), single(x.scale / to.scale)))
+    return _of_centred(b, x, to, lambda v: rescale(b, b.op("abs", v), x.scale / to.scale))
 
 
 def rsqrt(b: Builder, x: Quantized, to: Quantization) -> Value:
@@ -63,7 +62,7 @@ def rsqrt(b: Builder, x: Quantized, to: Quantization) -> Value:
     def function(v: Value) -> Value:
         multiplier, right = fixed_point.inverse_sqrt(b, v)
         fraction = times(b, shift_left(b, 1, b.sub(20, right)), multiplier)
-        return if_above(b, v, 0, rescale(b, fraction, 2**-20 / single(single(math.sqrt(x.scale)) * to.scale)), 2**16)
+        return if_above(b, v, 0, rescale(b, fraction, 2**-20 / (math.sqrt(x.scale) * to.scale)), 2**16)
 
     return _of_centred(b, x, to, function)
 
@@ -79,11 +78,12 @@ def hard_swish(b: Builder, x: Quantized, to: Quantization) -> Value:
             return np.asarray(np.clip(v << count, -(2**15), 2**15 - 1))
         return np.asarray(np.sign(v) * ((np.abs(v) + (1 << (-count - 1))) >> -count))
 
+    precision = np.float32 if to.dtype == U8 else np.float64  # LiteRT's and TFLite Micro's
     fine = (every_value(x.value.dtype).astype(I64) - x.zero_point) << 7
-    multiplier, exponent = multiplier_and_exponent(single(x.scale / 128 / (3 / 2**15)))
+    multiplier, exponent = multiplier_and_exponent(float(precision(x.scale / 128 / (3 / 2**15))))
     before = max(int(exponent) - 1, 0)
     gate = (shifted(product(shifted(fine, before), multiplier), int(exponent) - before) + 2**15) >> 1
-    multiplier, exponent = multiplier_and_exponent(single(x.scale / 128 / to.scale))
+    multiplier, exponent = multiplier_and_exponent(float(precision(x.scale / 128 / to.scale)))
     gated = gate * product(fine, multiplier)
     results = shifted(np.sign(gated) * (np.abs(gated) >> 15), int(exponent)) + to.zero_point
     return look_up(b, x.value, np.clip(results, *to.limits).astype(to.dtype))

@@ -1,7 +1,6 @@
 """Arithmetic on two quantized tensors. They broadcast as in NumPy."""
 
 import math
-from collections.abc import Callable
 
 from frontends.quantized import fixed_point
 from frontends.quantized.fixed_point import divide_by_power, if_above, shift_left, shift_right, times
@@ -13,11 +12,10 @@ from frontends.quantized.scaling import (
     multiplier_and_exponent,
     rescale,
     saturate,
-    single,
 )
 from frontends.quantized.tables import tabulated
 from midlevel_tosa.builder import Builder
-from midlevel_tosa.ir import I16, Value
+from midlevel_tosa.ir import I16, I32, Value
 
 
 def aligned(b: Builder, x: Quantized, factor: float, headroom: int) -> Value:
@@ -29,19 +27,13 @@ def aligned(b: Builder, x: Quantized, factor: float, headroom: int) -> Value:
 
 
 def add(
-    b: Builder,
-    x: Quantized,
-    y: Quantized,
-    to: Quantization,
-    bounds: Bounds | None = None,
-    operator: str = "add",
-    precision: Callable[[float], float] = float,
+    b: Builder, x: Quantized, y: Quantized, to: Quantization, bounds: Bounds | None = None, operator: str = "add"
 ) -> Value:
-    """`operator` is "add" or "sub". Both sides first go to a fine common scale. `precision` rounds the factors."""
+    """`operator` is "add" or "sub". Both sides first go to a fine common scale."""
     headroom = 15 if I16 in (x.value.dtype, y.value.dtype) else 20
     common = 2 * max(x.scale, y.scale)
-    terms = [aligned(b, side, float(precision(side.scale / common)), headroom) for side in (x, y)]
-    return rescale(b, b.pointwise(operator, *terms), float(precision(common / (2**headroom * to.scale))), to, bounds)
+    terms = [aligned(b, side, side.scale / common, headroom) for side in (x, y)]
+    return rescale(b, b.pointwise(operator, *terms), common / (2**headroom * to.scale), to, bounds)
 
 
 def multiply(b: Builder, x: Quantized, y: Quantized, to: Quantization, bounds: Bounds | None = None) -> Value:
@@ -56,7 +48,11 @@ def squared_difference(b: Builder, x: Quantized, y: Quantized, to: Quantization)
 
 
 def divide(b: Builder, x: Quantized, y: Quantized, to: Quantization, bounds: Bounds | None = None) -> Value:
-    """For 8 bits. A divisor of zero acts as the smallest positive one."""
+    """For 8 bits. A divisor of zero acts as the smallest positive one.
+
+    For tiny quotients TFLite Micro shifts by more than 31 bits. A dividend of zero then gives 1 on every processor,
+    and so it does here. What other dividends give is undefined there, and 0 here.
+    """
 
     def inverse(q: Value) -> tuple[Value, Value]:
         size = b.op("abs", centred(b, Quantized(q, y.scale, y.zero_point)))
@@ -65,11 +61,12 @@ def divide(b: Builder, x: Quantized, y: Quantized, to: Quantization, bounds: Bou
     fraction, zeros = (tabulated(b, y.value, part) for part in (lambda q: inverse(q)[0], lambda q: inverse(q)[1]))
     dividend = if_above(b, centred(b, y), -1, centred(b, x), b.op("negate", centred(b, x)))
     headroom = b.sub(b.op("clz", b.pointwise("bitwise_xor", dividend, shift_right(b, dividend, 31))), 1)
-    multiplier, exponent = multiplier_and_exponent(single(x.scale / single(y.scale * to.scale)))
+    multiplier, exponent = multiplier_and_exponent(x.scale / (y.scale * to.scale))
     quotient = times(b, times(b, shift_left(b, dividend, headroom), fraction), int(multiplier))
     count = b.sub(b.add(headroom, 31 - int(exponent)), zeros)
     rounded = divide_by_power(b, quotient, b.op("clamp", count, min=0, max=31))
-    return saturate(b, if_above(b, count, 31, 0, rounded), to, bounds)
+    tiny = b.cast(b.pointwise("equal", dividend, 0), I32)
+    return saturate(b, if_above(b, count, 31, tiny, rounded), to, bounds)
 
 
 def comparable(b: Builder, x: Quantized, y: Quantized) -> tuple[Value, Value]:

@@ -94,5 +94,7 @@ def l2_normalize(b: Builder, x: Quantized, to: Quantization) -> Value:
     """For 8 bits. The output's scale is 1/128."""
     v = centred(b, x)
     multiplier, right = fixed_point.inverse_sqrt(b, _along_rows(b, "reduce_sum", b.mul(v, v)))
-    left, right = (b.pointwise("maximum", count, 0) for count in (b.sub(7, right), b.sub(right, 7)))
-    return saturate(b, divide_by_power(b, times(b, shift_left(b, v, left), multiplier), right), to)
+    # For int8 the factor of 128 cancels against the shift as far as it can, which changes the rounding.
+    shared = b.pointwise("minimum", right, 7 if to.dtype == I8 else 0)
+    scaled = times(b, shift_left(b, v, b.sub(7, shared)), multiplier)
+    return saturate(b, divide_by_power(b, scaled, b.sub(right, shared)), to)

@@ -9,7 +9,7 @@ from frontends.layers.matmul import dense
 from frontends.layers.tensors import fixed, reduce, split_evenly
 from frontends.quantized.activations import sigmoid16, tanh16
 from frontends.quantized.fixed_point import shift_right
-from frontends.quantized.scaling import Factor, Quantization, Quantized, centred, clamp, rescale, single
+from frontends.quantized.scaling import Factor, Quantization, Quantized, centred, clamp, rescale
 from midlevel_tosa import regions
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import require
@@ -81,7 +81,7 @@ def svdf(
     batch, (filters, memory) = fixed(x.value.shape[0], "the batch size"), times.value.type.static_shape
     require(rank > 0 and filters % rank == 0, f"{filters} filters cannot be grouped by {rank}")
     response = dense(b, x.value, features.value, input_zp=x.zero_point)
-    factor = single(single(x.scale * features.scale) / state.scale)
+    factor = x.scale * features.scale / state.scale
     # The zero point comes after the saturation, and may wrap.
     newest = b.add(rescale(b, response, factor, Quantization(state.scale, 0, state.value.dtype)), state.zero_point)
     older = b.slice(b.reshape(state.value, (batch, filters, memory)), 2, 1, memory - 1)
@@ -89,5 +89,5 @@ def svdf(
     terms = b.mul(centred(b, Quantized(history, state.scale, state.zero_point)), b.cast(times.value, I32))
     total = reduce(b, "reduce_sum", b.reshape(terms, (batch, filters // rank, rank * memory)), [2], keep=False)
     total = b.add(total, bias or np.zeros(1))
-    output = rescale(b, total, single(single(state.scale * times.scale) / to.scale), to)
+    output = rescale(b, total, state.scale * times.scale / to.scale, to)
     return output, b.reshape(history, state.value.shape)

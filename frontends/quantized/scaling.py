@@ -58,11 +58,6 @@ def round_away(x: Factor) -> Array:
     return np.asarray(whole + np.trunc(2 * fraction))
 
 
-def single(x: float) -> float:
-    """Rounded to float32. After one product or quotient of float32 numbers, that is float32 arithmetic."""
-    return float(np.float32(x))
-
-
 def multiplier_and_exponent(factor: Factor) -> tuple[Array, Array]:
     """factor = multiplier * 2**(exponent - 31), with a 31-bit multiplier. A factor below 2**-32 is zero."""
     if not np.isfinite(factor).all():
@@ -86,15 +81,22 @@ def short_multiplier(multiplier: Array) -> Array:
     return np.asarray(np.minimum((multiplier + 2**15) >> 16, 2**15 - 1))
 
 
-def rescale_by(b: Builder, x: Value, multiplier: Array, exponent: Array, to: Quantization, input_zp: int = 0) -> Value:
-    """An int64 is a 48-bit sum: it takes a 16-bit multiplier and is rounded once. Narrower values round twice."""
+def rescale_by(
+    b: Builder, x: Value, multiplier: Array, exponent: Array, to: Quantization, input_zp: int = 0, twice: bool = True
+) -> Value:
+    """An int64 is a 48-bit sum: it takes a 16-bit multiplier and is rounded once. Others can round `twice`."""
     shift = 31 - exponent
     if x.dtype == I64:
         multiplier, shift = short_multiplier(multiplier), shift - 16
     if (shift < 1).any():
         raise Refusal("the output's scale is far too small for its inputs", "Calibrate and quantize the model again.")
     constants = (b.with_rank(b.const(array, dtype), x.rank) for array, dtype in ((multiplier, I32), (shift, I8)))
-    attrs = {"dtype": to.dtype, "input_zp": input_zp, "output_zp": to.zero_point, "double_round": x.dtype != I64}
+    attrs = {
+        "dtype": to.dtype,
+        "input_zp": input_zp,
+        "output_zp": to.zero_point,
+        "double_round": twice and x.dtype != I64,
+    }
     return b.op("rescale", x, *constants, **attrs)
 
 

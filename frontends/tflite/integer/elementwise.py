@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 
 from frontends.quantized import activations, arithmetic, scaling, tables
-from frontends.quantized.scaling import Quantized, centred, clamp, rescale, round_away, single
+from frontends.quantized.scaling import Quantized, centred, clamp, rescale, round_away
 from frontends.tflite.integer.operands import (
     BYTES,
     RANGES,
@@ -25,7 +25,7 @@ from midlevel_tosa.ir import F32, I8, I16, U8, Array, Value
 _FUNCTIONS: dict[str, tables.RealFunction] = {
     "EXP": np.exp,
     "LOG": np.log,
-    "LOGISTIC": lambda x: 1 / (1 + np.exp(-x)),
+    "LOGISTIC": lambda x: 1 / (1 + np.exp(-x).astype(F32)),
     "TANH": np.tanh,
     "ELU": lambda x: np.where(x < 0, np.exp(x).astype(F32) - 1, x),
 }
@@ -46,9 +46,8 @@ def _dequantize(b: Builder, node: Node) -> Value:
 @integer_lowering("ADD", "SUB")
 def _add(b: Builder, node: Node) -> Value:
     node.without_effect("pot_scale_int16")  # TFLite Micro has one kernel for all scales
-    precision = single if node.kind == "SUB" and node[0].dtype != U8 else float
     x, y = operand(node), operand(node, 1)
-    return arithmetic.add(b, x, y, result(node), fused_bounds(node), node.kind.lower(), precision)
+    return arithmetic.add(b, x, y, result(node), fused_bounds(node), node.kind.lower())
 
 
 @integer_lowering("MUL")
@@ -58,6 +57,7 @@ def _multiply(b: Builder, node: Node) -> Value:
 
 @integer_lowering("DIV", types=BYTES)
 def _divide(b: Builder, node: Node) -> Value:
+    node.note("A quantized DIV gives 0 for tiny quotients, for which TFLite Micro's result is undefined.")
     return arithmetic.divide(b, operand(node), operand(node, 1), result(node), fused_bounds(node))
 
 

@@ -3,16 +3,14 @@
 import numpy as np
 
 from frontends.layers import convolution
-from frontends.layers.convolution import Geometry
 from frontends.layers.matmul import dense, matmul
-from frontends.layers.tensors import axis_of, fixed
+from frontends.layers.tensors import axis_of, convert, fixed
 from frontends.quantized import normalization, reductions
 from frontends.quantized.resize import resize_bilinear
-from frontends.quantized.scaling import Factor, Quantized, clamp, rescale, single
+from frontends.quantized.scaling import Factor, Quantized, clamp, multiplier_and_exponent, rescale, rescale_by
 from frontends.tflite.integer.operands import (
     BYTES,
     REQUANTIZE,
-    dense_factor,
     fixed_result,
     fused_bounds,
     integer_lowering,
@@ -22,26 +20,33 @@ from frontends.tflite.integer.operands import (
     unchanged_result,
     weight_scales,
 )
+from frontends.tflite.network import geometry_of, transposed_geometry_of
 from frontends.tflite.node import Node
+from frontends.tflite.weights import bias_of
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Refusal, require
-from midlevel_tosa.ir import I16, I32, I64, U8, Value
+from midlevel_tosa.ir import F32, I16, I32, I64, U8, Value
 from midlevel_tosa.ops.contraction import accumulator
 
 
 def _bias(b: Builder, node: Node, x: Quantized, index: int) -> Value | None:
-    bias = node.optional(index)
+    bias = bias_of(b, node, index)
     require(bias is None or bias.dtype.kind == "i", "the bias of a quantized layer must hold integers")
-    return bias and b.cast(b.reshape(bias, [-1]), accumulator(x.value.dtype))
+    return bias and b.cast(bias, accumulator(x.value.dtype))
 
 
 def _output(b: Builder, node: Node, total: Value, factor: Factor, bias: int) -> Value:
     """An int16 layer whose bias is int32 sums in 32 bits, and so rounds as an int8 one does."""
-    declared, given = node.get("quantized_bias_type"), node.optional(bias)
+    declared, given = node.get("quantized_bias_type"), bias_of(b, node, bias)
     narrow = given.dtype == I32 if given else declared == "INT32"
     if total.dtype == I64 and narrow and node.kind in ("CONV_2D", "FULLY_CONNECTED"):
         total = b.cast(total, I32)
-    return rescale(b, total, factor, result(node), fused_bounds(node))
+    if (node.kind, node.output().dtype) != ("FULLY_CONNECTED", U8):
+        return rescale(b, total, factor, result(node), fused_bounds(node))
+    # LiteRT rounds once, with halves away from zero. Only a round multiplier gives halves, and a hair more tips them.
+    multiplier, exponent = multiplier_and_exponent(factor)
+    multiplier = multiplier + (multiplier % 2**22 == 0)
+    return clamp(b, rescale_by(b, total, multiplier, exponent, result(node), twice=False), fused_bounds(node))
 
 
 def _convolution_scaling(node: Node, x: Quantized, axis: int) -> tuple[Factor, dict[str, int]]:
@@ -49,16 +54,8 @@ def _convolution_scaling(node: Node, x: Quantized, axis: int) -> tuple[Factor, d
     weights, to = node.input(1), result(node)
     if x.value.dtype == I16 and (x.zero_point or to.zero_point):
         raise Refusal("an int16 tensor has a zero point", REQUANTIZE)
-    if x.value.dtype == U8:
-        zero_points = {"input_zp": x.zero_point, "weight_zp": weights.zero_point}
-        return single(x.scale * operand(node, 1).scale) / to.scale, zero_points
-    return x.scale * weight_scales(weights, axis) / to.scale, {"input_zp": x.zero_point}
-
-
-def _geometry(node: Node, x: Value, kernel: list[int], dilations: list[int]) -> Geometry:
-    require(x.rank == 4, f"the shape {list(x.shape)} is no image")
-    geometry = Geometry.of(kernel, [node.get("stride_h"), node.get("stride_w")], dilations)
-    return geometry.same(x.shape[1:3]) if node.one_of("padding", "SAME", "VALID") == "SAME" else geometry
+    zero_points = {"input_zp": x.zero_point, "weight_zp": weights.zero_point if weights.dtype == U8 else 0}
+    return x.scale * weight_scales(weights, axis) / to.scale, zero_points
 
 
 @integer_lowering("CONV_2D", "DEPTHWISE_CONV_2D")
@@ -68,9 +65,7 @@ def _convolution(b: Builder, node: Node) -> Value:
     node.without_effect("depth_multiplier")  # the shapes tell
     if depthwise:
         weights = b.transpose(weights, (3, 1, 2, 0))
-    dilations = [node.get("dilation_h_factor", 1), node.get("dilation_w_factor", 1)]
-    _, rows, columns, depth = weights.type.static_shape
-    geometry = _geometry(node, x.value, [rows, columns], dilations)
+    geometry, depth = geometry_of(node, x.value, weights.shape[1:3]), weights.type.static_shape[3]
     factor, zero_points = _convolution_scaling(node, x, 3 if depthwise else 0)
     groups = fixed(x.value.shape[3], "the number of channels") // max(depth, 1)
     total = convolution.convolve(b, x.value, weights, _bias(b, node, x, 2), geometry, groups, **zero_points)
@@ -79,18 +74,10 @@ def _convolution(b: Builder, node: Node) -> Value:
 
 @integer_lowering("TRANSPOSE_CONV")
 def _transposed_convolution(b: Builder, node: Node) -> Value:
-    x, weights, shape = operand(node, 2), node[1], node.dims(0, "the output's shape")
-    require(x.value.rank == weights.rank == len(shape) == 4, "the tensors must have four axes")
-    geometry = Geometry.of(weights.type.static_shape[1:3], [node.get("stride_h"), node.get("stride_w")], [1, 1])
-    if node.one_of("padding", "SAME", "VALID") == "SAME":
-        geometry = geometry.same(shape[1:3])
-    pads = [
-        (w.before, fixed((length - 1) * w.stride + w.kernel - w.before - size, "the padding"))
-        for w, length, size in zip(geometry.windows, x.value.shape[1:3], shape[1:3], strict=True)
-    ]
+    x, weights, geometry = operand(node, 2), node[1], transposed_geometry_of(node)
     factor, zero_points = _convolution_scaling(node, x, 0)
     bias = _bias(b, node, x, 3)
-    total = convolution.convolve_transposed(b, x.value, weights, bias, geometry.padded(pads), **zero_points)
+    total = convolution.convolve_transposed(b, x.value, weights, bias, geometry, **zero_points)
     return _output(b, node, total, factor, 3)
 
 
@@ -102,7 +89,7 @@ def _fully_connected(b: Builder, node: Node) -> Value:
     require(weights.rank == 2, f"the weights {list(weights.shape)} are no matrix")
     rows = x.value if node.get("keep_num_dims") else b.reshape(x.value, (-1, weights.shape[1]))
     total = dense(b, rows, weights, _bias(b, node, x, 2), input_zp=x.zero_point, weight_zp=node.input(1).zero_point)
-    return _output(b, node, total, dense_factor(x.scale, node.input(1), result(node)), 2)
+    return _output(b, node, total, x.scale * weight_scales(node.input(1), 0) / result(node).scale, 2)
 
 
 @integer_lowering("BATCH_MATMUL")
@@ -114,13 +101,13 @@ def _batch_matmul(b: Builder, node: Node) -> Value:
         b.move_axis(side, side.rank - 1, side.rank - 2) if node.get(option) else side
         for side, option in ((x.value, "adj_x"), (y.value, "adj_y"))
     )
-    return rescale(b, matmul(b, left, right, x.zero_point, y.zero_point), single(x.scale * y.scale) / to.scale, to)
+    return rescale(b, matmul(b, left, right, x.zero_point, y.zero_point), x.scale * y.scale / to.scale, to)
 
 
 @integer_lowering("AVERAGE_POOL_2D", "MAX_POOL_2D")
 def _pool(b: Builder, node: Node) -> Value:
     unchanged_result(node)
-    geometry = _geometry(node, node[0], [node.get("filter_height"), node.get("filter_width")], [1, 1])
+    geometry = geometry_of(node, node[0], (node.get("filter_height"), node.get("filter_width")))
     pool = convolution.max_pool if node.kind == "MAX_POOL_2D" else convolution.average_pool
     return clamp(b, pool(b, node[0], geometry), fused_bounds(node))
 
@@ -132,14 +119,11 @@ def _sum(b: Builder, node: Node) -> Value:
     return function(b, operand(node), result(node), axes, bool(node.get("keep_dims")))
 
 
-@integer_lowering("REDUCE_MAX", "REDUCE_MIN")
-def _extreme(b: Builder, node: Node) -> Value:
-    unchanged_result(node)
-    return plain(b, node)
-
-
 @integer_lowering("RESIZE_BILINEAR")
 def _resize(b: Builder, node: Node) -> Value:
+    if node[0].dtype == U8:
+        node.note("A uint8 RESIZE_BILINEAR is computed in float, as in LiteRT. Halves may round the other way.")
+        return convert(b, b.add(plain(b, node, b.cast(node[0], F32)), 0.5), U8)
     sizes = node.ints(1, "the new size")
     return resize_bilinear(b, node[0], sizes, node.get("align_corners"), node.get("half_pixel_centers"))
 

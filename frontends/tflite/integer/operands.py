@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from frontends.quantized.scaling import Bounds, Factor, Quantization, Quantized, single
+from frontends.quantized.scaling import Bounds, Factor, Quantization, Quantized
 from frontends.tflite.files import NARROW, Tensor
 from frontends.tflite.node import LOWERINGS, Lowering, Node, quantized_lowering
 from midlevel_tosa.builder import Builder
@@ -97,9 +97,3 @@ def weight_scales(weights: Tensor, axis: int) -> Factor:
     if not fits or weights.zero_points.any() or not (weights.scales >= 0).all():
         raise Refusal(f"the weights {weights.name!r} need one scale per output channel and no zero points", REQUANTIZE)
     return weights.scales.astype(np.float64)
-
-
-def dense_factor(scale: float, weights: Tensor, to: Quantization) -> Factor:
-    """From a dense layer's sums to its output. With a single weight scale, the scales' product is a float32."""
-    scales = weight_scales(weights, 0)
-    return (single(scale * scales) if isinstance(scales, float) else scale * scales) / to.scale

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from frontends.quantized import recurrent
-from frontends.tflite.integer.operands import REQUANTIZE, dense_factor, integer_lowering, operand, result
+from frontends.tflite.integer.operands import REQUANTIZE, integer_lowering, operand, result, weight_scales
 from frontends.tflite.node import Node
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Refusal, require
@@ -23,7 +23,7 @@ def _gates(b: Builder, node: Node, source: int, first: int, bias: Value | None) 
     require(all(len(w.shape) == 2 and w.dtype == I8 for w in tensors), "the weights must be int8 matrices")
     if len({w.zero_point for w in tensors}) > 1:
         raise Refusal("the gates' weights have different zero points", REQUANTIZE)
-    factors = [np.broadcast_to(dense_factor(x.scale, w, recurrent.GATE), w.shape[0]) for w in tensors]
+    factors = [np.broadcast_to(x.scale * weight_scales(w, 0) / recurrent.GATE.scale, w.shape[0]) for w in tensors]
     weights = b.concat([node[first + gate] for gate in _GATE_ORDER], 0)
     zero_points = {"input_zp": x.zero_point, "weight_zp": tensors[0].zero_point}
     return recurrent.Gates(weights, bias, np.concatenate(factors), zero_points)
