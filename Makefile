@@ -4,7 +4,7 @@ MODEL := models/spoken_digits/spoken_digits.onnx
 # Without a C compiler, the demo checks and times the LLVM back end alone.
 BACK_ENDS := $(if $(shell command -v $(firstword $(CC))),--emit c) --emit llvm
 
-.PHONY: demo test lint clean
+.PHONY: demo test lint docs clean
 
 demo: .venv/installed
 	$(BIN)/tosa-convert $(MODEL) --streaming --emit c --emit lus -o build/spoken_digits
@@ -12,13 +12,16 @@ demo: .venv/installed
 	$(BIN)/tosa-convert bench $(MODEL) --streaming $(BACK_ENDS)
 
 test: .venv/installed-test
-	$(BIN)/pytest
+	$(BIN)/pytest $(PYTEST_FLAGS)
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed
+	$(BIN)/python -m frontends.catalog docs/formats.md
 
 clean:
 	rm -rf .venv build dist *.egg-info

@@ -11,7 +11,7 @@ from converter.loaded import Outputs
 from converter.pipeline import Compiled
 from converter.references import Reference, reference_for
 from converter.runners import Runner, runners_for
-from converter.workload import Call, is_quantized, joined, make_calls, nudged
+from converter.workload import Call, is_quantized, joined, make_calls, nudged, variety
 from midlevel_tosa.ir import Array
 from reactive.machine import StepPort
 from reactive.streaming import Mode
@@ -81,6 +81,8 @@ def check(conversion: Conversion, *, frames: int | None = None, seed: int = 0) -
         expected = [_expected(conversion.compiled, port, calls, reference) for port in ports]
         bounds: list[float | None] = [None] * len(ports)
         notes = list(reference.notes)
+        if not variety(calls):
+            notes.append("An output hardly varies on random inputs, so this check says little about it.")
         if reference.rounding:
             others = nudged(conversion.compiled, reference, calls, seed)
             moved = [_expected(conversion.compiled, port, others, reference) for port in ports]

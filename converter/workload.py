@@ -12,15 +12,34 @@ from converter.runners import Stream
 from midlevel_tosa.cost import graph_macs
 from midlevel_tosa.dims import at
 from midlevel_tosa.errors import Refusal
-from midlevel_tosa.ir import Array, DType, TensorType
+from midlevel_tosa.ir import Array, DType
 from reactive.machine import StepPort
 from reactive.streaming import Mode
 
 DEFAULT_FRAMES = 150
 DEFAULT_CALLS = 3  # at least; enough to cross a window's end twice
 _BUDGET_MACS = 1 << 30  # a heavy model gets fewer calls
+_GAINS = (1, 1 / 8, 1 / 64)  # loud inputs reach the ranges' ends, but may saturate a classifier and so hide errors
+_LEVELS = 16  # of 256; an output that takes this many is not saturated
 
 _Draw = Callable[[tuple[int, ...]], Array]
+
+
+@dataclass(frozen=True)
+class _Signal:
+    draw: _Draw
+    gain: float
+    rng: np.random.Generator
+
+    def frame(self, port: StepPort) -> Array:
+        """For indices and counts, 0 and 1 are the safe values."""
+        dtype, shape = port.type.dtype, port.type.static_shape
+        if dtype.kind == "f":
+            return np.asarray(self.gain * self.draw(shape), dtype)
+        if not is_quantized(dtype):
+            return np.asarray(self.rng.integers(0, 2, shape), dtype)
+        zero, loud = port.port.zero_point or 0, self.rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max + 1, shape)
+        return np.asarray(np.round(zero + self.gain * (loud - zero)), dtype)
 
 
 @dataclass(frozen=True)
@@ -40,18 +59,34 @@ def make_calls(compiled: Compiled, reference: Reference, frames: int | None, see
     # A model of magnitudes may take their logarithm or root, and is then defined for positive inputs only.
     draws: list[_Draw] = [lambda shape: rng.standard_normal(shape), lambda shape: rng.uniform(0.05, 1, shape)]
     for draw in draws:
-        calls = _calls(compiled, reference, frames, draw, rng)
-        if all(np.isfinite(result).all() for call in calls for result in call.results.values()):
-            return calls
+        tried: list[list[Call]] = []
+        for gain in _GAINS:
+            calls = _calls(compiled, reference, frames, _Signal(draw, gain, rng))
+            if not all(np.isfinite(result).all() for call in calls for result in call.results.values()):
+                break
+            if variety(calls) >= 1:
+                return calls
+            tried.append(calls)
+        if tried:
+            return max(tried, key=variety)
     raise Refusal(
         f"{reference.name} gives NaN or infinity on random inputs, so there is nothing to compare with",
         "Check the model's weights, or hold an input at a valid value with --fix.",
     )
 
 
-def _calls(
-    compiled: Compiled, reference: Reference, frames: int | None, draw: _Draw, rng: np.random.Generator
-) -> list[Call]:
+def variety(calls: Sequence[Call]) -> float:
+    """From 0 if some output is stuck at one or two values, as behind a saturated softmax, to 1 if none is near that."""
+    shares = [1.0]
+    for name in calls[0].results:
+        values = np.concatenate([call.results[name].ravel() for call in calls])
+        if values.size > 2 and (values.dtype.kind == "f" or is_quantized(values.dtype)):
+            levels = np.unique(np.round(values * (256 / (np.abs(values.astype(np.float64)).max() or 1)))).size
+            shares.append(max(levels - 2, 0) / min(_LEVELS, values.size / 4))
+    return min(shares)
+
+
+def _calls(compiled: Compiled, reference: Reference, frames: int | None, signal: _Signal) -> list[Call]:
     model, ports, plan = compiled.model, compiled.machine.inputs, compiled.streamed.plan
     length = frames or max(DEFAULT_FRAMES, *(2 * port.first_tick for port in compiled.machine.outputs))
     ticks = length if plan.mode == Mode.UNBOUNDED else plan.window or 1
@@ -68,7 +103,7 @@ def _calls(
     reference.reset()
     calls = []
     for _ in range(count):
-        stream = _random_stream(ports, ticks, draw, rng)
+        stream = _random_stream(ports, ticks, signal)
         feed = joined(ports, stream) | state
         results = reference.call(feed)
         calls.append(Call(feed, results, stream))
@@ -111,15 +146,7 @@ def joined(ports: Sequence[StepPort], stream: Stream) -> dict[str, Array]:
     }
 
 
-def _random_stream(ports: Sequence[StepPort], ticks: int, draw: _Draw, rng: np.random.Generator) -> Stream:
+def _random_stream(ports: Sequence[StepPort], ticks: int, signal: _Signal) -> Stream:
     """An input without a time axis keeps one value throughout."""
-    held = {port: _random(port.type, draw, rng) for port in ports if port.time_axis is None}
-    return [[held[port] if port in held else _random(port.type, draw, rng) for port in ports] for _ in range(ticks)]
-
-
-def _random(kind: TensorType, draw: _Draw, rng: np.random.Generator) -> Array:
-    """For indices and counts, 0 and 1 are the safe values."""
-    if kind.dtype.kind == "f":
-        return np.asarray(draw(kind.static_shape), kind.dtype)
-    low, high = (np.iinfo(kind.dtype).min, np.iinfo(kind.dtype).max) if is_quantized(kind.dtype) else (0, 1)
-    return np.asarray(rng.integers(low, high + 1, kind.static_shape), kind.dtype)
+    held = {port: signal.frame(port) for port in ports if port.time_axis is None}
+    return [[held[port] if port in held else signal.frame(port) for port in ports] for _ in range(ticks)]

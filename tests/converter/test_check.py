@@ -84,3 +84,13 @@ def test_the_timed_loop_takes_every_step():
     StepLoop(model)([frames], ticks=3, passes=2)
     stream = np.concatenate([frames, frames, frames[:1]]).swapaxes(0, 1)
     assert_close(model.step(frames[0])[0], onnxruntime_outputs(case.model, {"x": stream})[0][:, -1:])
+
+
+def test_inputs_get_quieter_where_they_would_saturate_an_output():
+    def steep(gain):
+        constant = helper.make_node("Constant", [], ["gain"], value_float=gain)
+        nodes = [constant, helper.make_node("Mul", ["x", "gain"], ["z"]), helper.make_node("Tanh", ["z"], ["y"])]
+        return make_model(nodes, {"x": [5]}, {"y": [5]})
+
+    assert not converter.check(replace(convert(steep(2000.0)), source=steep(2100.0)), frames=20).passed
+    assert "hardly varies" in str(converter.check(convert(steep(1e12))))
