@@ -9,9 +9,9 @@ from midlevel_tosa.ops.layout import replaced
 
 def floor_mod(b: Builder, x: Value, divisor: Value) -> Value:
     """The remainder that has the divisor's sign."""
+    if holds_lengths(x) and x.constant is not None and divisor.constant is not None:
+        return b.const(x.constant % divisor.constant.astype(object), x.dtype)
     rest = b.pointwise("rem", x, divisor)
-    if holds_lengths(x):
-        return rest
     opposed = b.pointwise("logical_xor", b.pointwise("greater", 0, rest), b.pointwise("greater", 0, divisor))
     inexact = b.op("logical_not", b.pointwise("equal", rest, 0))
     return b.pointwise("select", b.pointwise("logical_and", opposed, inexact), b.add(rest, divisor), rest)
@@ -20,9 +20,9 @@ def floor_mod(b: Builder, x: Value, divisor: Value) -> Value:
 def floor_divide(b: Builder, x: Value, divisor: Value) -> Value:
     if x.dtype == F32:
         return b.op("floor", b.pointwise("div", x, divisor))
+    if holds_lengths(x) and x.constant is not None and divisor.constant is not None:
+        return b.const(x.constant // divisor.constant.astype(object), x.dtype)
     quotient = b.pointwise("intdiv", x, divisor)
-    if holds_lengths(x):
-        return quotient
     exact = b.pointwise("equal", floor_mod(b, x, divisor), b.pointwise("rem", x, divisor))
     return b.pointwise("select", exact, quotient, b.sub(quotient, 1))
 

@@ -5,6 +5,7 @@ import numpy as np
 from frontends.layers import indexing, padding
 from frontends.layers.tensors import arange, axes_of, axis_of, shape_constant, split, split_evenly
 from frontends.tflite.node import Node, lowering
+from frontends.tflite.patterns import MARGINS
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import Dim
 from midlevel_tosa.errors import require
@@ -182,6 +183,14 @@ def _space_to_batch(b: Builder, node: Node) -> Value:
     x = b.reshape(x, (x.shape[0], *(n for pair in zip(sizes, block, strict=True) for n in pair), *x.shape[end:]))
     order = [*range(2, 2 * end, 2), 0, *range(1, 2 * end - 1, 2), *range(2 * end - 1, x.rank)]
     return b.reshape(b.transpose(x, order), (-1, *sizes, *node[0].shape[end:]))
+
+
+@lowering(MARGINS, any_type=True)
+def _margins(b: Builder, node: Node) -> Value:
+    pads, crops = _pairs(node, 1, "the padding"), _pairs(node, 2, "the crops")
+    require(len(pads) == len(crops), "the crops do not fit the padding")
+    amounts = [(pad[0] - crop[0], pad[1] - crop[1]) for pad, crop in zip(pads, crops, strict=True)]
+    return padding.pad(b, node[0], [(0, 0), *amounts, (0, 0)], fill=_zero(b, node))
 
 
 @lowering("BATCH_TO_SPACE_ND", any_type=True)
