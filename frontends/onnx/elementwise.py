@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from functools import reduce
 
-from frontends.layers import activations
+from frontends.layers import activations, numeric
 from frontends.layers.tensors import convert, holds_lengths
 from frontends.onnx.files import dtype_of
 from frontends.onnx.node import OPERATORS, Lowering, Node, lowers
@@ -112,15 +112,7 @@ def _clip(b: Builder, node: Node) -> Value:
 @lowers("Mod")
 def _mod(b: Builder, node: Node) -> Value:
     x, divisor = node.operands
-    rest = b.pointwise("rem", x, divisor)
-    if node.get("fmod", 0):
-        return rest
-    if holds_lengths(x) and x.constant is not None and divisor.constant is not None:
-        return b.const(x.constant % divisor.constant.astype(object), x.dtype)
-    # The result takes the divisor's sign.
-    opposed = b.pointwise("logical_xor", b.pointwise("greater", 0, rest), b.pointwise("greater", 0, divisor))
-    inexact = b.op("logical_not", b.pointwise("equal", rest, 0))
-    return b.pointwise("select", b.pointwise("logical_and", opposed, inexact), b.add(rest, divisor), rest)
+    return b.pointwise("rem", x, divisor) if node.get("fmod", 0) else numeric.floor_mod(b, x, divisor)
 
 
 @lowers("IsInf")

@@ -1,12 +1,11 @@
 """ONNX operators that combine the elements along axes."""
 
-from frontends.layers import activations, indexing
+from frontends.layers import activations, indexing, numeric
 from frontends.layers.tensors import axes_of, axis_of, fixed, reduce
 from frontends.onnx.node import Node, lowers
-from midlevel_tosa import regions
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import product
-from midlevel_tosa.ir import BOOL, F32, I64, TensorType, Value
+from midlevel_tosa.ir import BOOL, F32, I64, Value
 
 _PLAIN = {"Sum": "reduce_sum", "Prod": "reduce_product", "Max": "reduce_max", "Min": "reduce_min"}
 _LOGICAL = {"Max": "reduce_any", "Min": "reduce_all"}
@@ -79,11 +78,4 @@ def _softmax(b: Builder, node: Node) -> Value:
 @lowers("CumSum")
 def _running_sum(b: Builder, node: Node) -> Value:
     (axis,), exclusive = axes_of([node.scalar(1, "the axis")], node[0].rank), node.get("exclusive", 0)
-    x = b.move_axis(node[0], axis, 0)
-
-    def body(inner: Builder, values: list[Value]) -> list[Value]:
-        total = inner.add(*values)
-        return [total, values[0] if exclusive else total]
-
-    zeros = b.zeros(TensorType(x.dtype, x.shape[1:]))
-    return b.move_axis(regions.scan(b, [zeros], [x], body, x.shape[0], bool(node.get("reverse", 0)))[1], 0, axis)
+    return numeric.running_sum(b, node[0], axis, exclusive, node.get("reverse", 0))

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from frontends.layers import padding, tensors
+from frontends.layers import numeric, padding, tensors
 from frontends.layers.tensors import axes_of, fixed
 from frontends.onnx.files import array_of, dtype_of
 from frontends.onnx.node import Node, lowers
@@ -12,7 +12,6 @@ from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import Dim, Length, product
 from midlevel_tosa.errors import Refusal, require
 from midlevel_tosa.ir import F32, I64, Value
-from midlevel_tosa.ops.layout import replaced
 from midlevel_tosa.ops.pointwise import broadcast_shape
 
 
@@ -187,7 +186,5 @@ def _resize(b: Builder, node: Node) -> Value:
     if (modern and rule not in _REPEATING) or any(isinstance(n, Length) or n < 1 or n % 1 for n in scales):
         raise Refusal("only resizing that repeats each element is supported", "Use nearest mode with whole scales.")
     for axis, scale in zip(axes, scales, strict=True):
-        spread = b.unsqueeze(x, axis + 1)
-        spread = b.broadcast(spread, replaced(spread.shape, axis + 1, int(scale)))
-        x = b.reshape(spread, replaced(x.shape, axis, x.shape[axis] * int(scale)))
+        x = numeric.repeat(b, x, axis, int(scale))
     return x
