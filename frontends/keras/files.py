@@ -36,11 +36,14 @@ def _text(item: Any) -> str:
     return item.decode() if isinstance(item, bytes) else str(item)
 
 
-def _major(version: Any) -> int:
-    major = int(_text(version).split(".")[0])
-    if major not in (2, 3):
+def _parse_model(description: str, version: Any) -> Layer:
+    release = tuple(int(number) for number in _text(version).split(".")[:2])
+    if release[0] not in (2, 3):
         raise Refusal(f"files of Keras {_text(version)} are not supported", "Save the model with Keras 2 or 3.")
-    return major
+    model = parse(json.loads(description, object_hook=_untupled), release[0])
+    for layer in model.walk():
+        layer.release = release
+    return model
 
 
 def _untupled(item: dict[str, Any]) -> Any:
@@ -86,8 +89,8 @@ def _read_archive(path: Path) -> Layer:
             raise Refusal("the file is a ZIP archive, but not a Keras model: it has no config.json", remedy)
         if "model.weights.h5" not in names:
             raise Refusal("the archive has no model.weights.h5", DAMAGED)
-        version = _major(json.loads(archive.read("metadata.json"))["keras_version"])
-        model = parse(json.loads(archive.read("config.json"), object_hook=_untupled), version)
+        version = json.loads(archive.read("metadata.json"))["keras_version"]
+        model = _parse_model(_text(archive.read("config.json")), version)
         with h5py.File(io.BytesIO(archive.read("model.weights.h5"))) as file:
             groups: dict[str, list[Array]] = {}
 
@@ -149,8 +152,8 @@ def _read_h5(path: Path) -> Layer:
                 raise Refusal("this is a weights-only file: it has weights but no architecture", _WHOLE_MODEL)
             raise Refusal("the file is HDF5, but not a Keras model: it has no architecture", _WHOLE_MODEL)
         stored = file["model_weights"]
-        version = _major(file.attrs.get("keras_version", stored.attrs.get("keras_version", "2")))
-        model = parse(json.loads(_text(file.attrs["model_config"]), object_hook=_untupled), version)
+        version = file.attrs.get("keras_version", stored.attrs.get("keras_version", "2"))
+        model = _parse_model(_text(file.attrs["model_config"]), version)
         for layer in model.children:
             if layer.name in stored:
                 group = stored[layer.name]

@@ -274,6 +274,7 @@ TENSORFLOW: dict[str, Function] = {
     "split": _split_by_size,
     "stridedslice": _strided_slice,
     "mean": _tensorflow_mean,
+    "transpose": lambda b, x, axes=None, conjugate=False: FUNCTIONS["transpose"](b, x, axes),  # all values are real
     "variance": _variance,
     "argmax": lambda b, x, axis=0, output_type=I64.name: b.cast(_argmax(b, x, axis), dtype_of(output_type)),
     "clip": lambda b, x, clip_value_min, clip_value_max: FUNCTIONS["clip"](b, x, clip_value_min, clip_value_max),

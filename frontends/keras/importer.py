@@ -58,7 +58,7 @@ def _build(model: Layer, binding: inputs.Binding) -> Model:
         Variable(name, np.zeros(x.type.static_shape, x.dtype)) for name, x in zip(names, states.arguments, strict=True)
     ]
     ports = [Port(name) for name, x in binding.items() if isinstance(x, TensorType)]
-    return Model(graph, ports, [Port(name) for name in _output_names(model, len(results))], variables)
+    return Model(graph, ports, [Port(name) for name in _output_names(model, len(results))], variables, [*states.notes])
 
 
 def _unique(names: list[str]) -> list[str]:

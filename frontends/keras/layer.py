@@ -36,6 +36,8 @@ class Layer:
     config: dict[str, Any]
     version: int
     """Of the Keras that wrote it: 2 or 3."""
+    release: tuple[int, ...] = ()
+    """Its major and minor number. The releases of Keras 3 differ in where a mask ends."""
     is_custom: bool = False
     is_operation: bool = False
     """One of `keras.ops`, whose kind may also be a layer's."""
@@ -70,6 +72,7 @@ class States:
     arguments: list[Value] = field(default_factory=list)
     mask_readers: dict[Value, list[tuple[str, Value]]] = field(default_factory=dict)
     """For each masked value, the kind and the result of each layer that has taken it."""
+    notes: dict[str, None] = field(default_factory=dict)
 
 
 def flatten(item: Any) -> list[Any]:
@@ -117,6 +120,11 @@ class Call:
         """The mask given in the call, or else the one that came with the first input."""
         given = flatten(self.kwargs.pop("mask", None))[0]
         return self.b.cast(given.value, BOOL) if given else self.tensors[0].mask
+
+    def end_mask(self) -> None:
+        self.states.notes[f"The mask ends at {self.layer.location}, as it does in the Keras that saved the model."] = (
+            None
+        )
 
     def __getitem__(self, key: str) -> Any:
         if key not in self.layer.config:
@@ -202,7 +210,7 @@ def check_policy(layer: Layer) -> None:
 
 
 def _surviving(call: Call, item: Any, inputs: list[Value]) -> Any:
-    """Keras 3's MultiHeadAttention takes the mask off its inputs, so layers that run later see none there."""
+    """From Keras 3.8 on, MultiHeadAttention takes the mask off its inputs: layers that run later see none."""
     if isinstance(item, list):
         return [_surviving(call, part, inputs) for part in item]
     if not isinstance(item, Tensor) or not item.mask:
@@ -221,7 +229,7 @@ def apply(call: Call) -> list[Tensor]:
         check_policy(call.layer)
         lower, rule = LAYERS[call.kind]
         given = [item for item in flatten([call.args, call.kwargs]) if isinstance(item, Tensor)]
-        tracked = call.version == 3 and rule != "ends" and call.kind not in (*MODELS, "InputLayer")
+        tracked = call.layer.release >= (3, 8) and rule != "ends" and call.kind not in (*MODELS, "InputLayer")
         if tracked:
             inputs = [item.value for item in given]
             call.args = _surviving(call, call.args, inputs)
@@ -229,6 +237,8 @@ def apply(call: Call) -> list[Tensor]:
         masked = any(isinstance(item, Tensor) and item.mask for item in flatten(call.args))
         if masked and rule == "refuses":
             raise Refusal("a mask reaches this layer, which cannot take one here", "Remove the masking before it.")
+        if masked and rule == "ends" and call.kind not in ("Masking", "Embedding"):
+            call.end_mask()
         mask = call.tensors[0].mask if rule == "keeps" else None
         if rule == "keeps":
             call.kwargs.pop("mask", None)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from frontends.keras import windows
 from frontends.keras.activations import activation
@@ -160,14 +159,30 @@ def _run(b: Builder, call: Call, flip: bool = False, wrapped: bool = False) -> l
     return [Tensor(y, mask if sequences else None), *map(Tensor, state if call.get("return_state") else [])]
 
 
+def _check_mask(call: Call) -> None:
+    if call.version == 3 and call.tensors[0].mask and "initial_state" in call.kwargs and "mask" not in call.kwargs:
+        problem = "Keras 3 ignores the mask of a recurrent layer that is given an initial state"
+        raise Refusal(problem, "Pass the mask to the layer as `mask=`, or remove the masking.")
+
+
+def _with_mask(call: Call, results: list[Tensor]) -> list[Tensor]:
+    """From Keras 3.16 on, these layers do not pass their mask on."""
+    if call.layer.release < (3, 16) or not results[0].mask:
+        return results
+    call.end_mask()
+    return [Tensor(result.value) for result in results]
+
+
 @lowers(*_LAYERS, mask="reads")
 def _recurrent(b: Builder, call: Call) -> list[Tensor]:
-    return _run(b, call)
+    _check_mask(call)
+    return _with_mask(call, _run(b, call))
 
 
 @lowers("Bidirectional", mask="reads")
 def _bidirectional(b: Builder, call: Call) -> list[Tensor]:
     call.ignore("layer", "backward_layer")
+    _check_mask(call)
     x, given, sides = Tensor(call.tensors[0].value, call.mask()), _given_state(call), []
     half = len(given) // 2
     for i, layer in enumerate(call.layer.children):
@@ -179,16 +194,16 @@ def _bidirectional(b: Builder, call: Call) -> list[Tensor]:
     (forward, *first), (backward, *second) = sides
     pair, mode = (forward.value, backward.value), call["merge_mode"]
     if mode is None:
-        return [forward, backward, *first, *second]
+        return _with_mask(call, [forward, backward, *first, *second])
     if call.one_of("merge_mode", "concat", "sum", "ave", "mul") == "concat":
         y = b.concat(pair, pair[0].rank - 1)
     else:
         y = b.mul(*pair) if mode == "mul" else b.mul(b.add(*pair), 0.5 if mode == "ave" else 1)
-    return [Tensor(y, forward.mask), *first, *second]
+    return _with_mask(call, [Tensor(y, forward.mask), *first, *second])
 
 
 @lowers("TimeDistributed", mask="reads")
-def _time_distributed(b: Builder, call: Call) -> Any:
+def _time_distributed(b: Builder, call: Call) -> list[Tensor]:
     """Time joins the batch."""
     call.ignore("layer")
     (layer,), mask = call.layer.children, call.mask()
@@ -201,4 +216,4 @@ def _time_distributed(b: Builder, call: Call) -> Any:
         raise Refusal("this use of a mask within TimeDistributed is not supported", "Remove the masking.")
     merged = [Tensor(b.reshape(x.value, (batch * length, *x.value.shape[2:]))) for x in call.tensors]
     results = apply(call.child(layer, [merged if merged[1:] else merged[0]]))
-    return [Tensor(b.reshape(y.value, (batch, length, *y.value.shape[1:])), mask) for y in results]
+    return _with_mask(call, [Tensor(b.reshape(y.value, (batch, length, *y.value.shape[1:])), mask) for y in results])
