@@ -98,7 +98,8 @@ class _Walker:
 
         for op in graph.operators:
             with b.at(op.location):
-                node = Node(op, [x and lookup(x) for x in op.inputs], [x in used for x in op.outputs], context)
+                operands = [lookup(x) if x else None for x in op.inputs]
+                node = Node(op, operands, [x in used for x in op.outputs], context)
                 scope.update(_lower(b, op, node))
         return [lookup(x) for x in graph.outputs]
 

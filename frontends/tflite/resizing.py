@@ -28,7 +28,7 @@ def _sources(node: Node, old: Dim, new: Dim) -> Array:
 
 
 def _picked(b: Builder, x: Value, axis: int, positions: Array) -> Value:
-    return b.op("take", x, b.const(np.clip(positions, 0, x.shape[axis] - 1), I32), axis=axis)
+    return b.op("take", x, b.const(np.clip(positions, 0, fixed(x.shape[axis], "the size") - 1), I32), axis=axis)
 
 
 @lowering("RESIZE_NEAREST_NEIGHBOR", any_type=True)
