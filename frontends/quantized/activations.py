@@ -165,4 +165,4 @@ def _segments(is_tanh: bool) -> Array:
     slopes = np.append(np.diff(corners), 0)
     intercepts = corners - slopes * index
     intercepts = 2 * intercepts - 65535 if is_tanh else np.where(index < 255, intercepts + 1, 65535)
-    return np.roll(intercepts * 1024 + slopes, 128).astype(I32)  # the index wraps around in int8
+    return np.asarray(np.roll(intercepts * 1024 + slopes, 128), I32)  # the index wraps around in int8

@@ -41,7 +41,8 @@ def folded(x: Value) -> Array:
 def _in_single(function: RealFunction, x: Array) -> Array:
     """A float32 library function, correctly rounded so that tables are alike on every machine."""
     with np.errstate(all="ignore"):
-        return np.nan_to_num(function(x.astype(np.float64)).astype(F32), nan=0, posinf=2**60, neginf=-(2**60))
+        results = function(x.astype(np.float64)).astype(F32)
+    return np.asarray(np.nan_to_num(results, nan=0, posinf=2**60, neginf=-(2**60)))
 
 
 def sampled(b: Builder, x: Quantized, to: Quantization, function: RealFunction) -> Value:
@@ -65,7 +66,7 @@ def samples(source: Quantization, to: Quantization, function: RealFunction) -> A
     )
     rounded = round_away(values[:-1]).astype(F32)
     error = round_away((values[1:] + rounded) / np.float32(2)) - round_away(middles)
-    return np.clip(np.append(rounded - round_away(error / 2), round_away(end)), *to.limits).astype(I16)
+    return np.asarray(np.clip(np.append(rounded - round_away(error / 2), round_away(end)), *to.limits), I16)
 
 
 def interpolate(b: Builder, x: Value, entries: Array) -> Value:

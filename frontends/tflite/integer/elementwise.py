@@ -162,7 +162,7 @@ def _rsqrt(b: Builder, node: Node) -> Value:
 def _sigmoid(b: Builder, node: Node) -> Value:
     x = operand(node)
     if x.value.dtype == U8:
-        return _sampled(b, node)
+        return tables.sampled(b, x, result(node), _FUNCTIONS[node.kind])
     if node.kind == "TANH":
         return activations.tanh(b, x, fixed_result(node, 2**-15 if x.value.dtype == I16 else 2**-7, 0))
     return activations.sigmoid(b, x, fixed_result(node, *((2**-15, 0) if x.value.dtype == I16 else (2**-8, -128))))
