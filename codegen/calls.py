@@ -11,7 +11,7 @@ from codegen.kernels.contraction import contraction
 from codegen.kernels.kernel import Kernel, in_memory
 from codegen.kernels.sliding import sliding
 from codegen.loops.expr import WORD, Expr, Global, Var, apply, load, pointer_to
-from codegen.loops.function import Call, Comment, Function, FunctionBuilder, While
+from codegen.loops.function import Call, Comment, Function, FunctionBuilder
 from codegen.planning.tasks import Control, Item, Task, walk
 from codegen.planning.views import Buffer, Counter, View
 from codegen.program import Constant
@@ -21,9 +21,10 @@ from midlevel_tosa.cost import op_macs
 KERNELS: dict[str, Callable[[Kernel, Task], None]] = {
     **dict.fromkeys(("linear", "matmul", "conv2d"), contraction),
     **dict.fromkeys(("depthwise_conv2d", "max_pool2d", "avg_pool2d"), sliding),
-    **dict.fromkeys(("take", "gather", "dynamic_slice"), indexing.gather),
+    **dict.fromkeys(("take", "gather", "dynamic_slice", "cyclic_slice"), indexing.gather),
     **dict.fromkeys(("scatter", "dynamic_update"), indexing.scatter),
     **{f"reduce_{kind}": reduction.reduce for kind in ("sum", "product", "max", "min", "all", "any")},
+    "append": indexing.append,
     "argmax": reduction.argmax,
 }
 # A kernel that does fewer vector operations than this is merged into the step, where a call would show.
@@ -62,7 +63,7 @@ class Library:
     def _named(self, function: Function, task: Task) -> Function:
         steps = [op.name for op in (task.anchor, *task.chain) if op] or ["copy"]
         sizes = [view.size for view in task.sources] + [task.writes[0][1].size * len(steps)]
-        work = max(*sizes, op_macs(task.anchor) if task.anchor else 0)
+        work = max(*sizes, op_macs(task.anchor) if task.anchor and task.anchor.results else 0)
         return replace(
             function,
             name=f"{self.name}_{steps[0] if task.anchor or task.is_copy else 'pointwise'}_{len(self.kernels)}",
@@ -90,13 +91,14 @@ class Library:
 
 @dataclass
 class Calls:
-    """`present` collects the bits of the outputs that were written."""
+    """`present` collects the bits of the outputs that were written, and `again` a request for another tick."""
 
     f: FunctionBuilder
     library: Library
     addresses: dict[Buffer, Expr]
     present: Var | None = None
-    _counters: dict[Counter, Expr] = field(default_factory=dict)
+    again: Var | None = None
+    counters: dict[Counter, Expr] = field(default_factory=dict)
     _layer: str = ""
 
     def address(self, view: View, comment: str = "") -> Expr:
@@ -104,7 +106,7 @@ class Calls:
             self.addresses[view.buffer] = self.library.constant(view.buffer, comment)
         pointer = self.addresses[view.buffer] + view.offset
         for counter, stride in view.shifts:
-            pointer = pointer + self._counters[counter] * stride
+            pointer = pointer + self.counters[counter] * stride
         return pointer
 
     def block(self, items: list[Item]) -> None:
@@ -125,19 +127,22 @@ class Calls:
         if item.kind == "output":
             assert self.present
             f.assign(self.present, self.present | 1 << item.index)
+        elif item.kind == "again":
+            assert self.again
+            f.assign(self.again, self.condition(item))
         elif item.counter:
             for turn in f.range(item.counter.count, "t"):
-                self._counters[item.counter] = turn
+                self.counters[item.counter] = turn
                 self.block(item.blocks[0])
         elif item.kind == "if":
             for side in f.branch(self.condition(item)):
                 self.block(item.blocks[not side])
         else:
-            self.block(item.blocks[0])
-            loop = While(self.condition(item), [])
-            f.block.append(loop)
-            with f.inside(loop.body):
-                self.block(item.blocks[1] + item.blocks[0])
+            with f.repeat() as goes_on:
+                self.block(item.blocks[0])
+                f.assign(goes_on, self.condition(item))
+                for side in f.branch(goes_on):
+                    self.block(item.blocks[1] if side else [])
 
     def condition(self, item: Control) -> Expr:
         return apply("ne", load(self.address(item.sources[0]), WORD), 0)

@@ -34,7 +34,9 @@ def expand(target: Target, b: Builder, op: Operation, operands: list[Value]) -> 
             return transposed_as_convolution(b, op, operands)
         case "depthwise_conv2d" if operands[1].shape[3] != 1:
             return _with_multiplier(b, op, operands)
-        case "linear" | "conv2d" | "depthwise_conv2d" | "max_pool2d" if target.spends_memory:
+        case "linear" | "conv2d" | "depthwise_conv2d" | "max_pool2d" if target.spends_memory and not x.made_by(
+            "cyclic_slice"
+        ):
             return _with_prepared_input(target, b, op, operands)
         case "pow" if (exponent := operands[1].constant) is not None and x.type == op.result.type:
             return _power(b, x, exponent.flat[0]) if (exponent == exponent.flat[0]).all() else None

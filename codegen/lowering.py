@@ -1,65 +1,134 @@
 """From a step machine to a program in the loop IR."""
 
 from collections.abc import Iterable
+from contextlib import nullcontext
+
+import numpy as np
 
 from codegen.calls import Calls, Library
 from codegen.kernels.kernel import in_memory
-from codegen.loops.expr import MASK_BITS, WORD, Expr, Member, Op, apply, const, pointer_to, select
+from codegen.loops.expr import MASK_BITS, WORD, Expr, Member, Op, apply, const, convert, index, load, pointer_to, select
 from codegen.loops.function import Function, FunctionBuilder
 from codegen.planning import arena
-from codegen.planning.bufferize import step_tasks
+from codegen.planning.bufferize import Places, step_tasks
 from codegen.planning.coalesce import coalesce
 from codegen.planning.tasks import Item, Task
-from codegen.planning.views import Buffer, View
+from codegen.planning.views import Buffer, Counter, View
 from codegen.prepare import prepare
 from codegen.program import Field, Program
 from codegen.targets import Target
 from codegen.text import identifier
-from midlevel_tosa.ir import F32, U8
+from midlevel_tosa.ir import F32, I32, U8, types_of
+from midlevel_tosa.ops.control import CONDITION
 from reactive.machine import Machine, Slot
 
 SCRATCH_ALIGNMENT = 8
 
 
 def lower(machine: Machine, name: str, target: Target) -> Program:
-    machine = prepare(machine, target)
-    inputs = [View.new(port.type, "input", f"input{i}") for i, port in enumerate(machine.inputs)]
-    outputs = [View.new(port.type, "output", f"output{i}") for i, port in enumerate(machine.outputs)]
-    slots = {slot: View.new(slot.type, "state") for slot in machine.slots}
-    fields = _fields(slots)
-    block = step_tasks(machine, inputs, outputs, slots)
-    coalesce(block)
-    library = Library(name, target)
+    entries = _Entries(prepare(machine, target), name, target)
+    functions = [entries.reset(), entries.step(), entries.flush(), entries.frames()]
+    fields, library = list(entries.fields.values()), entries.library
+    sizes = _size(fields), max(entries.scratch_bytes, SCRATCH_ALIGNMENT)
+    return Program(
+        name, target, machine.inputs, machine.outputs, fields, *sizes, library.constants, library.kernels, functions
+    )
 
-    def entry(*ports: View, scratch: bool = True) -> tuple[FunctionBuilder, dict[Buffer, Expr]]:
+
+class _Entries:
+    """Writes the public functions."""
+
+    def __init__(self, machine: Machine, name: str, target: Target) -> None:
+        self.machine, self.name, self.library = machine, name, Library(name, target)
+        self.inputs = [View.new(port.type, "input", f"input{i}") for i, port in enumerate(machine.inputs)]
+        self.outputs = [View.new(port.type, "output", f"output{i}") for i, port in enumerate(machine.outputs)]
+        self.frame, self.has_frame = Counter(machine.pacing.frames), View.new(CONDITION, "input")
+        # An output that can get more than one tick's frames, or only some of them, has its count in the state.
+        counters = {
+            op.attrs["index"]: Slot(f"frames_of_output{op.attrs['index']}", np.zeros((), I32))
+            for op in machine.step.ops
+            if op.name == "step.output" and types_of(op.operands) != [machine.outputs[op.attrs["index"]].type]
+        }
+        self.slots = {slot: View.new(slot.type, "state") for slot in (*machine.slots, *counters.values())}
+        self.counts = {i: self.slots[slot] for i, slot in counters.items()}
+        self.fields = _fields(self.slots)
+        arguments = [
+            view if port.time_axis is None or self.frame.count == 1 else view.frame(port.time_axis, self.frame)
+            for view, port in zip(self.inputs, machine.inputs, strict=True)
+        ]
+        arguments += [self.has_frame] * machine.pacing.flushes
+        self.tick = step_tasks(machine, Places(arguments, self.outputs, self.counts, self.slots))
+        coalesce(self.tick)
+        self.scratch_bytes = 0
+
+    def _entry(self, *ports: View, scratch: bool = True, writable: bool = True) -> Calls:
         f = FunctionBuilder()
-        state = f.parameter("state", pointer_to(U8, writable=True))
+        state = f.parameter("state", pointer_to(U8, writable))
         if scratch:
             f.parameter("scratch", pointer_to(U8, writable=True))
         addresses: dict[Buffer, Expr] = {
-            buffer: Member(pointer_to(field.dtype, True), state, field.name, field.offset)
-            for buffer, field in fields.items()
+            buffer: Member(pointer_to(field.dtype, writable), state, field.name, field.offset)
+            for buffer, field in self.fields.items()
         }
         for port in ports:
-            addresses[port.buffer] = f.parameter(port.buffer.name, pointer_to(in_memory(port.dtype), port in outputs))
-        return f, addresses
+            addresses[port.buffer] = f.parameter(
+                port.buffer.name, pointer_to(in_memory(port.dtype), port in self.outputs)
+            )
+        return Calls(f, self.library, addresses)
 
-    f, addresses = entry(scratch=False)
-    initial: list[Item] = [Task.copy(View.of(slot.initial), view) for slot, view in slots.items() if view.size]
-    Calls(f, library, addresses).block(initial)
-    reset = f.finish(f"{name}_reset")
+    def reset(self) -> Function:
+        calls = self._entry(scratch=False)
+        calls.block([Task.copy(View.of(slot.initial), view) for slot, view in self.slots.items() if view.size])
+        return calls.f.finish(f"{self.name}_reset")
 
-    f, addresses = entry(*inputs, *outputs)
-    scratch_bytes = _allocate(f, library, block, addresses)
-    present = f.variable(const(0, MASK_BITS), "present")
-    Calls(f, library, addresses, present).block(block)
-    step = f.finish(f"{name}_step", present)
+    def _begin(self, calls: Calls, has_frame: bool) -> Expr:
+        """Gives the bits of the outputs that have been written so far."""
+        f = calls.f
+        self.scratch_bytes = _allocate(f, self.library, self.tick, calls.addresses)
+        if self.machine.pacing.flushes:
+            calls.addresses[self.has_frame.buffer] = calls.address(
+                View.of(np.array(has_frame)), "whether a tick has a frame"
+            )
+        present: Expr
+        present = calls.present = f.variable(const(0, MASK_BITS), "present")
+        for i, count in self.counts.items():
+            f.store(calls.address(count), const(0, WORD))
+            present = present | select(load(calls.address(count), WORD) > 0, const(1 << i, MASK_BITS), 0)
+        return present
 
-    flush = entry(*outputs)[0].finish(f"{name}_flush", const(0, MASK_BITS))
-    entries = [reset, step, flush, _frames(machine, name)]
-    ports, members = (machine.inputs, machine.outputs), list(fields.values())
-    sizes = _size(members), max(scratch_bytes, SCRATCH_ALIGNMENT)
-    return Program(name, target, *ports, members, *sizes, library.constants, library.kernels, entries)
+    def step(self) -> Function:
+        calls = self._entry(*self.inputs, *self.outputs)
+        present = self._begin(calls, has_frame=True)
+        for frame in calls.f.range(self.frame.count, "frame"):
+            calls.counters[self.frame] = frame
+            with calls.f.repeat() if self.machine.pacing.drains else nullcontext() as calls.again:
+                calls.block(self.tick)
+        return calls.f.finish(f"{self.name}_step", present)
+
+    def flush(self) -> Function:
+        calls = self._entry(*self.outputs)
+        if not self.machine.pacing.flushes:
+            return calls.f.finish(f"{self.name}_flush", const(0, MASK_BITS))
+        present = self._begin(calls, has_frame=False)
+        calls.counters[self.frame] = index(0)
+        for view in self.inputs:
+            nothing = View.of(np.zeros(view.size, view.dtype))
+            calls.addresses[view.buffer] = calls.address(nothing, "stands in for an input during a flush")
+        with calls.f.repeat() as calls.again:
+            calls.block(self.tick)
+            calls.f.assign(calls.again, calls.again & apply("eq", present, 0))
+        return calls.f.finish(f"{self.name}_flush", present)
+
+    def frames(self) -> Function:
+        calls = self._entry(scratch=False, writable=False)
+        output = calls.f.parameter("output", WORD)
+        result: Expr = const(0, MASK_BITS)
+        for i, port in reversed(list(enumerate(self.machine.outputs))):
+            frames: Expr = const(1 if port.time_axis is None else port.type.static_shape[port.time_axis], MASK_BITS)
+            if i in self.counts:
+                frames = convert(load(calls.address(self.counts[i]), WORD), MASK_BITS.dtype)
+            result = select(apply("eq", output, i), frames, result)
+        return calls.f.finish(f"{self.name}_frames", result)
 
 
 def _fields(slots: dict[Slot, View]) -> dict[Buffer, Field]:
@@ -100,14 +169,3 @@ def _allocate(f: FunctionBuilder, library: Library, block: list[Item], addresses
         type = pointer_to(in_memory(placement.buffer.dtype), True)
         addresses[placement.buffer] = Op(type, "convert", (base + placement.offset,))
     return _round_up(size, SCRATCH_ALIGNMENT)
-
-
-def _frames(machine: Machine, name: str) -> Function:
-    f = FunctionBuilder()
-    f.parameter("state", pointer_to(U8))
-    output = f.parameter("output", WORD)
-    result: Expr = const(0, MASK_BITS)
-    for i, port in reversed(list(enumerate(machine.outputs))):
-        frames = 1 if port.time_axis is None else port.type.static_shape[port.time_axis]
-        result = select(apply("eq", output, i), frames, result)
-    return f.finish(f"{name}_frames", result)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from midlevel_tosa.dims import Dim
 from midlevel_tosa.ir import Operation, Value
+from midlevel_tosa.ops import definition
 from midlevel_tosa.ops.layout import replaced
 
 if TYPE_CHECKING:
@@ -19,8 +21,31 @@ def simplify(b: Builder, op: Operation) -> list[Value] | None:
     """Simpler values that equal the operation's results, if there are any."""
     if op.name in _NOTHING_IF_SAME_TYPE and op.result.type == op.operands[0].type:
         return [op.operands[0]]
-    result = _RULES[op.name](b, op) if op.name in _RULES else None
+    result = _into_ring(b, op) or (_RULES[op.name](b, op) if op.name in _RULES else None)
     return [result] if result else None
+
+
+def _into_ring(b: Builder, op: Operation) -> Value | None:
+    """Layouts go before a `cyclic_slice`, where they are views, so that a kernel can read the ring in place."""
+    read = op.operands[0].made_by("cyclic_slice") if op.name in ("reshape", "transpose", "slice") else None
+    if not read:
+        return None
+    (ring, start), axis, attrs = read.operands, read.attrs["axis"], op.attrs
+    if op.name == "slice" and attrs["stride"][axis] == 1:
+        start, moved = b.add(start, attrs["start"][axis]), axis
+        attrs = attrs | {"start": replaced(attrs["start"], axis, 0)}
+    elif (found := definition(op).axis(op, 0, axis)) is not None:
+        moved = found
+    else:
+        return None
+    (ring,) = b.build(op.name, [ring], definition(op).resized(replace(op, attrs=attrs), moved, ring.shape[axis]))
+    return b.op("cyclic_slice", ring, start, axis=moved, size=op.result.shape[moved])
+
+
+def _cyclic_slice(b: Builder, op: Operation) -> Value | None:
+    (ring, start), axis, size = op.operands, op.attrs["axis"], op.attrs["size"]
+    first = None if start.constant is None else int(start.constant) % ring.type.static_shape[axis]
+    return b.slice(ring, axis, first, size) if first is not None and first + size <= ring.shape[axis] else None
 
 
 def _reshape(b: Builder, op: Operation) -> Value | None:
@@ -125,6 +150,7 @@ _RULES: dict[str, Callable[[Builder, Operation], Value | None]] = {
     "concat": _concat,
     "reverse": _reverse,
     "take": _take,
+    "cyclic_slice": _cyclic_slice,
     "select": _select,
     "add": _neutral(0, 0, 1),
     "sub": _neutral(0, 1),

@@ -8,7 +8,7 @@ from reactive.machine import Guard, Machine
 
 
 def check(machine: Machine, resets: Collection[Operation] = ()) -> None:
-    """Every value is computed on the ticks where it is used, and each slot is reset, read and updated in that order.
+    """Every value is computed on the ticks where it is used, and each slot is reset, pushed to, read and updated in order.
 
     `resets` are the stores that belong before their slot's load.
     """
@@ -31,12 +31,14 @@ def check(machine: Machine, resets: Collection[Operation] = ()) -> None:
             branch = ((op.operands[0], index == 1),) if op.name == "step.merge" and index else ()
             need(op, operand, guard + branch)
         computed.update(dict.fromkeys(op.results, guard))
-        if op.name in ("step.load", "step.store"):
-            slot, stage = op.attrs["slot"], 0 if op in resets else 1 if op.name == "step.load" else 2
+        if "slot" in op.attrs:
+            slot, stage = op.attrs["slot"], 0 if op in resets else {"step.push": 1, "step.load": 2}.get(op.name, 3)
             if slot not in stages or stage < stages[slot]:
                 raise VerificationError(f"{slot} is undeclared, or accessed out of order")
             stages[slot] = stage
         if op.name == "step.output":
-            written.append((op.attrs["index"], op.operands[0].type))
+            port, type = machine.outputs[op.attrs["index"]], op.operands[0].type
+            axis = port.time_axis
+            written.append((op.attrs["index"], type if axis is None else type.with_dim(axis, port.type.shape[axis])))
     if sorted(written, key=lambda item: item[0]) != [(i, port.type) for i, port in enumerate(machine.outputs)]:
         raise VerificationError("the outputs that are written differ from those declared")

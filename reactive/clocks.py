@@ -88,6 +88,10 @@ class _Inference:
                 self.expect(op, [condition, op.result], clock)
                 self.expect(op, [chosen], _Term(clock, (condition, True)))
                 self.expect(op, [other], _Term(clock, (condition, False)))
+            elif op.name == "lus.history":
+                clock, (chunk, _, live, _) = _Term(), op.operands
+                self.expect(op, op.operands[1:] + op.results, clock)
+                self.expect(op, [chunk], clock if live.constant is not None else _Term(clock, (live, True)))
             else:
                 self.expect(op, op.operands + op.results, _Term())
         values = {value: term.clock() for value, term in self.terms.items()}

@@ -19,7 +19,7 @@ class Equation:
 
     @property
     def has_memory(self) -> bool:
-        return self.op.name in ("lus.fby", "lus.counter", "lus.periodic")
+        return self.op.name in ("lus.fby", "lus.counter", "lus.periodic", "lus.history")
 
     def needs(self) -> list[Value]:
         """What must be known earlier in the same tick."""

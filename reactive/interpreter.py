@@ -13,10 +13,54 @@ from reactive.machine import Guard, Machine
 from reactive.words import position
 
 
-class ProgramInterpreter:
+class _Paced:
+    """Turns calls into ticks, as `Pacing` says."""
+
+    def __init__(self, program: Program | Machine) -> None:
+        self._inputs, self._outputs, self._pacing = program.inputs, program.outputs, program.pacing
+
+    def tick(self, arguments: Sequence[Array]) -> tuple[list[Array | None], bool]:
+        """The outputs, with only the frames that exist, and whether another tick is to follow."""
+        raise NotImplementedError
+
+    def step(self, inputs: Sequence[Array]) -> list[Array | None]:
+        ticks, count = [], self._pacing.frames
+        for frame in range(count):
+            ports = zip(inputs, self._inputs, strict=True)
+            frames = [
+                x if count == 1 or port.time_axis is None else x.take([frame], port.time_axis) for x, port in ports
+            ]
+            again = True
+            while again:
+                outputs, again = self.tick(frames + [np.array(True)] * self._pacing.flushes)
+                ticks.append(outputs)
+        joined: list[Array | None] = []
+        for index, port in enumerate(self._outputs):
+            parts = [part for outputs in ticks if (part := outputs[index]) is not None]
+            joined.append(np.concatenate(parts, port.time_axis) if len(parts) > 1 else parts[0] if parts else None)
+        return joined
+
+    def flush(self) -> list[list[Array | None]]:
+        """The outputs of each call of the generated flush that gives any."""
+        frames = [np.zeros(port.type.static_shape, port.type.dtype) for port in self._inputs]
+        frames = [
+            x if p.time_axis is None else x.take([0], p.time_axis) for x, p in zip(frames, self._inputs, strict=True)
+        ]
+        calls, again = [], self._pacing.flushes
+        while again:
+            outputs, again = self.tick([*frames, np.array(False)])
+            calls += [outputs] if any(output is not None for output in outputs) else []
+        return calls
+
+    def _existing(self, index: int, value: Array, mask: Array) -> Array | None:
+        return np.compress(mask, value, self._outputs[index].time_axis) if mask.any() else None
+
+
+class ProgramInterpreter(_Paced):
     """The meaning of a lus program. It neither normalises nor optimises."""
 
     def __init__(self, program: Program) -> None:
+        super().__init__(program)
         self._flat = ordered(flatten(program.main))
         self.reset()
 
@@ -24,8 +68,8 @@ class ProgramInterpreter:
         self._previous: dict[Equation, Array] = {}
         self._ticks: dict[Equation, int] = {}
 
-    def step(self, inputs: Sequence[Array]) -> list[Array | None]:
-        values = _bound(self._flat.arguments, inputs)
+    def tick(self, arguments: Sequence[Array]) -> tuple[list[Array | None], bool]:
+        values = _bound(self._flat.arguments, arguments)
         for equation in self._flat.equations:
             if equation.has_memory and any(_holds(clock, values) for clock in equation.restarts):
                 self._previous.pop(equation, None)
@@ -35,12 +79,29 @@ class ProgramInterpreter:
         for equation in self._flat.equations:
             if equation.op.name == "lus.fby" and equation.op.result in values:
                 self._previous[equation] = values[equation.op.operands[1]]
-        return [np.array(values[value]) if _holds(clock, values) else None for value, clock in self._flat.results]
+        results = [np.array(values[value]) if _holds(clock, values) else None for value, clock in self._flat.results]
+        for index, mask in zip(self._pacing.masked, results[len(self._outputs) :], strict=False):
+            value = results[index]
+            results[index] = None if value is None or mask is None else self._existing(index, value, mask)
+        return results[: len(self._outputs)], self._pacing.drains and bool(results[-1])
+
+    def _history(self, equation: Equation, values: dict[Value, Array]) -> Array:
+        op, attrs = equation.op, equation.op.attrs
+        turns, live, restart = (bool(values[condition]) for condition in op.operands[1:])
+        line: Array = self._previous[equation] if equation in self._previous and not restart else attrs["initial"]
+        moved, count = 0 if restart else self._ticks.get(equation, 0), op.operands[0].type.static_shape[0]
+        if turns:
+            absent = line[:count] if attrs["fill"] is None else np.full_like(line[:count], attrs["fill"])
+            line, moved = np.concatenate([line[count:], values[op.operands[0]] if live else absent]), moved + count
+        self._previous[equation], self._ticks[equation] = line, moved
+        return np.asarray(line if attrs["ordered"] else np.roll(line, moved, 0))
 
     def _evaluate(self, equation: Equation, values: dict[Value, Array]) -> list[Array]:
         op = equation.op
         if op.name == "lus.fby":
             return [self._previous.get(equation, values[op.operands[0]])]
+        if op.name == "lus.history":
+            return [self._history(equation, values)]
         if op.name in ("lus.counter", "lus.periodic"):
             tick = self._ticks.get(equation, 0)
             self._ticks[equation] = tick + 1
@@ -52,18 +113,19 @@ class ProgramInterpreter:
         return _computed(op, values)
 
 
-class MachineInterpreter:
+class MachineInterpreter(_Paced):
     """The meaning of a machine, which generated code has to keep."""
 
     def __init__(self, machine: Machine) -> None:
+        super().__init__(machine)
         self._machine = machine
         self.reset()
 
     def reset(self) -> None:
         self._slots = {slot: slot.initial for slot in self._machine.slots}
 
-    def step(self, inputs: Sequence[Array]) -> list[Array | None]:
-        values = _bound(self._machine.step.arguments, inputs)
+    def tick(self, arguments: Sequence[Array]) -> tuple[list[Array | None], bool]:
+        values, again = _bound(self._machine.step.arguments, arguments), False
         outputs: list[Array | None] = [None] * len(self._machine.outputs)
         for op in self._machine.step.ops:
             if not _holds(self._machine.guard(op), values):
@@ -73,10 +135,20 @@ class MachineInterpreter:
             elif op.name == "step.store":
                 self._slots[op.attrs["slot"]] = values[op.operands[0]]
             elif op.name == "step.output":
-                outputs[op.attrs["index"]] = np.array(values[op.operands[0]])
+                index, (value, *mask) = op.attrs["index"], (np.array(values[operand]) for operand in op.operands)
+                outputs[index] = self._existing(index, value, *mask) if mask else value
+            elif op.name == "step.push":
+                ring, (chunk, place) = (
+                    self._slots[op.attrs["slot"]].copy(),
+                    (values[operand] for operand in op.operands),
+                )
+                ring[int(place) : int(place) + len(chunk)] = chunk
+                self._slots[op.attrs["slot"]] = ring
+            elif op.name == "step.again":
+                again = bool(values[op.operands[0]])
             else:
                 values.update(zip(op.results, _computed(op, values), strict=True))
-        return outputs
+        return outputs, again
 
 
 def _bound(arguments: list[Value], inputs: Sequence[Array]) -> dict[Value, Array]:

@@ -33,6 +33,8 @@ def _demand(form: NormalForm) -> dict[Value, Ticks]:
             need(graph.results[condition], when[:depth])
 
     writes = [write for state in form.states for write in (*state.resets, state.update) if write]
+    pushes = [push for state in form.states for push in state.pushes]
+    writes += [write for push, place in pushes for write in (push, Write(place, push.ticks))]
     for write in form.outputs + writes:
         need(graph.results[write.result], write.ticks)
         need_conditions(write.ticks)
@@ -57,7 +59,7 @@ def _demand(form: NormalForm) -> dict[Value, Ticks]:
 
 def _unscheduled(program: Program, form: NormalForm) -> tuple[Machine, set[Operation]]:
     """The machine with its operations in no valid order yet, and the stores that precede their slot's load."""
-    graph, count = form.graph, len(program.inputs)
+    graph, count = form.graph, len(program.main.graph.arguments)
     demand = _demand(form)
     new = {argument: Value(argument.type, name=argument.name) for argument in graph.arguments[:count]}
     step = Graph(list(new.values()))
@@ -70,9 +72,9 @@ def _unscheduled(program: Program, form: NormalForm) -> tuple[Machine, set[Opera
         clocks[op] = () if op.name == "const" else ticks
         return op
 
-    def effect(name: str, write: Write, attrs: Attrs) -> Operation:
+    def effect(name: str, write: Write, attrs: Attrs, *more: int) -> Operation:
         value = new[graph.results[write.result]]
-        op = Operation(name, [value], attrs)
+        op = Operation(name, [value, *(new[graph.results[result]] for result in more)], attrs)
         if value.op and value.op.name != "const":
             op.location = value.op.location
         return add(op, [], write.ticks)
@@ -91,14 +93,19 @@ def _unscheduled(program: Program, form: NormalForm) -> tuple[Machine, set[Opera
         add(Operation(name, operands, attrs, op.regions, op.location), op.results, demand[op.results[0]])
     resets = {effect("step.store", write, {"slot": state.slot}) for state in form.states for write in state.resets}
     for state in form.states:
+        for write, place in state.pushes:
+            effect("step.push", write, {"slot": state.slot}, place)
         if state.update:
             effect("step.store", state.update, {"slot": state.slot})
-    for index, write in enumerate(form.outputs):
-        effect("step.output", write, {"index": index})
+    masks = dict(zip(program.pacing.masked, form.outputs[len(program.outputs) :], strict=False))
+    for index, write in enumerate(form.outputs[: len(program.outputs)]):
+        effect("step.output", write, {"index": index}, *([masks[index].result] if index in masks else []))
+    if program.pacing.drains:
+        effect("step.again", form.outputs[-1], {})
     guards = {
         op: tuple(dict.fromkeys((new[graph.results[condition]], on) for condition, on in ticks))
         for op, ticks in clocks.items()
         if ticks
     }
     slots = [state.slot for state in form.states]
-    return Machine(step, list(program.inputs), list(program.outputs), slots, guards), resets
+    return Machine(step, list(program.inputs), list(program.outputs), slots, guards, program.pacing), resets

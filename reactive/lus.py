@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import require
-from midlevel_tosa.ir import I32, Graph, Operation, TensorType, Value, ancestors, types_of
+from midlevel_tosa.ir import I32, Array, Graph, Operation, TensorType, Value, ancestors, types_of
 from midlevel_tosa.model import Port
 from midlevel_tosa.ops import define
 from midlevel_tosa.ops.control import CONDITION
-from reactive.machine import StepPort
+from reactive.machine import Pacing, StepPort
 from reactive.words import MAX_TICKS, Word
 
 
@@ -28,11 +28,16 @@ class Node:
 
 @dataclass(frozen=True)
 class Program:
-    """The main node, with a port for each of its arguments and results."""
+    """The main node, with a port for each of its arguments and results.
+
+    As `pacing` says, a last argument may tell whether a tick has a frame, and further results may follow the outputs:
+    their masks, and then whether another tick is to follow.
+    """
 
     main: Node
     inputs: list[StepPort]
     outputs: list[StepPort]
+    pacing: Pacing = field(default_factory=Pacing)
 
     @staticmethod
     def of(main: Node) -> Program:
@@ -88,6 +93,24 @@ def _merge_type(op: Operation) -> list[TensorType]:
     return [chosen.type]
 
 
+def _history_type(op: Operation) -> list[TensorType]:
+    """A delay line. On every tick: the latest elements, oldest first, with `initial` standing for those before any.
+
+    The operands are a chunk of elements along axis 0, then three booleans of every tick. `turns` moves the line on by
+    a chunk. The chunk exists when `live`, which implies `turns`; on other turns `fill` goes in, or without one,
+    something unspecified. `restart` first brings `initial` back. If not `ordered`, the line is seen as it is stored:
+    chunk k in place k, modulo its length.
+    """
+    (chunk, *conditions), initial = op.operands, op.attrs["initial"]
+    require(all(condition.type == CONDITION for condition in conditions), "a delay line's conditions are booleans")
+    type = TensorType(initial.dtype, initial.shape)
+    require(
+        chunk.type.with_dim(0, len(initial)) == type and len(initial) % chunk.type.static_shape[0] == 0,
+        "a chunk must fit",
+    )
+    return [type]
+
+
 def _counter_type(op: Operation) -> list[TensorType]:
     """Counts its clock's ticks from 0. After `lead + period - 1` comes `lead`, so it never overflows."""
     lead, period = op.attrs["lead"], op.attrs["period"]
@@ -99,6 +122,7 @@ define("lus.instance", _instance_type, defaults={"restart": False})
 define("lus.fby", _fby_type)
 define("lus.when", _when_type, defaults={"on": True})
 define("lus.merge", _merge_type)
+define("lus.history", _history_type, defaults={"fill": None, "ordered": True})
 define("lus.counter", _counter_type, defaults={"lead": 0})
 define("lus.periodic", lambda op: [CONDITION])  # the bits of `word`, one on each tick of its clock
 define("lus.copy", lambda op: [op.operands[0].type])  # the equation of a variable
@@ -144,6 +168,19 @@ class NodeBuilder(Builder):
 
     def merge(self, condition: Value, chosen: Value, other: Value) -> Value:
         return self.op("lus.merge", condition, chosen, other)
+
+    def history(
+        self,
+        chunk: Value,
+        initial: Array,
+        turns: Value | None = None,
+        live: Value | None = None,
+        restart: Value | None = None,
+        fill: float | None = None,
+        ordered: bool = True,
+    ) -> Value:
+        conditions = [turns or self.const(True), live or self.const(True), restart or self.const(False)]
+        return self.op("lus.history", chunk, *conditions, initial=initial, fill=fill, ordered=ordered)
 
     def periodic(self, word: Word) -> Value:
         return self.op("lus.periodic", word=word)

@@ -39,6 +39,24 @@ class StepPort:
     first_tick: int = 1
 
 
+@dataclass(frozen=True)
+class Pacing:
+    """How the calls of `step` and `flush` turn into ticks. By default a step is one tick, and a flush is none.
+
+    The outputs of one call's ticks are put end to end along their time axes.
+    """
+
+    frames: int = 1
+    """A step runs one tick for each of this many frames along its inputs' time axes."""
+    drains: bool = False
+    """Whether a tick can ask for another to follow at once. That one brings no new frame."""
+    flushes: bool = False
+    """Whether a flush runs ticks, until one gives an output or asks for no more. Then a tick takes one more argument,
+    which says whether it has a frame."""
+    masked: tuple[int, ...] = ()
+    """The outputs that come with a boolean for each of their frames, which says whether it exists."""
+
+
 @dataclass
 class Machine:
     """One tick runs the operations of `step` in order, each only if its guard holds.
@@ -52,6 +70,7 @@ class Machine:
     outputs: list[StepPort]
     slots: list[Slot] = field(default_factory=list)
     guards: dict[Operation, Guard] = field(default_factory=dict)
+    pacing: Pacing = field(default_factory=Pacing)
 
     def guard(self, op: Operation) -> Guard:
         return self.guards.get(op, ())
@@ -67,6 +86,13 @@ def _store_type(op: Operation) -> list[TensorType]:
     return []
 
 
+def _push_type(op: Operation) -> list[TensorType]:
+    """Writes the first operand into `slot`, along axis 0 from the position in the second."""
+    chunk, slot = op.operands[0].type, op.attrs["slot"].type
+    require(chunk.with_dim(0, slot.shape[0]) == slot, "a ring keeps its type")
+    return []
+
+
 def _merge_type(op: Operation) -> list[TensorType]:
     """The second operand if the first is true, else the third. The one not chosen need not have been computed."""
     condition, chosen, other = op.operands
@@ -77,4 +103,6 @@ def _merge_type(op: Operation) -> list[TensorType]:
 define("step.load", _load_type)
 define("step.store", _store_type)
 define("step.merge", _merge_type)
-define("step.output", lambda op: [])  # writes its operand to output `index`, and marks that output as present
+define("step.push", _push_type)
+define("step.output", lambda op: [])  # gives its operand as output `index`; a second says which frames of it exist
+define("step.again", lambda op: [])  # asks for another tick if its operand is true

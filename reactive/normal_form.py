@@ -32,10 +32,12 @@ class Write:
 
 @dataclass
 class State:
-    """Within a tick, `resets` come first, then the slot is read, and `update` comes last."""
+    """Within a tick, `resets` come first, then `pushes`, then the slot is read, and `update` comes last."""
 
     slot: Slot
     resets: list[Write] = field(default_factory=list)
+    pushes: list[tuple[Write, int]] = field(default_factory=list)
+    """Each with the result that says where along axis 0 it goes."""
     update: Write | None = None
 
 
@@ -75,6 +77,7 @@ class _Normalizer:
         self.results: dict[Value, int] = {}
         self.states: dict[Value, State] = {}
         self.counters: dict[tuple[int, int, Ticks, tuple[Ticks, ...]], Value] = {}
+        self.places: dict[tuple[object, ...], tuple[Value, Value]] = {}
         self.names: set[str] = set()
 
     def run(self, flat: Flat) -> NormalForm:
@@ -95,6 +98,8 @@ class _Normalizer:
         op = equation.op
         if op.name == "lus.fby":
             return [self.fby(equation)]
+        if op.name == "lus.history":
+            return [self.history(equation)]
         if op.name == "lus.counter":
             return [self.counter(equation, op.attrs["lead"], op.attrs["period"])]
         if op.name == "lus.periodic":
@@ -146,6 +151,41 @@ class _Normalizer:
         held = self.state(words, np.zeros(first.type.static_shape, first.dtype), ())
         self.states[held].resets.append(self.write(first, (*ticks, (self.result(fresh), True))))
         return held
+
+    def history(self, equation: Equation) -> Value:
+        """A ring, and the place of its oldest chunk."""
+        op, b, ticks = equation.op, self.b, self.ticks(equation.clock)
+        chunk, turns, live, restart = (self.new[operand] for operand in op.operands)
+        initial, count = op.attrs["initial"], chunk.type.static_shape[0]
+
+        def where(*tests: tuple[Value, bool]) -> Ticks | None:
+            """None for never."""
+            if any(value.constant is not None and value.constant != on for value, on in tests):
+                return None
+            return (*ticks, *((self.result(value), on) for value, on in tests if value.constant is None))
+
+        words = (*equation.scope, op.result.name or "past")
+        ring = self.state(words, initial, equation.restarts)
+        state, restarts = self.states[ring], where((restart, True))
+        state.resets += [] if restarts is None else [self.write(b.const(initial), restarts)]
+        place = oldest = b.const(0, I32)
+        if len(initial) > count:
+            # Where a ring starts matters only if its initial elements differ, or are seen as they are stored.
+            rewinds = restarts is not None and (not op.attrs["ordered"] or bool((initial != initial[0]).any()))
+            key = (len(initial), count, turns, ticks, equation.restarts, rewinds and restart)
+            if key not in self.places:
+                place = self.state((*words, "place"), np.zeros((), I32), equation.restarts)
+                self.states[place].resets += [self.write(oldest, restarts)] if restarts and rewinds else []
+                moved = b.pointwise("select", b.pointwise("equal", place, len(initial) - count), 0, b.add(place, count))
+                self.places[key] = place, b.op("select", turns, moved, place)
+                self.update(place, self.places[key][1], ticks)
+            place, oldest = self.places[key]
+        pushes = [(chunk, where((live, True)))]
+        if op.attrs["fill"] is not None and turns is not live:
+            fill = b.broadcast(b.const(op.attrs["fill"], chunk.dtype), chunk.shape)
+            pushes.append((fill, where((live, False), (turns, True))))
+        state.pushes += [(self.write(value, when), self.result(place)) for value, when in pushes if when is not None]
+        return b.op("cyclic_slice", ring, oldest, axis=0, size=len(initial)) if op.attrs["ordered"] else ring
 
     def counter(self, equation: Equation, lead: int, period: int) -> Value:
         b, ticks = self.b, self.ticks(equation.clock)

@@ -36,10 +36,10 @@ def _needs(machine: Machine, ops: list[Operation], resets: Collection[Operation]
     for op in ops:
         values = [*op.operands, *(condition for condition, _ in machine.guard(op))]
         needs[op] = [value.op for value in values if value.op and value.op.name != "const"]
-        if op.name in ("step.load", "step.store"):
+        if "slot" in op.attrs:
             accesses[op.attrs["slot"]].append(op)
     for group in accesses.values():
-        group.sort(key=lambda op: 0 if op in resets else 1 if op.name == "step.load" else 2)
+        group.sort(key=lambda op: -1 if op in resets else ("step.push", "step.load", "step.store").index(op.name))
         for index in range(1, len(group)):
             needs[group[index]].append(group[index - 1])
     return needs

@@ -33,11 +33,12 @@ class _Product:
         self.k, self.op, self.dtype = k, task.anchor, task.anchor.result.dtype
         self.is_matmul = self.op.name == "matmul"
         bias: View | None = None
+        x, sources = k.operands(task)
         if self.is_matmul:
-            pieces, weights = task.sources[:1], task.sources[1].transposed([0, 2, 1])
+            more, weights = sources[:0], sources[0].transposed([0, 2, 1])
         else:
-            *pieces, weights, bias = task.sources
-        self.inputs = [k.tensor(piece, "x") for piece in pieces]
+            *more, weights, bias = sources
+        self.inputs, pieces = [x, *(k.tensor(piece, "x") for piece in more)], [task.sources[0], *more]
         self.chain = Chain(k, task)
         self.groups = task.shape[0] if self.is_matmul else self.op.attrs.get("groups", 1)
         self.channels = task.shape[-1] // self.op.attrs.get("groups", 1)
@@ -104,9 +105,9 @@ class _Product:
         if self.op.name == "linear":
             return MatrixRows(self.inputs)
         depth = x.shape[3] // self.groups
-        x = replace(x, pointer=x.at(0, 0, 0, group * depth), shape=(*x.shape[:3], depth))
+        x = replace(x, pointer=x.pointer + group * (depth * x.strides[3]), shape=(*x.shape[:3], depth))
         rows, columns = windows(self.op)
-        if rows.is_trivial and columns.is_trivial:
+        if rows.is_trivial and columns.is_trivial and not x.ring:
             return MatrixRows([x])
         return Patches(x, rows, columns, self.op.result.type.static_shape[:3], self.op.attrs["input_zp"])
 

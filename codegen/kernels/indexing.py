@@ -1,8 +1,10 @@
 """Reads and writes at positions known only at run time. Every index is clamped first."""
 
+from dataclasses import replace
+
 from codegen.kernels.chain import Chain
 from codegen.kernels.kernel import Kernel, Span, Tensor
-from codegen.loops.expr import Expr, clamp, index
+from codegen.loops.expr import FLAG, Expr, clamp, const, index
 from codegen.planning.tasks import Task
 
 
@@ -11,12 +13,14 @@ def _position(k: Kernel, indices: Tensor, at: list[Expr], last: int) -> Expr:
 
 
 def gather(k: Kernel, task: Task) -> None:
-    """`take`, `gather` and `dynamic_slice`."""
+    """`take`, `gather`, `dynamic_slice` and `cyclic_slice`."""
     op = task.anchor
     assert op
     x, indices, chain = k.tensor(task.sources[0], "x"), k.tensor(task.sources[1], "indices"), Chain(k, task)
+    if op.name == "cyclic_slice":
+        x = replace(x, ring=k.ring(task.sources[0], op.attrs["axis"], task.sources[1]))
     axis, rank = op.attrs.get("axis", 1), len(indices.shape)
-    shape, is_indexed = task.shape or (1,), op.name == "take" and axis == len(x.shape) - 1
+    shape, is_indexed = task.shape or (1,), op.name != "dynamic_slice" and axis == len(x.shape) - 1
     widest = 1 if is_indexed or x.dtype.itemsize == 8 else chain.widest
 
     for outer in k.positions(shape[:-1]):
@@ -27,7 +31,7 @@ def gather(k: Kernel, task: Task) -> None:
                     at[axis : axis + rank] = [_position(k, indices, at[axis : axis + rank], x.shape[axis] - 1)]
                 elif op.name == "gather":
                     at[1] = _position(k, indices, at[:2], x.shape[1] - 1)
-                else:
+                elif op.name == "dynamic_slice":
                     at[axis] = at[axis] + _position(k, indices, [], x.shape[axis] - op.attrs["size"])
                 chain.along(range(len(task.shape)), outer, span, k.read(x.at(*at), x.dtype, span, x.strides[-1]))
 
@@ -48,3 +52,29 @@ def scatter(k: Kernel, task: Task) -> None:
                 value = k.read(updates.at(*at), updates.dtype, span, updates.strides[-1])
                 at[axis] = row or at[axis] + start
                 k.write(out.at(*at), value, span, out.strides[-1])
+
+
+def append(k: Kernel, task: Task) -> None:
+    """Adds the frames that exist to those that an output already holds, and counts them."""
+    assert task.anchor
+    axis, one = task.anchor.attrs["axis"], Span(index(0))
+    order = [axis, *(other for other in range(len(task.shape)) if other != axis)]
+    x, out = (
+        k.tensor(task.sources[0].transposed(order), "x"),
+        k.tensor(task.writes[0][1].transposed(order), "out", True),
+    )
+    count, mask = (
+        k.tensor(task.writes[1][1], "count", True),
+        k.tensor(task.sources[1], "mask") if task.sources[1:] else None,
+    )
+    frame = x.shape[1:] or (1,)
+    for i in k.range(x.shape[0], "frame"):
+        for exists in k.branch(k.read(mask.at(i), mask.dtype, one) if mask else const(True, FLAG)):
+            if not exists:
+                continue
+            place = k.let(k.read(count.pointer, count.dtype, one), "place")
+            for outer in k.positions(frame[:-1]):
+                for (span,) in k.spans(frame[-1], "j", widest=1 if x.dtype.itemsize == 8 else None):
+                    value = k.read(x.at(i, *outer, span.start), x.dtype, span, x.strides[-1])
+                    k.write(out.at(place, *outer, span.start), value, span, out.strides[-1])
+            k.write(count.pointer, place + 1, one)

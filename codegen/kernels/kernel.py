@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from codegen.loops.expr import Expr, Operand, Type, apply, const, index, load, pointer_to, select, splat
+from codegen.loops.expr import Expr, Operand, Type, apply, const, index, load, number, pointer_to, select, splat
 from codegen.loops.function import FunctionBuilder
+from codegen.planning.tasks import Task
 from codegen.planning.views import Buffer, View, merged
 from codegen.targets import Target
 from midlevel_tosa.ir import BOOL, I32, U8, Array, DType
@@ -32,6 +33,19 @@ class Span:
 
 
 @dataclass(frozen=True)
+class Ring:
+    """An axis of `size` places, on which element 0 lies at `start`."""
+
+    axis: int
+    start: Expr
+    size: int
+
+    def place(self, element: Expr) -> Expr:
+        place = self.start + element
+        return select(place < self.size, place, place - self.size) if number(element) != 0 else place
+
+
+@dataclass(frozen=True)
 class Tensor:
     """A view, as a kernel sees it."""
 
@@ -39,22 +53,26 @@ class Tensor:
     dtype: DType
     shape: tuple[int, ...]
     strides: tuple[int, ...]
+    ring: Ring | None = None
 
     def at(self, *position: Operand) -> Expr:
         """The address of an element. Trailing axes may be left out."""
         pointer = self.pointer
-        for coordinate, stride in zip(position, self.strides, strict=False):
-            pointer = pointer + index(coordinate) * stride
+        for axis, (coordinate, stride) in enumerate(zip(position, self.strides, strict=False)):
+            is_ring = self.ring and self.ring.axis == axis
+            pointer = (
+                pointer + (self.ring.place(index(coordinate)) if self.ring and is_ring else index(coordinate)) * stride
+            )
         return pointer
 
     @property
     def line(self) -> tuple[int, int]:
         return line_of(self.shape, self.strides)
 
-    def flat(self, number: Operand, first: int = 0, last: int | None = None) -> Expr:
+    def flat(self, element: Operand, first: int = 0, last: int | None = None) -> Expr:
         """The offset of an element, counted in row-major order over the axes from `first` to before `last`."""
         runs = merged(self.shape[first:last], self.strides[first:last])
-        position = unravel(index(number), [count for count, _ in runs])
+        position = unravel(index(element), [count for count, _ in runs])
         return sum((i * stride for i, (_, stride) in zip(position, runs, strict=True)), index(0))
 
 
@@ -63,13 +81,13 @@ def line_of(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, int]:
     return (merged(shape[:-1], strides[:-1]) or [(1, 0)])[-1]
 
 
-def unravel(number: Expr, counts: Sequence[int]) -> list[Expr]:
+def unravel(rest: Expr, counts: Sequence[int]) -> list[Expr]:
     """The position of the element with this number, in row-major order."""
     position = []
     for axis in reversed(range(len(counts))):
         is_first = math.prod(counts[:axis]) == 1
-        position.append(number if is_first and counts[axis] > 1 else number % counts[axis])
-        number = number // counts[axis]
+        position.append(rest if is_first and counts[axis] > 1 else rest % counts[axis])
+        rest = rest // counts[axis]
     return position[::-1]
 
 
@@ -88,6 +106,18 @@ class Kernel(FunctionBuilder):
         self.arguments.append(view)
         pointer = self.parameter(name, pointer_to(in_memory(view.dtype), writable))
         return Tensor(pointer, view.dtype, view.shape, view.strides)
+
+    def ring(self, view: View, axis: int, start: View) -> Ring:
+        first = index(load(self.tensor(start, "start").pointer, Type(I32))) % view.shape[axis]
+        return Ring(axis, self.let(first, "oldest"), view.shape[axis])
+
+    def operands(self, task: Task) -> tuple[Tensor, list[View]]:
+        """An anchor's first operand, which may lie in a ring, and its other sources."""
+        x = self.tensor(task.sources[0], "x")
+        if task.ring_axis is None or not task.anchor:
+            return x, task.sources[1:]
+        ring = self.ring(task.sources[0], task.ring_axis, task.sources[-1])
+        return replace(x, shape=task.anchor.operands[0].type.static_shape, ring=ring), task.sources[1:-1]
 
     def constant(self, array: Array, name: str) -> Expr:
         return self.tensor(View.of(array), name).pointer

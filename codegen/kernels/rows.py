@@ -88,7 +88,7 @@ class Patches:
 
     @property
     def can_read_in_place(self) -> bool:
-        return not any((self.rows.before, self.rows.after, self.columns.before, self.columns.after))
+        return not any((self.x.ring, self.rows.before, self.rows.after, self.columns.before, self.columns.after))
 
     @property
     def runs(self) -> list[Run]:
@@ -118,7 +118,8 @@ class Patches:
         x, columns, channels = self.x, self.columns, self.x.shape[3]
         n, top, left = self._origin(k, row)
         joined = merged((columns.kernel, channels), (x.strides[2] * columns.dilation, x.strides[3])) or [(1, 1)]
-        whole = _inside(columns, left, left + columns.span - 1, x.shape[2]) if len(joined) == 1 else const(0, FLAG)
+        is_even = len(joined) == 1 and not (x.ring and x.ring.axis == 2 and columns.kernel > 1)
+        whole = _inside(columns, left, left + columns.span - 1, x.shape[2]) if is_even else const(0, FLAG)
         for ky in k.range(self.rows.kernel, "ky"):
             y = k.let(top + ky * self.rows.dilation, "y")
             line = k.let(to + ky * (columns.kernel * channels), "line")

@@ -36,14 +36,14 @@ class _Sliding:
     def __init__(self, k: Kernel, task: Task) -> None:
         assert task.anchor
         self.k, self.op, self.shape = k, task.anchor, task.shape
-        self.x, self.chain, (self.rows, self.columns) = k.tensor(task.sources[0], "x"), Chain(k, task), windows(self.op)
+        (self.x, sources), self.chain, (self.rows, self.columns) = k.operands(task), Chain(k, task), windows(self.op)
         self.dtype, self.is_padded = in_register(self.op.result.dtype), any(self.op.attrs["pad"])
         self.input_zp, self.weight_zp = self.op.attrs.get("input_zp", 0), self.op.attrs.get("weight_zp", 0)
         self.in_halves = False
         self.weights: Tensor | None = None
         self.bias: Tensor | None = None
-        if task.sources[1:]:
-            weights, bias = self._prepared(*task.sources[1:])
+        if sources:
+            weights, bias = self._prepared(*sources)
             self.weights, self.bias = k.tensor(weights, "weights"), k.tensor(bias, "bias")
 
     def _prepared(self, weights: View, bias: View) -> tuple[View, View]:
@@ -92,6 +92,7 @@ class _Sliding:
         for ky in k.range(last_row, "ky", first_row, unroll=unroll):
             for kx in k.range(last_column, "kx", first_column, unroll=unroll):
                 pixel = x.at(n, top + ky * rows.dilation, left + kx * columns.dilation)
+                pixel = k.let(pixel, "pixel") if x.ring else pixel
                 for total, span in zip(totals, spans, strict=True):
                     value = convert(k.read(pixel + span.start * x.strides[3], x.dtype, span, x.strides[3]), self.dtype)
                     value = k.let(value - self.input_zp if self.input_zp else value, "x")

@@ -237,7 +237,7 @@ def _split(expr: Expr, name: str = "add") -> tuple[Expr, float]:
 
 def _offset(pointer: Expr, count: Expr) -> Expr:
     if isinstance(pointer, Op) and pointer.name == "offset":
-        pointer, count = pointer.args[0], pointer.args[1] + count
+        return _offset(pointer.args[0], pointer.args[1] + count)
     return pointer if number(count) == 0 else Op(pointer.type, "offset", (pointer, count))
 
 

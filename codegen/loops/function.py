@@ -8,7 +8,21 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from codegen.loops.expr import INDEX, Access, Const, Expr, Operand, Type, Var, children, index, number, pointer_to
+from codegen.loops.expr import (
+    FLAG,
+    INDEX,
+    Access,
+    Const,
+    Expr,
+    Operand,
+    Type,
+    Var,
+    children,
+    const,
+    index,
+    number,
+    pointer_to,
+)
 from midlevel_tosa.ir import DType
 
 
@@ -184,6 +198,14 @@ class FunctionBuilder:
         outer, self.block = self.block, block
         yield
         self.block = outer
+
+    @contextmanager
+    def repeat(self) -> Iterator[Var]:
+        """A loop that runs again while the variable that it gives is true. Its body must assign that."""
+        again = self.variable(const(True, FLAG), "again")
+        self.block.append(loop := While(again, []))
+        with self.inside(loop.body):
+            yield again
 
     def range(self, stop: Operand, name: str, start: Operand = 0, step: int = 1, unroll: int = 1) -> Iterator[Expr]:
         """Iterate over this to write a loop's body. At most `unroll` known iterations are written out instead."""

@@ -4,6 +4,7 @@ wherever it belongs: `coalesce` removes the copies that are not needed."""
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 from codegen.planning.fusion import ANCHOR_OPS, VIEW_OPS, groups
@@ -13,15 +14,62 @@ from midlevel_tosa.errors import NOWHERE, Location, Refusal
 from midlevel_tosa.ir import Graph, Operation, Value
 from midlevel_tosa.ops import definition
 from midlevel_tosa.ops.control import scan_parts
+from midlevel_tosa.ops.window import WINDOW_OPS
 from reactive.machine import Machine, Slot
 
 # Beyond this, a dense layer's input is joined in memory: reading each piece in place takes a loop of its own.
 MAX_PIECES = 4
 
 
-def step_tasks(machine: Machine, inputs: list[View], outputs: list[View], slots: dict[Slot, View]) -> list[Item]:
+@dataclass
+class Places:
+    """Where a tick's arguments, outputs and state lie. An output in `counts` is filled frame by frame."""
+
+    arguments: list[View]
+    outputs: list[View]
+    counts: dict[int, View]
+    slots: dict[Slot, View]
+
+
+def step_tasks(machine: Machine, places: Places) -> list[Item]:
     block: list[Item] = []
-    scope = _Scope(machine.step, inputs, block)
+    scope = _Scope(machine.step, places.arguments, block)
+    last_accesses = set({op.attrs["slot"]: op for op in machine.step.ops if "slot" in op.attrs}.values())
+
+    def effect(op: Operation) -> None:
+        views = [scope.views[operand] for operand in op.operands]
+        index = op.attrs.get("index", 0)
+        if op.name == "step.again":
+            scope.block.append(Control("again", sources=views))
+        elif op.name == "step.store":
+            _assign(scope.block, views, [places.slots[op.attrs["slot"]]], op.location)
+        elif op.name == "step.push":
+            update, ring = Operation("dynamic_update", op.operands, {"axis": 0}), places.slots[op.attrs["slot"]]
+            scope.block.append(Task([], [(op.operands[0], ring)], [], update, views, op.location))
+        elif index in places.counts:
+            append = replace(op, name="append", attrs={"axis": machine.outputs[index].time_axis})
+            writes = [(op.operands[0], view) for view in (places.outputs[index], places.counts[index])]
+            scope.block.append(Task([], writes, [], append, views, op.location))
+        else:
+            _assign(scope.block, views, [places.outputs[index]], op.location)
+            scope.block.append(Control("output", index=index))
+
+    def straight(ops: list[Operation]) -> None:
+        """Loads come first and stores last, which leaves the work between them free to fuse."""
+        pure: list[Operation] = []
+        effects: list[Operation] = []
+        for op in [*ops, None]:
+            if op is None or (op.name == "step.load" and any(e.attrs.get("slot") is op.attrs["slot"] for e in effects)):
+                scope.run(pure)
+                for pending in effects:
+                    effect(pending)
+                pure, effects = [], []
+            if op and op.name == "step.load":
+                slot = places.slots[op.attrs["slot"]]
+                scope.views[op.result] = slot if op in last_accesses else scope.copied(slot, op.location)
+            elif op:
+                (pure if op.results else effects).append(op)
+
     for condition in {value for guard in machine.guards.values() for value, _ in guard}:
         scope.users[condition].append(None)
 
@@ -30,7 +78,7 @@ def step_tasks(machine: Machine, inputs: list[View], outputs: list[View], slots:
         outer = scope.block
         for condition, run in groupby(ops, lambda op: next((v for v, _ in machine.guard(op)[depth:]), None)):
             if condition is None:
-                scope.effects(list(run), outputs, slots)
+                straight(list(run))
                 continue
             members, branch = list(run), Control("if", [[], []], [scope.views[condition]])
             outer.append(branch)
@@ -49,6 +97,7 @@ class _Scope:
         self.block, self.users = block, graph.users()
         self.views = dict(zip(graph.arguments, arguments, strict=True))
         self.pieces: dict[Value, list[View]] = {}
+        self.rings: dict[Value, Operation] = {}
         for op in graph.ops:
             if op.name == "const":
                 if op.attrs["value"].dtype == object:
@@ -66,34 +115,12 @@ class _Scope:
         _assign(self.block if block is None else block, [view], [new], location)
         return new
 
-    def effects(self, ops: list[Operation], outputs: list[View], slots: dict[Slot, View]) -> None:
-        """Loads come first and stores last, which leaves the work between them free to fuse."""
-        pure: list[Operation] = []
-        effects: list[Operation] = []
-
-        def settle() -> None:
-            self.run(pure)
-            for op in effects:
-                place = slots[op.attrs["slot"]] if op.name == "step.store" else outputs[op.attrs["index"]]
-                _assign(self.block, [self.views[op.operands[0]]], [place], op.location)
-                if op.name == "step.output":
-                    self.block.append(Control("output", index=op.attrs["index"]))
-            pure.clear()
-            effects.clear()
-
-        for op in ops:
-            if op.name == "step.load":
-                if any(effect.attrs.get("slot") is op.attrs["slot"] for effect in effects):
-                    settle()
-                self.views[op.result] = self.copied(slots[op.attrs["slot"]], op.location)
-            else:
-                (effects if op.name in ("step.store", "step.output") else pure).append(op)
-        settle()
-
     def run(self, ops: Sequence[Operation]) -> None:
         for group in groups(ops, self.users):
             first = group[0]
-            if definition(first).pointwise or first.name in ANCHOR_OPS:
+            if self.is_read_as_ring(first):
+                self.rings[first.result] = first
+            elif definition(first).pointwise or first.name in ANCHOR_OPS:
                 self.fused(group)
             elif first.name in VIEW_OPS:
                 self.views[first.result] = self.view(first, self.views[first.operands[0]])
@@ -102,6 +129,13 @@ class _Scope:
             else:
                 results = self.whole(first, [self.views[operand] for operand in first.operands])
                 self.views.update(zip(first.results, results, strict=True))
+
+    def is_read_as_ring(self, op: Operation) -> bool:
+        if op.name != "cyclic_slice" or op.attrs["axis"] not in (1, 2):
+            return False
+        users = [user for user in self.users[op.result] if user and user.name in WINDOW_OPS]
+        only_slid_over = len(users) == len(self.users[op.result])
+        return only_slid_over and all(op.result not in user.operands[1:] for user in users)
 
     def is_read_in_pieces(self, op: Operation) -> bool:
         joins_features = op.attrs["axis"] == op.result.rank - 1 and len(op.operands) <= MAX_PIECES
@@ -127,7 +161,10 @@ class _Scope:
         outside = dict.fromkeys(value for op in chain for value in op.operands if value.op not in members)
         task = Task([(value, self.views[value].broadcast(shape)) for value in outside], [], chain, anchor)
         task.location = next((op.location for op in group if op.location), NOWHERE)
-        if anchor:
+        if anchor and (read := self.rings.get(anchor.operands[0])):
+            task.sources = [self.views[value] for value in (read.operands[0], *anchor.operands[1:], read.operands[1])]
+            task.ring_axis = read.attrs["axis"]
+        elif anchor:
             task.sources = [view for v in anchor.operands for view in self.pieces.get(v) or [self.views[v]]]
         for op in group:
             if not members.issuperset(self.users[op.result]):

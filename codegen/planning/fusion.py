@@ -14,7 +14,16 @@ from midlevel_tosa.ops import definition
 VIEW_OPS = ("reshape", "transpose", "slice", "reverse", "broadcast")
 ANCHOR_OPS = (
     *("linear", "matmul", "conv2d", "depthwise_conv2d", "max_pool2d", "avg_pool2d", "argmax", "take", "gather"),
-    *("reduce_sum", "reduce_product", "reduce_max", "reduce_min", "reduce_all", "reduce_any", "dynamic_slice"),
+    *(
+        "reduce_sum",
+        "reduce_product",
+        "reduce_max",
+        "reduce_min",
+        "reduce_all",
+        "reduce_any",
+        "dynamic_slice",
+        "cyclic_slice",
+    ),
 )
 
 

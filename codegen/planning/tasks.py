@@ -24,6 +24,8 @@ class Task:
     anchor: Operation | None = None
     sources: list[View] = field(default_factory=list)
     location: Location = NOWHERE
+    ring_axis: int | None = None
+    """If set, the first source is a ring along this axis, and the last source holds the place of its first element."""
 
     @staticmethod
     def copy(source: View, destination: View, location: Location = NOWHERE) -> Task:
@@ -51,7 +53,8 @@ class Control:
     - "if": the first or the second, by the one boolean in `sources`;
     - "for": its one block, `counter.count` times;
     - "while": the first, then as long as the boolean in `sources` is true the second and the first again;
-    - "output": nothing, but marks output `index` as written.
+    - "output": nothing, but marks output `index` as written;
+    - "again": nothing, but asks for another tick if the boolean in `sources` is true.
     """
 
     kind: str

@@ -108,6 +108,10 @@ class View:
         shifts = (*self.shifts, (counter, self.strides[0])) if self.strides[0] else self.shifts
         return View(self.buffer, self.shape[1:], self.strides[1:], self.offset, shifts)
 
+    def frame(self, axis: int, counter: Counter) -> View:
+        """The same along any axis, which stays with a length of 1."""
+        return replace(self.sliced(axis, 0, 1), shifts=(*self.shifts, (counter, self.strides[axis])))
+
     def reshaped(self, shape: Sequence[int]) -> View | None:
         """None if the elements would have to move."""
         runs, strides = merged(self.shape, self.strides), []

@@ -72,6 +72,11 @@ def _dynamic_slice_type(op: Operation) -> list[TensorType]:
     return [x.type.with_dim(axis, op.attrs["size"])]
 
 
+def _cyclic_slice(op: Operation, x: Array, start: Array) -> Array:
+    """Like `dynamic_slice`, but it goes round past the end. The start is not negative."""
+    return np.take(x, int(start) + np.arange(op.attrs["size"]), op.attrs["axis"], mode="wrap")
+
+
 def _span(x: Array, start: Array, axis: int, size: int) -> tuple[slice, ...]:
     first = int(_clamped(start, x.shape[axis] - size + 1))
     return (*[slice(None)] * axis, slice(first, first + size))
@@ -102,4 +107,5 @@ define(
     other_axes,
     dialect="ext",
 )
+define("cyclic_slice", _dynamic_slice_type, _cyclic_slice, other_axes, dialect="ext")
 define("dynamic_update", _dynamic_update_type, _dynamic_update, other_axes, dialect="ext")

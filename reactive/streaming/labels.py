@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from midlevel_tosa.dims import Dim
-from midlevel_tosa.ir import Value
+from midlevel_tosa.ir import Array, Value
+from reactive.streaming.timing import Beat, Timing
 
 
 @dataclass(frozen=True)
@@ -14,32 +15,29 @@ class Static:
     value: Value
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Stream:
-    """Element n along `axis` exists on tick offset + n * period of its window, counted from 0.
+    """Arrives a chunk at a time along `axis`, where the model's tensor has `length`. `value` is the chunk.
 
-    `value` holds that element, and has length 1 along the axis. The model's tensor has `length` there.
+    With a negative skip, the elements before the first chunk are the constant `head`, which has time on axis 0.
     """
 
     value: Value
     axis: int
     length: Dim
-    period: int = 1
-    offset: int = 0
-
-    @property
-    def timing(self) -> tuple[Dim, int, int]:
-        return self.length, self.period, self.offset
+    timing: Timing
+    head: Array | None = None
 
 
 @dataclass(frozen=True)
 class Final:
-    """Known when the window ends. `value` is the whole tensor, on that tick.
+    """Known as a whole. `value` is the tensor, on the one tick of the window that `beat` names.
 
-    Without a window, any tick may be the last, so it exists on each and answers for the frames so far.
+    Without a window, any frame may be the last, so it comes again and again and answers for the frames so far.
     """
 
     value: Value
+    beat: Beat
 
 
 Label: TypeAlias = Static | Stream | Final

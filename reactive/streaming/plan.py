@@ -14,6 +14,9 @@ class StreamOptions:
     states: tuple[tuple[str, str], ...] = ()
     """(input, output) names."""
     detect_state: bool = True
+    continuous: bool = False
+    frames_per_step: int = 1
+    reset_each_window: bool = False
 
 
 class Mode(Enum):
@@ -23,6 +26,8 @@ class Mode(Enum):
     """The model on the whole stream since reset. An output without a time axis answers for the frames so far."""
     WINDOWS = "windows"
     """The model on each window of frames, back to back."""
+    CONTINUOUS = "continuous"
+    """As UNBOUNDED, for a model whose file has a fixed length."""
     STATE_IO = "state_io"
     """One call of the model per step, with its state outputs fed back."""
     ONE_CALL = "one_call"
@@ -33,6 +38,7 @@ class Mode(Enum):
 class Plan:
     mode: Mode
     window: int | None = None
+    """The model's fixed length."""
     time_axes: dict[str, int] = field(default_factory=dict)
     """By input name. With STATE_IO, only axes that are unbounded in the source."""
     state_pairs: list[tuple[str, str]] = field(default_factory=list)

@@ -1,36 +1,28 @@
 """Chooses what one step of a model is, and builds the main node for it."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import TypeAlias
-
-import numpy as np
 
 from midlevel_tosa import dims
-from midlevel_tosa.dims import Length, T
+from midlevel_tosa.dims import Length
 from midlevel_tosa.errors import Refusal
-from midlevel_tosa.ir import Array, Graph, Operation, Value, ancestors
+from midlevel_tosa.ir import Graph, Operation
 from midlevel_tosa.model import Model
 from midlevel_tosa.ops.window import WINDOW_OPS, windows
 from midlevel_tosa.rewrite import inline, with_length
 from reactive.lus import NodeBuilder, Program
 from reactive.machine import StepPort
-from reactive.streaming.labels import Final, Label, Static, Stream
+from reactive.streaming.main_node import frame_per_step
+from reactive.streaming.memories import memories_of, without_variables
 from reactive.streaming.plan import Mode, Plan, Streamed, StreamOptions
-from reactive.streaming.rules import RULES
-from reactive.streaming.state_pairs import Pairs, detected_pairs, given_pairs, unreshaped
+from reactive.streaming.state_pairs import Pairs, detected_pairs, given_pairs
 from reactive.streaming.time_axis import Evidence, Time, find_time, unbounded_axes
-from reactive.streaming.timeline import Timeline
-from reactive.streaming.walk import Walk
-
-_Memory: TypeAlias = tuple[int, int, str, Array]
-"""What lasts between calls: its place among the arguments and among the results, its name, and its first value."""
 
 
 def to_program(model: Model, options: StreamOptions) -> Streamed:
     """Raises Refusal."""
     plan = Plan(Mode.ONE_CALL)
+    if options.reset_each_window and model.variables:
+        model = without_variables(model)
     time = find_time(model, options.time_axes) if options.streaming else None
     pairs = given_pairs(model, options.states)
     if options.streaming and options.detect_state:
@@ -38,18 +30,20 @@ def to_program(model: Model, options: StreamOptions) -> Streamed:
     plan.state_pairs = [(model.inputs[i].name, model.outputs[o].name) for i, o in sorted(pairs.items())]
     if len(set(pairs.values())) == len(model.outputs) > 0:
         raise Refusal("--state leaves the model without an output", "Export the new state a second time, as a result.")
-    plan.mode = _mode(model, time, pairs)
-    if time and (plan.mode in (Mode.UNBOUNDED, Mode.WINDOWS) or time.evidence == Evidence.UNBOUNDED):
+    plan.mode = _adjusted(_mode(model, time, pairs), model, options)
+    by_frame = plan.mode not in (Mode.STATE_IO, Mode.ONE_CALL)
+    if time and (by_frame or time.evidence == Evidence.UNBOUNDED):
         plan.time_axes = {model.inputs[index].name: axis for index, axis in time.inputs.items()}
-    if time and plan.mode in (Mode.UNBOUNDED, Mode.WINDOWS):
-        program = _frame_per_step(model, time, pairs, plan)
+    if time and by_frame:
+        plan.window = length if isinstance(length := _length(model, time), int) else None
+        program = frame_per_step(model, time, pairs, plan, options.frames_per_step)
     else:
         program = _call_per_step(model, pairs, options.streaming)
     _require_fixed_sizes(program)
-    if model.variables:
+    if model.variables and plan.mode != Mode.CONTINUOUS:
         plan.notes.append(
             "The file declares state of its own, which lasts from one step or window to the next. "
-            "If the model should judge each window alone, call reset before each."
+            "If the model should judge each window alone, add --reset-each-window."
         )
     return Streamed(program, plan)
 
@@ -64,6 +58,15 @@ def _mode(model: Model, time: Time | None, pairs: Pairs) -> Mode:
     variables = model.graph.arguments[len(model.inputs) :]
     keeps_frames = time.evidence > Evidence.RECURRENCE or any(time.axis_of(value) is not None for value in variables)
     return Mode.ONE_CALL if variables and keeps_frames and time.evidence != Evidence.GIVEN else Mode.WINDOWS
+
+
+def _adjusted(mode: Mode, model: Model, options: StreamOptions) -> Mode:
+    """The mode that the options ask for, where the model allows it."""
+    if mode in (Mode.STATE_IO, Mode.ONE_CALL) and (options.continuous or options.frames_per_step > 1):
+        flag = "--continuous" if options.continuous else "--frames-per-step"
+        problem = f"one step of this model is one call of it, so {flag} does not apply"
+        raise Refusal(problem, "Leave the flag out, or name a time axis with --time-axis.")
+    return Mode.CONTINUOUS if options.continuous and mode == Mode.WINDOWS else mode
 
 
 def _length(model: Model, time: Time) -> dims.Dim:
@@ -95,14 +98,6 @@ def _reaches_past_the_ends(op: Operation, axis: int) -> bool:
     return op.name == "reverse" and op.attrs["axis"] == axis
 
 
-def _memories(model: Model, pairs: Pairs) -> Iterator[_Memory]:
-    for i, o in sorted(pairs.items()):
-        port, held = model.inputs[i], model.graph.arguments[i]
-        yield i, o, port.name, np.full(held.type.static_shape, port.zero_point or 0, held.dtype)
-    for index, variable in enumerate(model.variables):
-        yield len(model.inputs) + index, len(model.outputs) + index, variable.name, variable.initial
-
-
 def _call_per_step(model: Model, pairs: Pairs, streaming: bool) -> Program:
     source = graph = model.graph
     for port, value in zip(model.inputs, source.arguments, strict=False):
@@ -111,7 +106,7 @@ def _call_per_step(model: Model, pairs: Pairs, streaming: bool) -> Program:
             raise Refusal(problem, "Fix its length with --input-shape, or take one frame at a time with --streaming.")
     if not all(value.type.is_static for value in source.arguments):
         graph = with_length(source, _shortest_call(source))
-    b, memories = NodeBuilder(), list(_memories(model, pairs))
+    b, memories = NodeBuilder(), list(memories_of(model, pairs))
     held = {i: b.fby(b.const(initial), name=name) for i, _, name, initial in memories}
     arguments = [held.get(i) or b.argument(value.type, model.inputs[i].name) for i, value in enumerate(graph.arguments)]
     results = inline(b, graph, arguments)
@@ -136,81 +131,6 @@ def _shortest_call(graph: Graph) -> int:
             problem = "its result loses or gains frames at the edge of each call, whatever the state holds"
             raise Refusal(problem, "Fix the length of one call with --input-shape.", result.op.location)
     return frames
-
-
-def _frame_per_step(model: Model, time: Time, pairs: Pairs, plan: Plan) -> Program:
-    graph, b, length = model.graph, NodeBuilder(), _length(model, time)
-    window = plan.window = length if isinstance(length, int) else None
-    timeline, memories = Timeline(b, window), list(_memories(model, pairs))
-    labels: dict[int, Label] = {}
-    inputs = []
-    for index, (port, old) in enumerate(zip(model.inputs, graph.arguments, strict=False)):
-        if index in pairs:
-            continue
-        axis = time.inputs.get(index)
-        if axis is not None and not timeline.spans(old.shape[axis]):
-            problem = f"the input {port.name!r} has {old.shape[axis]} frames where the stream has {T}"
-            raise Refusal(problem, "Give all inputs one length with --input-shape.")
-        value = b.argument(old.type if axis is None else old.type.with_dim(axis, 1), port.name)
-        labels[index] = Static(value) if axis is None else Stream(value, axis, length)
-        inputs.append(StepPort(port, value.type, axis))
-        if axis is None:
-            scope = "window" if window else "stream"
-            plan.notes.append(
-                f"The input {port.name!r} has no time axis: give it one value on every tick of a {scope}."
-            )
-
-    # An endless stream is one call of the model, so its memories are read once and never written.
-    for i, _, name, initial in memories:
-        labels[i] = Static(b.fby(b.const(initial), name=name) if window else b.const(initial))
-    walk = Walk(timeline, RULES, _lasting_scans(b, graph, memories))
-    results = walk.run(graph, [labels[index] for index in range(len(graph.arguments))])
-    for i, o, _, _ in memories:
-        if last := timeline.last_tick:
-            held = labels[i].value
-            b.feed(held, b.merge(last, timeline.whole(results[o]), b.when(last, held, False)))
-
-    outputs = [
-        _output(timeline, StepPort(port, old.type, time.axis_of(old)), label)
-        for o, (port, old, label) in enumerate(zip(model.outputs, graph.results, results, strict=False))
-        if o not in pairs.values()
-    ]
-    if walk.buffered:
-        first = walk.buffered[0]
-        where = str(first.location or f"the {first.name} operation")
-        plan.notes.append(f"The input of {where} is buffered: it and what follows run once per window.")
-    return Program(b.node("main", [value for value, _ in outputs]), inputs, [port for _, port in outputs])
-
-
-def _lasting_scans(b: NodeBuilder, graph: Graph, memories: list[_Memory]) -> dict[Operation, list[Value]]:
-    """Scans whose carries all start from variables and end in the same ones, with the carries' first values.
-
-    Such a scan just goes on, and the variables' own copies are dropped unless something else reads them.
-    """
-    variables = {(graph.arguments[i], unreshaped(graph.results[o])): initial for i, o, _, initial in memories}
-    lasting = {}
-    for op in graph.ops:
-        carries = op.operands[: op.attrs["carries"]] if op.name == "scan" else []
-        loops = [(unreshaped(carry), last) for carry, last in zip(carries, op.results, strict=False)]
-        if loops and all(loop in variables for loop in loops):
-            lasting[op] = [b.reshape(b.const(variables[loop]), loop[1].shape) for loop in loops]
-    return lasting
-
-
-def _output(timeline: Timeline, port: StepPort, label: Label) -> tuple[Value, StepPort]:
-    """`port` describes the model's own output, and is adjusted to one step."""
-    window = timeline.window or 1
-    if isinstance(label, Static) and port.time_axis is not None and timeline.spans(port.type.shape[port.time_axis]):
-        label = Stream(timeline.frame(label.value, port.time_axis), port.time_axis, port.type.shape[port.time_axis])
-    if isinstance(label, Stream):
-        timing = {"period": label.period, "first_tick": label.offset + 1}
-        return label.value, StepPort(port.port, label.value.type, label.axis, **timing)
-    if isinstance(label, Final):
-        # One that folded to a constant has no clock of its own.
-        clocked = any(value.made_by("lus.when") for value in ancestors([label.value]))
-        value = label.value if clocked else timeline.final(label.value).value
-        return value, replace(port, period=window, first_tick=window)
-    return timeline.sampled(label.value, timeline.first_tick), replace(port, period=window)
 
 
 def _require_fixed_sizes(program: Program) -> None:

@@ -1,21 +1,18 @@
 """The table of streaming rules, for operators that do more along time than work frame by frame."""
 
-from midlevel_tosa.ir import Operation
-from midlevel_tosa.ops.layout import replaced
-from reactive.streaming.labels import Label, Stream
-from reactive.streaming.scans import scan_across_time, scan_over_time
-from reactive.streaming.walk import Rule, Walk
-
-
-def last_step(walk: Walk, op: Operation, operands: list[Label]) -> list[Label] | None:
-    (x,), start, size = operands, op.attrs["start"], op.attrs["size"]
-    if not isinstance(x, Stream) or size[x.axis] != 1 or start[x.axis] != x.length - 1:
-        return None
-    (value,) = walk.timeline.b.build("slice", [x.value], {**op.attrs, "start": replaced(start, x.axis, 0)})
-    return [walk.timeline.final(value)]
-
+from reactive.streaming import accumulators, layouts, scans, windows
+from reactive.streaming.walk import Rule
 
 RULES: dict[str, tuple[Rule, ...]] = {
-    "scan": (scan_over_time, scan_across_time),
-    "slice": (last_step,),
+    "scan": (scans.scan_over_time, scans.scan_across_time),
+    "slice": (layouts.slice_of_time,),
+    "pad": (layouts.pad_of_time,),
+    "concat": (layouts.concat_of_time, layouts.stacked_steps),
+    "reshape": (layouts.reshape_of_time,),
+    "take": (windows.framing,),
+    "transpose_conv2d": (windows.transposed_over_time,),
+    "linear": (accumulators.dense_over_time, accumulators.dense_over_flattened_time),
+    **dict.fromkeys(("conv2d", "depthwise_conv2d"), (windows.window_over_time,)),
+    **dict.fromkeys(("max_pool2d", "avg_pool2d"), (accumulators.global_pooling, windows.window_over_time)),
+    **dict.fromkeys(accumulators.COMBINERS, (accumulators.reduction_over_time,)),
 }

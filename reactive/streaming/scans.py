@@ -1,32 +1,57 @@
 """Streaming rules for `scan`."""
 
-from midlevel_tosa.dims import Length
+from dataclasses import replace
+
+from midlevel_tosa import regions
+from midlevel_tosa.builder import Builder
+from midlevel_tosa.dims import T
 from midlevel_tosa.errors import Refusal
-from midlevel_tosa.ir import Graph, Operation, Value
+from midlevel_tosa.ir import I32, Graph, Operation, TensorType, Value
 from midlevel_tosa.ops.control import scan_parts
 from midlevel_tosa.rewrite import inline
 from reactive.lus import NodeBuilder
-from reactive.streaming.labels import Label, Static, Stream
+from reactive.streaming.labels import Final, Label, Static, Stream
 from reactive.streaming.timeline import Timeline
+from reactive.streaming.timing import Timing
 from reactive.streaming.walk import Walk
 
 
 def scan_over_time(walk: Walk, op: Operation, operands: list[Label]) -> list[Label] | None:
     """The body becomes a node, with a `fby` for each carry. Its instance restarts with each window."""
-    timeline, b, length = walk.timeline, walk.timeline.b, op.attrs["length"]
+    line, b = walk.timeline, walk.timeline.b
     carries, sequences, captures = scan_parts(op, operands)
     streams = [sequence for sequence in sequences if isinstance(sequence, Stream)]
-    if op.attrs["reverse"] or any(isinstance(operand, Stream) for operand in carries + captures):
+    if op.attrs["reverse"] or not all(isinstance(operand, Static) for operand in carries + captures):
         return None
-    if not (streams or isinstance(length, Length)):
+    if any(isinstance(sequence, Final) for sequence in sequences) or any(stream.axis for stream in streams):
         return None
-    if any(stream.axis or stream.timing != (length, 1, 0) for stream in streams) or not timeline.spans(length):
+    # A loop over the unbounded length may have no sequence at all.
+    joined = walk.delays.joined(streams, aligned=True) if streams else []
+    if joined is None or not (joined or op.attrs["length"] == T):
         return None
-    firsts = walk.lasting.get(op) or [carry.value for carry in carries]
-    elements = [b.squeeze(timeline.frame(sequence.value, 0), 0) for sequence in sequences]
-    given = [*firsts, *elements, *(capture.value for capture in captures)]
+    like = joined[0] if joined else Stream(b.const(0), 0, T, Timing())
+    chunk, count, exists = like.timing.chunk, len(carries), None
+    if joined and any(walk.is_used(result) for result in op.results[:count]):
+        # The last carries are the model's only if each element that went in is certain to exist.
+        joined = [walk.delays.plain(stream, certain=True, aligned=True) for stream in joined]
+        like, exists = joined[0], line.existing(joined[0])
+    beat = line.beat(like.timing, like.length)
 
-    (body,), inner, count = op.regions, NodeBuilder(), len(carries)
+    pending = iter(joined)
+    chunks = [next(pending).value if isinstance(x, Stream) else walk.static_part(x.value, 0, like) for x in sequences]
+    firsts = walk.lasting.get(op) or [walk.static_part(carry.value, None, like) for carry in carries]
+    elements = [b.squeeze(value, 0) if chunk == 1 else value for value in chunks]
+    given = [*firsts, *elements, *(walk.static_part(capture.value, None, like) for capture in captures)]
+    outputs = _instance(walk, op, given, chunk, line.clock(beat), exists)
+    last = line.once(walk.delays.known_at(like)) if line.window else beat
+    finals: list[Label] = [Final(walk.delays.resampled(value, beat, last), last) for value in outputs[:count]]
+    return finals + [replace(like, value=b.unsqueeze(value, 0) if chunk == 1 else value) for value in outputs[count:]]
+
+
+def _instance(
+    walk: Walk, op: Operation, given: list[Value], chunk: int, clock: Value | None, exists: Value | None
+) -> list[Value]:
+    (body,), inner, count, line = op.regions, NodeBuilder(), op.attrs["carries"], walk.timeline
     inner.location = op.location
     arguments = [
         inner.argument(value.type, "" if i < count else old.name or "x")
@@ -34,18 +59,32 @@ def scan_over_time(walk: Walk, op: Operation, operands: list[Label]) -> list[Lab
         else inner.const(value.constant, value.dtype)
         for i, (value, old) in enumerate(zip(given, body.arguments, strict=True))
     ]
+    passed = [value for value in given if value.constant is None]
+    if clock and not passed:  # an instance takes its clock from its arguments
+        passed.append(line.b.when(clock, clock))
+        inner.argument(clock.type, "tick")
     states = [inner.fby(arguments[i], name=_carry_name(op, i)) for i in range(count)]
-    results = inline(inner, body, states + arguments[count:])
+    if chunk == 1:
+        results = inline(inner, body, states + arguments[count:])
+    else:
+        _, sequences, captures = scan_parts(op, arguments)
+        if exists:
+            passed.append(exists)
+            sequences.append(inner.argument(exists.type, "exists"))
+
+        def step(b: Builder, values: list[Value]) -> list[Value]:
+            new = inline(b, body, values[: count + op.attrs["sequences"]] + captures)
+            for i in range(count if exists else 0):
+                new[i] = b.pointwise("select", values[-1], new[i], values[i])
+            return new
+
+        results = regions.scan(inner, states, sequences, step, chunk)
     for state, result in zip(states, results, strict=False):
         inner.feed(state, result)
     distinct = list(dict.fromkeys(results))
-    node = inner.node(timeline.node_name(op.location), distinct)
-
-    restart = timeline.first_tick if count and op not in walk.lasting else None
-    instance = b.instance(node, [value for value in given if value.constant is None], restart)
-    outputs = [instance[distinct.index(result)] for result in results]
-    stacks = [Stream(b.unsqueeze(element, 0), 0, length) for element in outputs[count:]]
-    return [*map(timeline.final, outputs[:count]), *stacks]
+    restart = line.first_tick if count and op not in walk.lasting else None
+    instance = line.b.instance(inner.node(line.node_name(op.location), distinct), passed, restart)
+    return [instance[distinct.index(result)] for result in results]
 
 
 def _carry_name(op: Operation, index: int) -> str:
@@ -55,17 +94,17 @@ def _carry_name(op: Operation, index: int) -> str:
 
 def scan_across_time(walk: Walk, op: Operation, operands: list[Label]) -> list[Label] | None:
     """A scan along another axis stays a loop, if its body keeps the frames apart."""
-    timeline, count = walk.timeline, op.attrs["carries"]
-    streams = [operand for operand in operands if isinstance(operand, Stream)]
-    if len({stream.timing for stream in streams}) != 1:
-        return None
+    count, streams = op.attrs["carries"], [operand for operand in operands if isinstance(operand, Stream)]
     stacked = [int(0 <= i - count < op.attrs["sequences"]) for i in range(len(operands))]
     axes = [x.axis - outer if isinstance(x, Stream) else None for x, outer in zip(operands, stacked, strict=True)]
-    if -1 in axes:
+    if not streams or -1 in axes or any(isinstance(operand, Final) for operand in operands):
         return None
+    if (joined := walk.delays.joined(streams, aligned=True)) is None:
+        return None
+    like, pending = joined[0], iter(joined)
     while True:  # a carry that starts static may come to depend on the frame
         try:
-            body, results = _body_per_frame(walk, op.regions[0], axes, streams[0])
+            body, results = _body_per_chunk(op.regions[0], axes, like.timing.chunk)
         except Refusal:
             return None
         found = [result.axis if isinstance(result, Stream) else None for result in results]
@@ -75,32 +114,49 @@ def scan_across_time(walk: Walk, op: Operation, operands: list[Label]) -> list[L
         if any(axes[i] is not None for i in changed):
             return None
         axes[:count] = found[:count]
-    frames = [
-        x.value if axis is None else timeline.frame(x.value, axis + outer)
+    chunks = [
+        next(pending).value
+        if isinstance(x, Stream)
+        else walk.static_part(x.value, None if axis is None else axis + outer, like)
         for x, axis, outer in zip(operands, axes, stacked, strict=True)
     ]
-    if len(body.arguments) > len(frames):
-        frames.append(timeline.position)
-    values = timeline.b.build("scan", frames, op.attrs, [body])
+    if len(body.arguments) > len(chunks):
+        chunks.append(walk.static_part(walk.timeline.first_element(like.timing), None, like))
+    values = walk.timeline.b.build("scan", chunks, op.attrs, [body])
+    beat = walk.timeline.beat(like.timing, like.length)
+    if any(
+        axis is None and walk.is_used(old) for axis, old in zip(found, op.results, strict=True)
+    ) and walk.timeline.clock(beat):
+        return None  # a result that is the same for all frames would not exist on every tick
     return [
-        Static(value) if axis is None else Stream(value, axis + (i >= count), *streams[0].timing)
+        Static(value) if axis is None else replace(like, value=value, axis=axis + (i >= count))
         for i, (value, axis) in enumerate(zip(values, found, strict=True))
     ]
 
 
-def _body_per_frame(walk: Walk, body: Graph, axes: list[int | None], like: Stream) -> tuple[Graph, list[Label]]:
-    """The body for one frame. If it needs the frame's position, that is one more argument."""
+class _BodyTimeline(Timeline):
+    """Inside a loop's body there are no ticks. The chunk's place in time comes in from outside."""
+
+    def __init__(self, b: NodeBuilder) -> None:
+        super().__init__(b, None)
+        self.start = Value(TensorType(I32, ()), name="position")
+
+    def first_element(self, timing: Timing) -> Value:
+        return self.start
+
+
+def _body_per_chunk(body: Graph, axes: list[int | None], chunk: int) -> tuple[Graph, list[Label]]:
+    """The body for one chunk. If it needs the chunk's position, that is one more argument."""
     b = NodeBuilder()
     labels: list[Label] = [
         Static(b.argument(old.type, old.name))
         if axis is None
-        else Stream(b.argument(old.type.with_dim(axis, 1), old.name), axis, *like.timing)
+        else Stream(b.argument(old.type.with_dim(axis, chunk), old.name), axis, T * chunk, Timing(chunk=chunk))
         for old, axis in zip(body.arguments, axes, strict=True)
     ]
-    timeline = Timeline(b, None)
-    timeline.position = position = Value(walk.timeline.position.type, name="position")
-    results = Walk(timeline, {"scan": (scan_across_time,)}).run(body, labels)
+    line = _BodyTimeline(b)
+    results = Walk(line, {"scan": (scan_across_time,)}).run(body, labels)
     graph = b.finish([result.value for result in results])
-    if position in graph.users():
-        graph.arguments.append(position)
+    if line.start in graph.users():
+        graph.arguments.append(line.start)
     return graph, results

@@ -1,107 +1,172 @@
-"""The clocks of a streamed model, and the ways to move a tensor from one to another."""
+"""The clocks of a streamed model, and which elements exist on a tick."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
-from midlevel_tosa.dims import Dim, T
-from midlevel_tosa.errors import Location
-from midlevel_tosa.ir import Operation, TensorType, Value
-from midlevel_tosa.ops import definition
+from midlevel_tosa.dims import Dim, Length, T
+from midlevel_tosa.errors import NOWHERE, Location, Refusal
+from midlevel_tosa.ir import BOOL, I32, Value
 from reactive.lus import NodeBuilder
-from reactive.streaming.labels import Final, Label, Stream
+from reactive.streaming.labels import Stream
+from reactive.streaming.names import identifier
+from reactive.streaming.timing import Beat, Timing
 from reactive.words import Word
-
-# How far back a static tensor is computed frame by frame, before it is computed whole and indexed.
-MAX_FRAME_DEPTH = 32
 
 
 class Timeline:
-    """`window` is the number of ticks after which all starts again, or None for an endless stream."""
+    """`window` is the number of frames after which all starts again, or None for an endless stream.
 
-    def __init__(self, b: NodeBuilder, window: int | None) -> None:
-        self.b, self.window = b, window
-        self._clocks: dict[Word, Value] = {}
-        self._buffers: dict[Value, Value] = {}
-        self._frames: dict[tuple[Value, int], Value] = {}
+    `drain` ticks without input follow the last frame. A clock is a boolean of every tick, or None for all ticks.
+    """
+
+    def __init__(self, b: NodeBuilder, window: int | None, drain: int = 0) -> None:
+        self.b, self.window, self.drain = b, window, drain
+        self.has_frame = b.variable(b.const(True).type, "has_frame") if drain and not window else None
+        """An endless stream's caller says whether a tick has a frame. This must be defined as that input."""
+        self._words: dict[Word, Value] = {}
         self._names = {"main"}
 
-    def clock(self, word: Word, name: str) -> Value:
-        if word not in self._clocks:
-            with self.b.at(Location()):
-                self._clocks[word] = self.b.periodic(word)
-            self._clocks[word].name = name
-        return self._clocks[word]
+    def word(self, word: Word, name: str) -> Value:
+        if word not in self._words:
+            with self.b.at(NOWHERE):
+                self._words[word] = self.b.periodic(word)
+            self._words[word].name = name
+        return self._words[word]
+
+    @property
+    def ticks(self) -> int:
+        """In one window."""
+        assert self.window
+        return self.window + self.drain
 
     @property
     def first_tick(self) -> Value | None:
-        return self.clock(Word.every(self.window), f"first_of_{self.window}") if self.window else None
-
-    @property
-    def last_tick(self) -> Value | None:
-        return self.clock(Word.every(self.window, self.window - 1), f"true_each_{self.window}") if self.window else None
+        return self.word(Word.every(self.ticks), f"first_of_{self.ticks}") if self.window else None
 
     @cached_property
     def position(self) -> Value:
-        """The tick's place in the window. An endless stream has no tensor that it could index."""
-        with self.b.at(Location()):
-            position = self.b.counter(self.window or 1)
+        """The tick's place in the window."""
+        if not self.window:
+            problem = "it depends on each frame's position, which is defined only within the model's fixed length"
+            raise Refusal(problem, "Run the model on windows: leave out --continuous, or use --hop.")
+        with self.b.at(NOWHERE):
+            position = self.b.counter(self.ticks)
         position.name = "position"
         return position
 
+    @cached_property
+    def overrun(self) -> Value:
+        """Without a window it is 0 as long as frames come, and stops growing just past the drain."""
+        b = self.b
+        with b.at(NOWHERE):
+            if self.window:
+                return b.sub(self.position, self.window - 1)
+            assert self.has_frame
+            before = b.fby(b.const(0, I32), name="overrun")
+            now = b.pointwise("select", self.has_frame, 0, b.add(b.pointwise("minimum", before, self.drain), 1))
+            b.feed(before, now)
+            return now
+
+    @property
+    def is_draining(self) -> Value:
+        """Whether another tick without input is to follow this one."""
+        past_the_end = self.b.pointwise("greater_equal", self.overrun, 0 if self.window else 1)
+        return self.b.op("logical_and", past_the_end, self.b.pointwise("greater", self.drain, self.overrun))
+
     def spans(self, length: Dim) -> bool:
-        """Whether an axis of this length has one element for each tick."""
+        """Whether an axis of this length has one element for each frame."""
         return length == (self.window or T)
 
-    def sampled(self, value: Value, clock: Value | None) -> Value:
-        return self.b.when(clock, value) if clock else value
+    def once(self, tick: int) -> Beat:
+        """One tick of the window."""
+        assert self.window
+        return Beat(tick, 1, tick - self.window + 1)
 
-    def final(self, value: Value) -> Final:
-        """What a value of every tick is on the last."""
-        return Final(self.sampled(value, self.last_tick))
+    def slack(self, timing: Timing, length: Dim, lane: int = 0) -> int:
+        """The greatest overrun at which this place in a chunk holds an element.
 
-    def whole(self, label: Label) -> Value:
-        """The whole tensor, on the window's last tick. A stream waits for that in a buffer."""
-        if not isinstance(label, Stream):
-            exists = isinstance(label, Final) or label.value.constant is not None
-            return label.value if exists else self.final(label.value).value
-        assert self.window, "an endless stream cannot be buffered"
-        # Time is outermost in the buffer, so that a frame is one block, and transposed twins share a buffer.
-        b, frame = self.b, self.b.squeeze(label.value, label.axis)
-        if frame not in self._buffers:
-            empty = b.zeros(TensorType(frame.dtype, (label.length, *frame.shape)))
-            past = b.fby(empty, name=f"{identifier(b.location)}_window")
-            filled = b.op("dynamic_update", past, b.unsqueeze(frame, 0), self.position, axis=0)
-            b.feed(past, filled)
-            self._buffers[frame] = self.final(filled).value
-        return b.move_axis(self._buffers[frame], 0, label.axis)
+        On an endless stream it is negative if the element comes before the frames that show that it exists.
+        """
+        if isinstance(length, Length):
+            return timing.offset + 1 - length.frames_for(lane - timing.skip + 1)
+        assert self.window
+        return timing.offset + (length - 1 + timing.skip - lane) // timing.chunk * timing.period - self.window + 1
 
-    def frame(self, static: Value, axis: int, depth: int = 0) -> Value:
-        """This tick's element of a static tensor that lies along time."""
-        if static.shape[axis] == 1:
-            return static
-        if (static, axis) not in self._frames:
-            self._frames[static, axis] = self._frame(static, axis, depth)
-        return self._frames[static, axis]
+    def beat(self, timing: Timing, length: Dim) -> Beat:
+        """The ticks on which a stream brings some element."""
+        slack = self.slack(timing, length)
+        if self.window and timing.offset == self.window - 1 + slack:
+            return self.once(timing.offset)
+        return Beat(timing.offset, timing.period, slack if self.window else max(slack, 0))
 
-    def _frame(self, static: Value, axis: int, depth: int) -> Value:
-        op, array = static.op, static.constant
-        if array is not None and array.size and (array == np.take(array, [0], axis)).all():
-            return self.b.slice(static, axis, 0, 1)
-        if op and depth < MAX_FRAME_DEPTH and any(axis_from(op, i, axis) is not None for i in range(len(op.operands))):
-            return self.per_frame(op, axis, op.operands, depth + 1)
-        return self.b.op("dynamic_slice", static, self.position, axis=axis, size=1)
+    def clock(self, beat: Beat) -> Value | None:
+        b, tests = self.b, []
+        with b.at(NOWHERE):
+            if self.window and beat == self.once(beat.offset) and beat.offset < self.ticks:
+                name = f"true_each_{self.ticks}" if beat.offset == self.ticks - 1 else f"tick_{beat.offset + 1}"
+                return self.word(Word.every(self.ticks, beat.offset), name)
+            if self.window:
+                if beat.offset:
+                    tests.append(b.pointwise("greater_equal", self.position, beat.offset))
+                if beat.period > 1:
+                    phase = b.pointwise("rem", self.position, beat.period)
+                    tests.append(b.pointwise("equal", phase, beat.offset % beat.period))
+            elif beat.offset or beat.period > 1:
+                tests.append(
+                    self.word(Word.every(beat.period, beat.offset), f"each_{beat.period}_from_{beat.offset + 1}")
+                )
+            # A flush past the end of the drain must find nothing to do.
+            if beat.slack < self.drain or self.has_frame:
+                tests.append(b.pointwise("greater_equal", min(beat.slack, self.drain), self.overrun))
+            while len(tests) > 1:
+                tests.append(b.op("logical_and", tests.pop(0), tests.pop(0)))
+        return tests[0] if tests else None
 
-    def per_frame(self, op: Operation, axis: int, operands: Sequence[Value], depth: int = 0) -> Value:
-        """One element of the result along `axis`. Operands that are still whole along it give this tick's."""
-        frames = []
-        for index, operand in enumerate(operands):
-            source = axis_from(op, index, axis)
-            frames.append(operand if source is None else self.frame(operand, source, depth))
-        (result,) = self.b.build(op.name, frames, definition(op).resized(op, axis, 1), op.regions)
-        return result
+    def sampled(self, value: Value, beat: Beat) -> Value:
+        """A value of every tick, on these ticks only."""
+        clock = self.clock(beat)
+        return self.b.when(clock, value) if clock and value.constant is None else value
+
+    def first_element(self, timing: Timing) -> Value:
+        """On every tick of a window: how many elements came before the latest chunk, the skipped ones included."""
+        b = self.b
+        with b.at(NOWHERE):
+            turn = b.sub(self.position, timing.offset)
+            return b.mul(b.pointwise("intdiv", turn, timing.period) if timing.period > 1 else turn, timing.chunk)
+
+    def turn(self, beat: Beat, count: int) -> Value:
+        """On the beat's ticks: their number, modulo `count`."""
+        if self.window:
+            return self.sampled(
+                self.b.pointwise("rem", self.first_element(Timing(beat.period, beat.offset)), count), beat
+            )
+        counter = self.b.counter(count * beat.period, lead=beat.offset)
+        return self.sampled(self.b.pointwise("intdiv", self.b.sub(counter, beat.offset), beat.period), beat)
+
+    def existing(self, x: Stream, at_start: bool = True, at_end: bool = True) -> Value | None:
+        """Which places of each chunk hold an element, or None if all do. `x` must have no negative slack."""
+        b, timing, tests = self.b, x.timing, []
+        slacks = np.array([self.slack(timing, x.length, lane) for lane in range(timing.chunk)], I32)
+        if at_end and slacks[-1] < min(slacks[0], self.drain):
+            tests.append(b.pointwise("greater_equal", b.const(slacks), self.overrun))
+        if at_start and timing.skip > 0:
+            if self.window:
+                is_later = b.pointwise("greater", self.position, timing.offset)
+            else:
+                is_later = self.word(Word(((False, timing.offset + 1),), ((True, 1),)), f"after_{timing.offset + 1}")
+            tests.append(b.pointwise("logical_or", b.const(np.arange(timing.chunk) >= timing.skip, BOOL), is_later))
+        if not tests:
+            return None
+        return self.sampled(tests[0] if len(tests) == 1 else b.op("logical_and", *tests), self.beat(timing, x.length))
+
+    def restarting(self, arguments: list[Value], body: Callable[[NodeBuilder, list[Value]], Value]) -> Value:
+        """An instance of a node whose memory starts afresh with each window."""
+        inner = NodeBuilder()
+        inner.location = self.b.location
+        result = body(inner, [inner.argument(value.type, "x") for value in arguments])
+        return self.b.instance(inner.node(self.node_name(inner.location), [result]), arguments, self.first_tick)[0]
 
     def node_name(self, location: Location) -> str:
         name = stem = identifier(location)
@@ -111,23 +176,3 @@ class Timeline:
             name = f"{stem}_{count}"
         self._names.add(name)
         return name
-
-
-def axis_from(op: Operation, operand: int, axis: int) -> int | None:
-    """The operand's axis that becomes this axis of the result."""
-    follow = definition(op).axis
-    return next((a for a in range(op.operands[operand].rank) if follow(op, operand, a) == axis), None)
-
-
-def identifier(location: Location) -> str:
-    """A short name for a layer. Exporters write a path, with scopes and serial numbers of their own."""
-    kind = _plain(location.kind) or "layer"
-    parts = [_plain(re.sub(r"^node_|__\d+$", "", part)) for part in location.name.split("/")]
-    named = [part for part in parts if not re.fullmatch(r"(while|loop|[_\d])*", part)] or [kind]
-    # PyTorch ends a path with the operator, after the name that the author gave.
-    name = "_".join(named[-2:] if location.name.startswith("/") else named[-1:])[-40:]
-    return name if name[0].isalpha() else f"{kind}_{name}"
-
-
-def _plain(text: str) -> str:
-    return re.sub(r"[^a-z0-9]+", "_", text.lower()).strip("_")

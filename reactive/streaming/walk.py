@@ -2,73 +2,116 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import Graph, Operation, Value
-from midlevel_tosa.ops import definition
 from midlevel_tosa.rewrite import copy
+from reactive.streaming.delays import Delays
+from reactive.streaming.frames import frame_by_frame, static_chunk
 from reactive.streaming.labels import Final, Label, Static, Stream
 from reactive.streaming.timeline import Timeline
+from reactive.streaming.timing import Beat
 
 Rule: TypeAlias = Callable[["Walk", Operation, list[Label]], Sequence[Label] | None]
-"""Gets an operation and its operands' labels, none of them final. Gives the results', or None if it does not apply."""
+"""Gets an operation and its operands' labels. Gives the results', or None if it does not apply."""
 
 
 @dataclass
 class Walk:
+    """Rules take lengths from the labels, so on an endless timeline a fixed graph runs as if it were unbounded."""
+
     timeline: Timeline
     rules: Mapping[str, Sequence[Rule]]
     """By operator, for what does more than work frame by frame."""
     lasting: Mapping[Operation, list[Value]] = field(default_factory=dict)
     """Scans that go on from window to window, and the constants from which their carries start."""
-    buffered: list[Operation] = field(default_factory=list)
-    """Operations that no rule could stream."""
+    buffered: list[tuple[Operation, list[Value]]] = field(default_factory=list)
+    """Operations that no rule could stream, with their results."""
+    labels: dict[Value, Label] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.delays = Delays(self.timeline)
+        self._used: set[Value] = set()
+
+    def is_used(self, value: Value) -> bool:
+        return value in self._used
 
     def run(self, graph: Graph, arguments: Sequence[Label]) -> list[Label]:
-        labels = dict(zip(graph.arguments, arguments, strict=True))
+        self.labels.update(zip(graph.arguments, arguments, strict=True))
+        self._used.update(graph.users())
         for op in graph.ops:
             with self.timeline.b.at(op.location):
-                results = self._label(op, [labels[operand] for operand in op.operands])
+                results = self.label(op, [self.labels[operand] for operand in op.operands])
             for old, label in zip(op.results, results, strict=True):
-                labels[old] = label
+                self.labels[old] = label
                 label.value.name = label.value.name or old.name
-        return [labels[result] for result in graph.results]
+        return [self.labels[result] for result in graph.results]
 
-    def _label(self, op: Operation, operands: list[Label]) -> Sequence[Label]:
+    def instead(
+        self, sources: Sequence[Value], labels: Sequence[Label], build: Callable[[Builder, list[Value]], Value]
+    ) -> list[Label]:
+        """Streams what `build` makes of some values of the model, in place of an operation."""
+        b = Builder()
+        b.location = self.timeline.b.location
+        known = [
+            value.constant if isinstance(label, Static) else None for value, label in zip(sources, labels, strict=True)
+        ]
+        values = [
+            b.argument(value.type) if array is None else b.const(array)
+            for value, array in zip(sources, known, strict=True)
+        ]
+        arguments = [label for label, array in zip(labels, known, strict=True) if array is None]
+        return self.run(b.finish([build(b, values)]), arguments)
+
+    def static_part(self, static: Value, axis: int | None, like: Stream) -> Value:
+        """What goes with each chunk of a stream: all of a static value, or its part along `axis`."""
+        part = static if axis is None else static_chunk(self.timeline, static, axis, like.timing)
+        return self.timeline.sampled(part, self.timeline.beat(like.timing, like.length))
+
+    def label(self, op: Operation, operands: list[Label]) -> Sequence[Label]:
         b, kinds = self.timeline.b, {type(operand) for operand in operands}
-        if Final not in kinds:
-            for rule in (_frame_by_frame, *self.rules.get(op.name, ())):
-                if (results := rule(self, op, operands)) is not None:
-                    return results
+        for rule in (frame_by_frame, *self.rules.get(op.name, ())):
+            if (results := rule(self, op, operands)) is not None:
+                return results
         if kinds <= {Static}:
             return [Static(value) for value in copy(b, op, [operand.value for operand in operands])]
+        if self.timeline.window:
+            beat = self.timeline.once(max(map(self.delays.known_at, operands)))
+        elif Stream in kinds:
+            raise _refusal(op, Final in kinds)
+        else:
+            beat = _shared_beat([operand.beat for operand in operands if isinstance(operand, Final)])
+        values = copy(b, op, [self.delays.whole(operand, beat) for operand in operands])
         if Stream in kinds:
-            if self.timeline.window is None:
-                raise _refusal(op, Final in kinds)
-            self.buffered.append(op)
-        values = copy(b, op, [self.timeline.whole(operand) for operand in operands])
-        return [Final(value) for value in values]
+            self.buffered.append((op, values))
+        return [Final(value, beat) for value in values]
 
 
-def _frame_by_frame(walk: Walk, op: Operation, operands: list[Label]) -> list[Label] | None:
-    """Pointwise operators, those that act on other axes, transposes and reshapes: all as their definition says."""
-    streams = {index: operand for index, operand in enumerate(operands) if isinstance(operand, Stream)}
-    axes = {definition(op).axis(op, index, stream.axis) for index, stream in streams.items()}
-    if len(axes) != 1 or (axis := axes.pop()) is None or len({stream.timing for stream in streams.values()}) > 1:
-        return None
-    frame = walk.timeline.per_frame(op, axis, [operand.value for operand in operands])
-    return [Stream(frame, axis, *next(iter(streams.values())).timing)]
+def _shared_beat(beats: list[Beat]) -> Beat:
+    """Answers for the frames so far come whenever one of their parts changes."""
+    if len(set(beats)) == 1:
+        return beats[0]
+    if any(beat.slack for beat in beats):
+        problem = "it joins results for the whole stream that look ahead by different amounts"
+        raise Refusal(problem, "Fix the length with --input-shape, so that it runs once per window.")
+    offset = max(beat.offset for beat in beats)
+    return Beat(offset, math.gcd(*(beat.period for beat in beats), *(offset - beat.offset for beat in beats)), 0)
 
 
 def _refusal(op: Operation, uses_final: bool) -> Refusal:
-    remedy = "Fix the length with --input-shape, so that it runs once per window"
+    is_fixed = all(operand.type.is_static for operand in op.operands)
+    way_out = "Leave out --continuous, or use --hop" if is_fixed else "Fix the length with --input-shape"
+    remedy = f"{way_out}, so that it runs once per window"
     if uses_final:
         problem = "it combines each frame with a value from the end of the stream, which lies in the future"
         return Refusal(problem, f"{remedy}.")
     if op.name == "reverse" or op.attrs.get("reverse"):
         problem = "it runs backward over an unbounded time axis, as a bidirectional layer does, so it needs the future"
         return Refusal(problem, f"{remedy}, or train it in the forward direction only.")
-    return Refusal(f"streaming a {op.name} across an unbounded time axis is not supported", f"{remedy}.")
+    problem = f"this {op.name} works on the unbounded time axis as a whole, so it needs the future"
+    return Refusal(problem, f"{remedy}.")

@@ -1,0 +1,149 @@
+"""Streaming rules for operators that cut, extend or regroup the time axis."""
+
+import math
+from dataclasses import replace
+from fractions import Fraction
+from itertools import pairwise
+
+import numpy as np
+
+from midlevel_tosa.dims import Length, product
+from midlevel_tosa.ir import I32, Array, Operation
+from midlevel_tosa.ops.layout import replaced
+from midlevel_tosa.ops.window import Window
+from reactive.streaming.delays import Reading, not_before
+from reactive.streaming.labels import Final, Label, Static, Stream
+from reactive.streaming.timing import Beat, Timing, earliest
+from reactive.streaming.walk import Walk
+from reactive.streaming.windows import first_stream, slid
+
+
+def slice_of_time(walk: Walk, op: Operation, operands: list[Label]) -> list[Label] | None:
+    x, b = first_stream(operands), walk.timeline.b
+    if x is None:
+        return None
+    axis, old = x.axis, op.operands[0].shape[x.axis]
+    start, size, stride = (op.attrs[key][axis] for key in ("start", "size", "stride"))
+    result: Label
+    if walk.timeline.window is None and isinstance(size, int) and (size == 1 or isinstance(old, Length)):
+        if start + size != old or (size > 1 and stride > 1) or (last := _latest(walk, x, size)) is None:
+            return None
+        result, count = last, size
+    elif isinstance(start, Length):
+        return None
+    elif size == 1:
+        x = walk.delays.plain(x) if x.head is not None else x
+        beat = walk.timeline.once(x.timing.tick(start))
+        result, count = Final(walk.delays.gather(x, beat, Reading(start, 1, 1)), beat), 1
+    else:
+        length = size
+        if isinstance(size, int) and isinstance(x.length, Length):  # as if unbounded: as much is cut from each end
+            length = (x.length - start - 1) // stride + 1 - ((old - start - 1) // stride + 1 - size)
+        result = slid(walk, x, Window(1, stride, 1, -start, 0), length)
+        count = result.timing.chunk
+    attrs = {
+        key: replaced(op.attrs[key], axis, item) for key, item in (("start", 0), ("size", count), ("stride", stride))
+    }
+    return [replace(result, value=b.op("slice", result.value, **attrs))]
+
+
+def _latest(walk: Walk, x: Stream, count: int) -> Final | None:
+    """The last elements of an endless stream so far."""
+    x = walk.delays.plain(x, certain=True)
+    timing, beat = x.timing, walk.timeline.beat(x.timing, x.length)
+    if walk.timeline.slack(timing, x.length, timing.chunk - 1) != beat.slack:
+        # The stream may end in the middle of a chunk.
+        b, exists = walk.timeline.b, walk.timeline.existing(x, at_start=False)
+        if count > 1:
+            return None
+        places = b.const(np.arange(timing.chunk), I32)
+        last = b.op("reduce_max", b.pointwise("select", exists, places, 0) if exists else places, axis=0)
+        return Final(b.op("take", x.value, last, axis=x.axis), beat)
+    beat = Beat(timing.tick(count - 1), beat.period, beat.slack)
+    return Final(walk.delays.gather(x, beat, Reading(timing.arrived(beat.offset) - count, count, timing.chunk)), beat)
+
+
+def pad_of_time(walk: Walk, op: Operation, operands: list[Label]) -> list[Label] | None:
+    x, value = first_stream(operands), op.attrs["value"]
+    if x is None or not all(isinstance(amount, int) for amount in op.attrs["padding"][x.axis]):
+        return None
+    before, after = op.attrs["padding"][x.axis]
+    others = replaced(op.attrs["padding"], x.axis, (0, 0))
+    (y,) = walk.instead(op.operands, operands, lambda b, xs: b.op("pad", xs[0], padding=others, value=value))
+    assert isinstance(y, Stream)
+    head = np.full(y.value.type.with_dim(y.axis, before).static_shape, value, y.value.dtype)
+    return [_extended(walk, y, np.moveaxis(head, y.axis, 0), after, value)]
+
+
+def _extended(walk: Walk, x: Stream, head: Array, after: int, fill: float) -> Stream:
+    """With constant elements before it, and `after` elements of `fill` behind it."""
+    if after:
+        x = slid(walk, x, Window(1, 1, 1, 0, after), x.length + after, fill)
+    if not len(head):
+        return x
+    x = walk.delays.plain(x, aligned=True) if x.timing.skip > 0 else x
+    head = head if x.head is None else np.concatenate([head, x.head])
+    return Stream(x.value, x.axis, x.length + (len(head) + x.timing.skip), replace(x.timing, skip=-len(head)), head)
+
+
+def concat_of_time(walk: Walk, op: Operation, operands: list[Label]) -> list[Label] | None:
+    """Constants around one stream are padding by another name."""
+    axis = op.attrs["axis"]
+    places = [
+        i for i, operand in enumerate(operands) if not isinstance(operand, Static) or operand.value.constant is None
+    ]
+    x = operands[places[0]] if len(places) == 1 else None
+    if not isinstance(x, Stream) or x.axis != axis:
+        return None
+    empty = np.zeros(x.value.type.with_dim(axis, 0).static_shape, x.value.dtype)
+    head, tail = (
+        np.concatenate([empty, *(part.value.constant for part in parts if part.value.constant is not None)], axis)
+        for parts in (operands[: places[0]], operands[places[0] + 1 :])
+    )
+    if len(np.unique(tail)) > 1:
+        return None
+    return [_extended(walk, x, np.moveaxis(head, axis, 0), tail.shape[axis], tail.flat[0].item() if tail.size else 0)]
+
+
+def stacked_steps(walk: Walk, op: Operation, operands: list[Label]) -> list[Label] | None:
+    """The results of unrolled steps, each known on a later tick, are a stream again."""
+    line, b, axis = walk.timeline, walk.timeline.b, op.attrs["axis"]
+    steps = [x for x in operands if isinstance(x, Final) and x.value.shape[axis] == 1]
+    gaps = {later.beat.offset - sooner.beat.offset for sooner, later in pairwise(steps)}
+    if not line.window or len(steps) < len(operands) or len(gaps) != 1 or (period := gaps.pop()) < 1:
+        return None
+    value, timing = b.zeros(steps[0].value.type), Timing(period, steps[0].beat.offset)
+    for step in steps:
+        clock = line.clock(step.beat)
+        value = b.merge(clock, step.value, b.when(clock, value, False)) if clock else step.value
+    return [Stream(line.sampled(value, line.beat(timing, len(steps))), axis, len(steps), timing)]
+
+
+def reshape_of_time(walk: Walk, op: Operation, operands: list[Label]) -> list[Label] | None:
+    """Time joined with the axes after it, or cut into frames. Either way it stays the outermost part."""
+    x = first_stream(operands)
+    if x is None:
+        return None
+    old, new = op.operands[0].shape, op.result.shape
+    before, inner = product(old[: x.axis]), product(old[x.axis + 1 :])
+    axis = next((i for i, dim in enumerate(new) if dim != 1 and product(new[:i]) == before), None)
+    outer = None if axis is None else product(new[axis + 1 :])
+    if axis is None or not isinstance(inner, int) or not isinstance(outer, int):
+        return None
+    ratio = Fraction(inner, outer)
+    if ratio.denominator > 1 or x.head is not None:
+        # Whole new elements must fill each chunk.
+        source, unit = x.timing, ratio.denominator
+        turns = unit // math.gcd(source.chunk, unit)
+        grouped = earliest(
+            source.period * turns,
+            source.chunk * turns // unit,
+            lambda group: source.tick((group + 1) * unit - 1),
+            not_before=not_before(x),
+        )
+        timing = replace(grouped, chunk=grouped.chunk * unit, skip=grouped.skip * unit)
+        x = walk.delays.retimed(x, timing, x.length // unit * unit)
+    length = x.length // ratio.denominator * ratio.numerator
+    timing = replace(x.timing, chunk=int(x.timing.chunk * ratio), skip=int(x.timing.skip * ratio))
+    value = walk.timeline.b.reshape(x.value, replaced(new, axis, timing.chunk))
+    return [Stream(value, axis, length, timing)]

@@ -1,0 +1,87 @@
+"""The main node of a model that takes one frame per tick."""
+
+from midlevel_tosa.dims import T
+from midlevel_tosa.errors import Refusal
+from midlevel_tosa.ir import ancestors
+from midlevel_tosa.model import Model
+from midlevel_tosa.ops.control import CONDITION
+from reactive.lus import NodeBuilder, Program
+from reactive.machine import Pacing, StepPort
+from reactive.streaming.labels import Final, Label, Static, Stream
+from reactive.streaming.memories import lasting_scans, memories_of
+from reactive.streaming.outputs import output
+from reactive.streaming.plan import Mode, Plan
+from reactive.streaming.rules import RULES
+from reactive.streaming.state_pairs import Pairs
+from reactive.streaming.time_axis import Time
+from reactive.streaming.timeline import Timeline
+from reactive.streaming.timing import Beat, Timing
+from reactive.streaming.walk import Walk
+
+
+def frame_per_step(model: Model, time: Time, pairs: Pairs, plan: Plan, frames_per_step: int) -> Program:
+    """The clocks depend on the length of the drain, which only a first walk can tell."""
+    node = _MainNode(model, time, pairs, plan, frames_per_step, drain=0)
+    if node.drain:
+        node = _MainNode(model, time, pairs, plan, frames_per_step, node.drain)
+    plan.notes += node.notes
+    return node.program
+
+
+class _MainNode:
+    def __init__(self, model: Model, time: Time, pairs: Pairs, plan: Plan, frames_per_step: int, drain: int) -> None:
+        graph, b, memories = model.graph, NodeBuilder(), list(memories_of(model, pairs))
+        line = Timeline(b, plan.window if plan.mode == Mode.WINDOWS else None, drain)
+        self.walk, self.frames_per_step = Walk(line, RULES, lasting_scans(b, graph, memories)), frames_per_step
+        self.notes: list[str] = []
+        ports = [
+            (i, StepPort(port, graph.arguments[i].type, time.inputs.get(i))) for i, port in enumerate(model.inputs)
+        ]
+        inputs = {i: self._input(port, plan.window) for i, port in ports if i not in pairs}
+        labels = {i: label for i, (label, _) in inputs.items()}
+        if line.has_frame:
+            b.define(line.has_frame, b.argument(CONDITION, "has_frame"))
+        # An endless stream is one call of the model, so its memories are read once and never written.
+        for i, _, name, initial in memories:
+            labels[i] = Static(b.fby(b.const(initial), name=name) if line.window else b.const(initial))
+        results = self.walk.run(graph, [labels[index] for index in range(len(graph.arguments))])
+
+        outputs = [
+            output(self.walk, StepPort(port, old.type, time.axis_of(old)), label, frames_per_step)
+            for o, (port, old, label) in enumerate(zip(model.outputs, graph.results, results, strict=False))
+            if o not in pairs.values()
+        ]
+        self.drain = max(0, *(item.beat.slack for item in outputs))
+        for i, o, _, _ in memories if line.window else []:
+            self.drain = max(self.drain, line.once(self.walk.delays.known_at(results[o])).slack)
+            last, held = line.once(line.ticks - 1), labels[i].value
+            new, clock = b.reshape(self.walk.delays.whole(results[o], last), held.shape), line.clock(last)
+            b.feed(held, b.merge(clock, new, b.when(clock, held, False)) if clock else new)
+
+        masks = {index: item.frames for index, item in enumerate(outputs) if item.frames}
+        values = [*(item.value for item in outputs), *masks.values(), *([line.is_draining] if drain else [])]
+        pacing = Pacing(frames_per_step, drain > 0, line.has_frame is not None, tuple(masks))
+        steps = [port for _, port in inputs.values()]
+        self.program = Program(b.node("main", values), steps, [item.port for item in outputs], pacing)
+        needed = ancestors(values)
+        if first := next((op for op, made in self.walk.buffered if needed.intersection(made)), None):
+            where = str(first.location or f"the {first.name} operation")
+            self.notes.append(f"The input of {where} is buffered: it and what follows run once per window.")
+
+    def _input(self, port: StepPort, window: int | None) -> tuple[Label, StepPort]:
+        """`port` describes the model's own input, and is adjusted to one step."""
+        line, axis, name = self.walk.timeline, port.time_axis, port.port.name
+        frames = Beat(0, 1, 0)
+        if axis is None:
+            scope = "window" if line.window else "stream"
+            self.notes.append(f"The input {name!r} has no time axis: give it one value on every tick of a {scope}.")
+            value = line.b.argument(port.type, name)
+            if line.has_frame:  # a flush has no inputs
+                value = self.walk.delays.held(Final(line.sampled(value, frames), frames))
+            return Static(value), port
+        if port.type.shape[axis] != (window or T):
+            problem = f"the input {name!r} has {port.type.shape[axis]} frames where the stream has {window or T}"
+            raise Refusal(problem, "Give all inputs one length with --input-shape.")
+        value = line.sampled(line.b.argument(port.type.with_dim(axis, 1), name), frames)
+        step = StepPort(port.port, port.type.with_dim(axis, self.frames_per_step), axis)
+        return Stream(value, axis, line.window or T, Timing()), step

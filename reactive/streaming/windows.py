@@ -1,0 +1,119 @@
+"""Streaming rules for operators that slide along time: convolution, pooling and framing."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from midlevel_tosa.builder import Builder
+from midlevel_tosa.dims import Dim
+from midlevel_tosa.ir import F32, I32, Attrs, Operation, Value
+from midlevel_tosa.ops.contraction import accumulator
+from midlevel_tosa.ops.pooling import lowest
+from midlevel_tosa.ops.window import Window, windows
+from midlevel_tosa.passes.polyphase import transposed_as_convolution
+from reactive.streaming.delays import Reading, not_before
+from reactive.streaming.labels import Final, Label, Static, Stream
+from reactive.streaming.timing import earliest
+from reactive.streaming.walk import Walk
+
+
+def first_stream(operands: list[Label]) -> Stream | None:
+    """The first operand, if it is a stream and all the others are static."""
+    x, *rest = operands
+    return x if isinstance(x, Stream) and all(isinstance(other, Static) for other in rest) else None
+
+
+def slid(walk: Walk, x: Stream, window: Window, length: Dim, fill: float = 0) -> Stream:
+    """A stream of `length` outputs. Its value is not their chunk yet, but the padded input that the chunk reads."""
+    if window.after:
+        x = walk.delays.plain(x, certain=True)
+    timing, shared = x.timing, math.gcd(x.timing.chunk, window.stride)
+    timing = earliest(
+        timing.period * window.stride // shared,
+        timing.chunk // shared,
+        lambda output: x.timing.tick(output * window.stride - window.before + window.span - 1),
+        not_before=not_before(x),
+    )
+    first, count = -timing.skip * window.stride - window.before, (timing.chunk - 1) * window.stride + window.span
+    reading = Reading(first, count, timing.chunk * window.stride, fill, window.before > 0, window.after > 0)
+    return Stream(walk.delays.gather(x, walk.timeline.beat(timing, length), reading), x.axis, length, timing)
+
+
+def settled(walk: Walk, y: Stream, old_length: Dim) -> list[Label] | None:
+    """A time axis that has shrunk to one element is gone: the result is final."""
+    if old_length != 1:
+        return [y]
+    if walk.timeline.window is None and y.timing.chunk > 1:
+        return None
+    y = walk.delays.plain(y, certain=True)
+    return [Final(walk.timeline.b.slice(y.value, y.axis, y.timing.skip, 1), walk.timeline.beat(y.timing, y.length))]
+
+
+def window_over_time(walk: Walk, op: Operation, operands: list[Label]) -> list[Label] | None:
+    x, b = first_stream(operands), walk.timeline.b
+    if x is None or x.axis not in (1, 2):
+        return None
+    window, pad = windows(op)[x.axis - 1], list(op.attrs["pad"])
+    pad[2 * x.axis - 2 : 2 * x.axis] = 0, 0
+    attrs, length = op.attrs | {"pad": pad}, window.outputs(x.length)
+    fill = lowest(x.value.dtype) if op.name == "max_pool2d" else op.attrs.get("input_zp", 0)
+    y = slid(walk, x, window, length, fill)
+    if op.name == "avg_pool2d" and (window.before or window.after):
+        ones = replace(x, value=b.const(np.ones((1, *x.value.type.static_shape[1:3], 1), x.value.dtype)))
+        ones = ones if x.head is None else replace(ones, head=np.ones_like(x.head[:, :1, :, :1]))
+        value = _average(b, y.value, slid(walk, ones, window, length).value, attrs)
+    else:
+        value = b.op(op.name, y.value, *(walk.static_part(other.value, None, y) for other in operands[1:]), **attrs)
+    return settled(walk, replace(y, value=value), op.result.shape[x.axis])
+
+
+def _average(b: Builder, x: Value, ones: Value, attrs: Attrs) -> Value:
+    """The padding over time lies in the ring, so the same window over a stream of ones counts what is real."""
+    geometry = {key: attrs[key] for key in ("pad", "stride", "dilation")}
+
+    def total(image: Value) -> Value:
+        channels = image.type.static_shape[3]
+        weights, bias = np.ones((*attrs["kernel"], channels, 1), image.dtype), np.zeros(channels, accumulator(x.dtype))
+        return b.op("depthwise_conv2d", image, b.const(weights), b.const(bias), **geometry)
+
+    return b.cast(rounded_mean(b, total(x), b.pointwise("maximum", total(ones), 1)), x.dtype)
+
+
+def rounded_mean(b: Builder, total: Value, count: Value) -> Value:
+    """As `avg_pool2d` divides."""
+    if total.dtype == F32:
+        return b.pointwise("div", total, count)
+    half = b.pointwise("intdiv", count, 2)
+    away = b.pointwise("select", b.pointwise("greater", 0, total), b.op("negate", half), half)
+    return b.pointwise("intdiv", b.add(total, away), count)
+
+
+def transposed_over_time(walk: Walk, op: Operation, operands: list[Label]) -> list[Label] | None:
+    if (x := first_stream(operands)) is None or x.axis not in (1, 2):
+        return None
+    return walk.instead(op.operands, operands, lambda b, values: transposed_as_convolution(b, op, values))
+
+
+def framing(walk: Walk, op: Operation, operands: list[Label]) -> list[Label] | None:
+    """A `take` along time whose constant indices repeat, further on each time: overlapping frames, or upsampling."""
+    x, indices, b = first_stream(operands), op.operands[1].constant, walk.timeline.b
+    if x is None or indices is None or indices.dtype == object or x.axis != op.attrs["axis"] or indices.ndim == 0:
+        return None
+    old = op.operands[0].shape[x.axis]
+    if not isinstance(old, int) or not 0 <= indices.min() <= indices.max() < old:
+        return None
+    rows = indices.reshape(len(indices), -1).astype(np.int64)
+    for group in (group for group in range(1, len(rows) // 2 + 1) if len(rows) % group == 0):
+        frames = rows.reshape(-1, group * rows.shape[1])
+        hop, start = int(frames[1, 0] - frames[0, 0]), int(frames[0].min())
+        if hop > 0 and (np.diff(frames, axis=0) == hop).all():
+            break
+    else:
+        return None
+    window = Window(int(frames[0].max()) - start + 1, hop, 1, -start, 0)
+    y = slid(walk, x, window, window.outputs(x.length) - (window.outputs(old) - len(frames)))
+    picks = frames[0] - start + hop * np.arange(y.timing.chunk)[:, None]
+    value = b.op("take", y.value, b.const(picks.reshape(-1, *indices.shape[1:]), I32), axis=x.axis)
+    timing = replace(y.timing, chunk=y.timing.chunk * group, skip=y.timing.skip * group)
+    return [Stream(value, x.axis, y.length * group, timing)]
