@@ -29,10 +29,17 @@ def _sunk(b: Builder, op: Operation, operands: list[Value], leader: int) -> Valu
         return b.transpose(_sunk(b, op, [b.transpose(value, inverse) for value in operands], leader), perm)
     if layout:
         shapes = [_unreshaped(value.shape, layout.result.shape, layout.operands[0].shape) for value in operands]
-        if None not in shapes:
+        if all(shape is not None and _is_free(value, shape) for value, shape in zip(operands, shapes, strict=True)):
             inner = [b.reshape(value, shape or ()) for value, shape in zip(operands, shapes, strict=True)]
             return b.reshape(_sunk(b, op, inner, leader), layout.result.shape)
     return b.op(op.name, *operands, **op.attrs)
+
+
+def _is_free(value: Value, shape: Shape) -> bool:
+    """Regrouping another operand's axes could cut time into frames, which would delay a stream."""
+    source = layout.operands[0] if (layout := value.made_by("reshape")) else value
+    kept = [dim for dim in shape if dim != 1]
+    return value.constant is not None or any([dim for dim in x.shape if dim != 1] == kept for x in (value, source))
 
 
 def _unreshaped(shape: Shape, new: Shape, old: Shape) -> Shape | None:

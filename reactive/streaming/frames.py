@@ -37,10 +37,10 @@ def frame_by_frame(walk: Walk, op: Operation, operands: list[Label]) -> list[Lab
         chunks[index].value if index in chunks else walk.static_part(operand.value, axis_from(op, index, axis), like)
         for index, operand in enumerate(operands)
     ]
-    return [Stream(_resized(line.b, op, axis, values, like.timing.chunk), axis, like.length, like.timing)]
+    return [Stream(resized(line.b, op, axis, values, like.timing.chunk), axis, like.length, like.timing)]
 
 
-def _resized(b: Builder, op: Operation, axis: int, operands: list[Value], length: int) -> Value:
+def resized(b: Builder, op: Operation, axis: int, operands: list[Value], length: int) -> Value:
     (result,) = b.build(op.name, operands, definition(op).resized(op, axis, length), op.regions)
     return result
 
@@ -60,11 +60,11 @@ def _with_head(
             return None
     values = tuple(operand.value for operand in operands)
     before = list(replaced(values, place, b.const(np.moveaxis(x.head, 0, x.axis))))
-    head = _resized(b, op, axis, before, len(x.head)).constant
+    head = resized(b, op, axis, before, len(x.head)).constant
     if head is None:
         return None
     return Stream(
-        _resized(b, op, axis, list(values), x.timing.chunk), axis, x.length, x.timing, np.moveaxis(head, axis, 0)
+        resized(b, op, axis, list(values), x.timing.chunk), axis, x.length, x.timing, np.moveaxis(head, axis, 0)
     )
 
 
@@ -88,7 +88,7 @@ def static_chunk(line: Timeline, static: Value, axis: int, timing: Timing, depth
             operand if source is None else static_chunk(line, operand, source, timing, deeper)
             for operand, source in zip(op.operands, sources, strict=True)
         ]
-        return _resized(b, op, axis, parts, timing.chunk)
+        return resized(b, op, axis, parts, timing.chunk)
     start = line.first_element(timing)
     padding = replaced(((0, 0),) * static.rank, axis, (timing.skip, timing.chunk - 1))
     return b.op("dynamic_slice", b.op("pad", static, padding=padding), start, axis=axis, size=timing.chunk)

@@ -26,7 +26,11 @@ def slice_of_time(walk: Walk, op: Operation, operands: list[Label]) -> list[Labe
     start, size, stride = (op.attrs[key][axis] for key in ("start", "size", "stride"))
     result: Label
     if walk.timeline.window is None and isinstance(size, int) and (size == 1 or isinstance(old, Length)):
-        if start + size != old or (size > 1 and stride > 1) or (last := _latest(walk, x, size)) is None:
+        after = old - start - size  # in a fixed graph, only the very last element is known to count from the end
+        if not isinstance(after, int) or (after and isinstance(old, int)) or (size > 1 and stride > 1):
+            return None
+        x = walk.delays.plain(x)
+        if (last := _latest(walk, walk.delays.retimed(x, x.timing, x.length - after), size)) is None:
             return None
         result, count = last, size
     elif isinstance(start, Length):

@@ -7,6 +7,7 @@ from midlevel_tosa.model import Model
 from midlevel_tosa.ops.control import CONDITION
 from reactive.lus import NodeBuilder, Program
 from reactive.machine import Pacing, StepPort
+from reactive.streaming.hops import HopWalk
 from reactive.streaming.labels import Final, Label, Static, Stream
 from reactive.streaming.memories import lasting_scans, memories_of
 from reactive.streaming.outputs import output
@@ -33,6 +34,8 @@ class _MainNode:
         graph, b, memories = model.graph, NodeBuilder(), list(memories_of(model, pairs))
         line = Timeline(b, plan.window if plan.mode == Mode.WINDOWS else None, drain)
         self.walk, self.frames_per_step = Walk(line, RULES, lasting_scans(b, graph, memories)), frames_per_step
+        if plan.window and plan.hop:
+            self.walk = HopWalk(line, plan.window, plan.hop)
         self.notes: list[str] = []
         ports = [
             (i, StepPort(port, graph.arguments[i].type, time.inputs.get(i))) for i, port in enumerate(model.inputs)
@@ -47,7 +50,7 @@ class _MainNode:
         results = self.walk.run(graph, [labels[index] for index in range(len(graph.arguments))])
 
         outputs = [
-            output(self.walk, StepPort(port, old.type, time.axis_of(old)), label, frames_per_step)
+            output(self.walk, StepPort(port, old.type, time.axis_of(old)), self.walk.result(label), frames_per_step)
             for o, (port, old, label) in enumerate(zip(model.outputs, graph.results, results, strict=False))
             if o not in pairs.values()
         ]
@@ -84,4 +87,4 @@ class _MainNode:
             raise Refusal(problem, "Give all inputs one length with --input-shape.")
         value = line.sampled(line.b.argument(port.type.with_dim(axis, 1), name), frames)
         step = StepPort(port.port, port.type.with_dim(axis, self.frames_per_step), axis)
-        return Stream(value, axis, line.window or T, Timing()), step
+        return self.walk.source(Stream(value, axis, line.window or T, Timing())), step

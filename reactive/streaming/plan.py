@@ -14,6 +14,7 @@ class StreamOptions:
     states: tuple[tuple[str, str], ...] = ()
     """(input, output) names."""
     detect_state: bool = True
+    hop: int | None = None
     continuous: bool = False
     frames_per_step: int = 1
     reset_each_window: bool = False
@@ -26,6 +27,8 @@ class Mode(Enum):
     """The model on the whole stream since reset. An output without a time axis answers for the frames so far."""
     WINDOWS = "windows"
     """The model on each window of frames, back to back."""
+    HOPS = "hops"
+    """The model on the window that starts at every `hop`-th frame."""
     CONTINUOUS = "continuous"
     """As UNBOUNDED, for a model whose file has a fixed length."""
     STATE_IO = "state_io"
@@ -39,6 +42,8 @@ class Plan:
     mode: Mode
     window: int | None = None
     """The model's fixed length."""
+    hop: int | None = None
+    """With HOPS only."""
     time_axes: dict[str, int] = field(default_factory=dict)
     """By input name. With STATE_IO, only axes that are unbounded in the source."""
     state_pairs: list[tuple[str, str]] = field(default_factory=list)

@@ -17,6 +17,8 @@ from reactive.streaming.plan import Mode, Plan, Streamed, StreamOptions
 from reactive.streaming.state_pairs import Pairs, detected_pairs, given_pairs
 from reactive.streaming.time_axis import Evidence, Time, find_time, unbounded_axes
 
+MAX_OUTPUTS = 31  # one bit each in a step's result, beside the error bit
+
 
 def to_program(model: Model, options: StreamOptions) -> Streamed:
     """Raises Refusal."""
@@ -30,7 +32,8 @@ def to_program(model: Model, options: StreamOptions) -> Streamed:
     plan.state_pairs = [(model.inputs[i].name, model.outputs[o].name) for i, o in sorted(pairs.items())]
     if len(set(pairs.values())) == len(model.outputs) > 0:
         raise Refusal("--state leaves the model without an output", "Export the new state a second time, as a result.")
-    plan.mode = _adjusted(_mode(model, time, pairs), model, options)
+    plan.mode = _adjusted(_mode(model, time, pairs), model, time, options)
+    plan.hop = options.hop if plan.mode == Mode.HOPS else None
     by_frame = plan.mode not in (Mode.STATE_IO, Mode.ONE_CALL)
     if time and (by_frame or time.evidence == Evidence.UNBOUNDED):
         plan.time_axes = {model.inputs[index].name: axis for index, axis in time.inputs.items()}
@@ -40,6 +43,9 @@ def to_program(model: Model, options: StreamOptions) -> Streamed:
     else:
         program = _call_per_step(model, pairs, options.streaming)
     _require_fixed_sizes(program)
+    if len(program.outputs) > MAX_OUTPUTS:
+        problem = f"the model has {len(program.outputs)} outputs, over the limit of {MAX_OUTPUTS}"
+        raise Refusal(problem, "Concatenate some of them, or export the model without those that you do not need.")
     if model.variables and plan.mode != Mode.CONTINUOUS:
         plan.notes.append(
             "The file declares state of its own, which lasts from one step or window to the next. "
@@ -60,12 +66,25 @@ def _mode(model: Model, time: Time | None, pairs: Pairs) -> Mode:
     return Mode.ONE_CALL if variables and keeps_frames and time.evidence != Evidence.GIVEN else Mode.WINDOWS
 
 
-def _adjusted(mode: Mode, model: Model, options: StreamOptions) -> Mode:
+def _adjusted(mode: Mode, model: Model, time: Time | None, options: StreamOptions) -> Mode:
     """The mode that the options ask for, where the model allows it."""
-    if mode in (Mode.STATE_IO, Mode.ONE_CALL) and (options.continuous or options.frames_per_step > 1):
-        flag = "--continuous" if options.continuous else "--frames-per-step"
+    flags = {"--hop": options.hop, "--continuous": options.continuous, "--frames-per-step": options.frames_per_step > 1}
+    flag = next((flag for flag, given in flags.items() if given), None)
+    if flag and mode in (Mode.STATE_IO, Mode.ONE_CALL):
         problem = f"one step of this model is one call of it, so {flag} does not apply"
-        raise Refusal(problem, "Leave the flag out, or name a time axis with --time-axis.")
+        way_out = (
+            "turn off the feedback with --no-state" if mode == Mode.STATE_IO else "name a time axis with --time-axis"
+        )
+        raise Refusal(problem, f"Leave the flag out, or {way_out}.")
+    if options.hop and mode == Mode.UNBOUNDED:
+        raise Refusal("--hop slides a window, but the time axis is unbounded", "Fix its length with --input-shape.")
+    if options.hop and model.variables:
+        problem = (
+            "the file declares state that lasts from one window to the next, which overlapping windows cannot share"
+        )
+        raise Refusal(problem, "Add --reset-each-window to judge each window alone.")
+    if options.hop and time and options.hop != _length(model, time):
+        return Mode.HOPS
     return Mode.CONTINUOUS if options.continuous and mode == Mode.WINDOWS else mode
 
 

@@ -38,6 +38,14 @@ class Walk:
         self.delays = Delays(self.timeline)
         self._used: set[Value] = set()
 
+    def source(self, x: Stream) -> Label:
+        """The label of an input."""
+        return x
+
+    def result(self, label: Label) -> Label:
+        """What an output gives."""
+        return label
+
     def is_used(self, value: Value) -> bool:
         return value in self._used
 

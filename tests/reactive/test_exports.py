@@ -21,7 +21,7 @@ STREAMED = [
     ("keras3_lstm", Mode.WINDOWS, 36),
     ("keras3_lstm_softmax_gate", Mode.WINDOWS, 36),
     ("keras3_simplernn", Mode.WINDOWS, 36),
-    ("keras3_bilstm", Mode.WINDOWS, 36 + 20 * 16 * 4),
+    ("keras3_bilstm", Mode.WINDOWS, 40 + 20 * 16 * 4),
     ("torchscript_lstm_last", Mode.WINDOWS, 68),
     ("dynamo_lstm_last", Mode.WINDOWS, 68),
     ("dynamo_lstm_external_data", Mode.WINDOWS, 100),

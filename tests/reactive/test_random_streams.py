@@ -16,10 +16,10 @@ from midlevel_tosa.passes import optimize
 from midlevel_tosa.rewrite import with_length
 from reactive.interpreter import MachineInterpreter, ProgramInterpreter
 from reactive.lowering import to_machine
-from reactive.streaming import StreamOptions, to_program
+from reactive.streaming import Mode, StreamOptions, to_program
 from tests.reactive.random_graphs import RandomModel
 
-MODES = ("unbounded", "windows", "unbounded", "windows", "continuous")
+MODES = ("unbounded", "windows", "hops", "windows", "continuous")
 RUNNERS = ("lus", "machine", "host", "machine", "generic", "host", "lus")
 FIRST, COUNT = int(os.environ.get("FIRST_STREAM", 0)), int(os.environ.get("RANDOM_STREAMS", 200))
 
@@ -60,20 +60,21 @@ def assert_equal(actual, expected):
 def test_stream_equals_batch(seed):
     rng, mode = np.random.default_rng(seed), MODES[seed % len(MODES)]
     window, per_step = int(rng.integers(5, 24)), int(rng.choice([1, 1, 1, 2, 5]))
-    made = RandomModel(seed, window if mode == "windows" else T, integer=seed % 3 > 0, whole=mode == "windows")
+    hop, is_fixed = int(rng.choice([1, 1, 2, 3, 4, 6, 25])) if mode == "hops" else None, mode in ("windows", "hops")
+    made = RandomModel(seed, window if is_fixed else T, integer=seed % 3 > 0, whole=is_fixed)
     source = model = made.model
-    frames = window * 3 + int(rng.integers(window)) if mode == "windows" else int(rng.integers(100, 124))
+    frames = window * 3 + int(rng.integers(window)) if is_fixed else int(rng.integers(100, 124))
     frames += -frames % per_step
     inputs = [made.array(1, frames, *value.shape[2:]) for value in source.graph.arguments]
     if mode == "continuous":
         model = replace(source, graph=with_length(source.graph, 432))
     options = StreamOptions(
-        True, {"x0": 1}, detect_state=False, continuous=mode == "continuous", frames_per_step=per_step
+        True, {"x0": 1}, detect_state=False, hop=hop, continuous=mode == "continuous", frames_per_step=per_step
     )
     streamed = to_program(replace(model, graph=optimize(model.graph)), options)
 
-    if mode == "windows":
-        starts = range(0, frames - window + 1, window)
+    if is_fixed:
+        starts = range(0, frames - window + 1, hop or window)
         expected = [run(source.graph, [x[:, t : t + window] for x in inputs]) for t in starts]
     else:
         expected = [run(with_length(source.graph, frames), inputs)]
@@ -84,8 +85,10 @@ def test_stream_equals_batch(seed):
         assert all(axis is None or part.shape[axis] <= port.type.shape[axis] for part in given)
         if axis is None or len(port.type.shape) > wanted[0].ndim:
             given, wanted = np.stack(given) if axis is None else np.concatenate(given), np.stack(wanted)
-            axis, given = 0, given if mode == "windows" else given[-1:]
+            axis, given = 0, given if is_fixed else given[-1:]
         else:
             given, wanted = np.concatenate(given, axis), np.concatenate(wanted, axis)
         # What the frames of an unfinished window complete comes too.
-        assert_equal(given.take(range(wanted.shape[axis]), axis) if mode == "windows" else given, wanted)
+        assert_equal(
+            given.take(range(wanted.shape[axis]), axis) if streamed.plan.mode == Mode.WINDOWS else given, wanted
+        )

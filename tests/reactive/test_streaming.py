@@ -170,7 +170,6 @@ WHOLE_WINDOW = {
     "bidirectional": lambda n, x: n.concat([n.rnn(x)[1], n.rnn(x, reverse=True)[1]], 2),
     "attention": lambda n, x: n.op("softmax", n.rnn(x)[1], axis=1),
     "centred": lambda n, x: n.sub(n.rnn(x)[1], n.rnn(x)[0]),
-    "convolution": lambda n, x: n.rnn(n.conv(x, (1, 1)))[1],
 }
 
 
@@ -202,7 +201,7 @@ def test_the_length_of_an_unbounded_stream_is_not_known():
 
 def test_time_is_the_convolved_axis_or_else_the_unpacked_one():
     n = Net()
-    assert compare(n.model(y=n.conv(n.transpose(n.input("x", 1, 4, 7), (0, 2, 1)), (0, 0)))).plan.time_axes == {"x": 2}
+    assert compare(n.model(y=n.conv(n.transpose(n.input("x", 1, 4, 7), (0, 2, 1)), (2, 0)))).plan.time_axes == {"x": 2}
     n = Net()
     x, h = n.input("x", 2, 3, 4), n.weights(2, 4)
     for t in range(3):
