@@ -59,6 +59,16 @@ def _run(
     ] = None,
     target: Annotated[str, Option(metavar="T", help="The processor: host, generic or x86-64-v3.")] = "host",
     time_axis: Annotated[Texts, Option(metavar="[INPUT=]N", help="The axis to stream over, if not detected.")] = None,
+    hop: Annotated[
+        int | None, Option(metavar="H", help="Run a fixed-length model on the window that starts at every H-th frame.")
+    ] = None,
+    continuous: Annotated[
+        bool, Option("--continuous", help="Run a fixed-length model as if its length were unbounded.")
+    ] = False,
+    frames_per_step: Annotated[int | None, Option(metavar="N", help="One step takes N frames.")] = None,
+    reset_each_window: Annotated[
+        bool, Option("--reset-each-window", help="Restart the state that the file declares with each window or call.")
+    ] = False,
     state: Annotated[Texts, Option(metavar="IN=OUT", help="Feed an output back into an input, from zeros.")] = None,
     no_state: Annotated[bool, Option("--no-state", help="Do not detect state inputs and outputs.")] = False,
     input_shape: Annotated[
@@ -92,6 +102,10 @@ def _run(
             emit=emit or "c",
             target=target,
             streaming=streaming,
+            hop=hop,
+            continuous=continuous,
+            frames_per_step=frames_per_step,
+            reset_each_window=reset_each_window,
             no_state=no_state,
             allow_code=allow_code,
             custom_objects=custom_objects or (),

@@ -31,6 +31,10 @@ def convert(
     target: str = "host",
     streaming: bool = False,
     time_axis: int | Mapping[Any, int] | None = None,
+    hop: int | None = None,
+    continuous: bool = False,
+    frames_per_step: int | None = None,
+    reset_each_window: bool = False,
     state: Mapping[str, str] | None = None,
     no_state: bool = False,
     input_shape: Mapping[str, Sequence[int | str]] | None = None,
@@ -49,6 +53,10 @@ def convert(
     target: the processor to generate code for.
     streaming: one step takes one frame, not a whole sequence.
     time_axis: overrides detection: one axis for any input, or {input: axis}.
+    hop: runs a model of fixed length on the window that starts at every `hop`-th frame.
+    continuous: runs a model of fixed length as if that were unbounded.
+    frames_per_step: how many frames one step takes; by default, one.
+    reset_each_window: restarts the state that the file declares with each window or call.
     state: {input: output} pairs to feed back, from zeros. `no_state` turns their detection off.
     input_shape: {input: dimensions}, where "T" marks an unbounded one.
     fix: {input: value} for inputs that become constants.
@@ -67,6 +75,10 @@ def convert(
         target=target,
         streaming=streaming,
         time_axes={None: time_axis} if isinstance(time_axis, int) else dict(time_axis or {}),
+        hop=hop,
+        continuous=continuous,
+        frames_per_step=frames_per_step,
+        reset_each_window=reset_each_window,
         states=dict(state or {}),
         detect_state=not no_state,
         input_shapes={key: tuple(shape) for key, shape in (input_shape or {}).items()},

@@ -5,10 +5,12 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     from frontends.options import ImportOptions
+    from reactive.streaming import StreamOptions
 
 EMIT_KINDS = ("c", "llvm", "obj", "lus")
 
@@ -41,6 +43,10 @@ class Options:
     fixed: dict[str, Any]
     allow_code: bool = False
     custom_objects: tuple[str | Mapping[str, object], ...] = ()
+    hop: int | None = None
+    continuous: bool = False
+    frames_per_step: int | None = None
+    reset_each_window: bool = False
 
     @property
     def importing(self) -> "ImportOptions":
@@ -51,6 +57,21 @@ class Options:
             self.input_shapes, self.fixed, self.streaming, self.time_axes, states, self.allow_code, self.custom_objects
         )
 
+    @property
+    def stream_options(self) -> "StreamOptions":
+        from reactive.streaming import StreamOptions
+
+        return StreamOptions(
+            self.streaming,
+            self.time_axes,
+            tuple(self.states.items()),
+            self.detect_state,
+            hop=int(self.hop) if self.hop else None,
+            continuous=self.continuous,
+            frames_per_step=int(self.frames_per_step or 1),
+            reset_each_window=self.reset_each_window,
+        )
+
     def __post_init__(self) -> None:
         from codegen.targets import NAMES
 
@@ -59,8 +80,15 @@ class Options:
         _one_of("--target", self.target, NAMES)
         if not self.emit:
             raise UsageError(f"--emit needs at least one of {', '.join(EMIT_KINDS)}.")
-        if self.time_axes and not self.streaming:
-            raise UsageError("--time-axis has no meaning without --streaming.")
+        counts = {"--hop": self.hop, "--frames-per-step": self.frames_per_step}
+        for flag, count in counts.items():
+            if count is not None and not (isinstance(count, Integral) and count >= 1):
+                raise UsageError(f"{flag} must be a whole number of at least 1.")
+        for flag, given in {"--time-axis": self.time_axes, "--continuous": self.continuous, **counts}.items():
+            if given and not self.streaming:
+                raise UsageError(f"{flag} has no meaning without --streaming.")
+        if self.hop and self.continuous:
+            raise UsageError("--hop slides a window and --continuous has none: choose one of them.")
         for name, shape in self.input_shapes.items():
             if not all(dim == "T" or (not isinstance(dim, str) and dim > 0) for dim in shape):
                 raise UsageError(f"--input-shape of {name!r}: each dimension is a positive integer or T.")

@@ -17,7 +17,7 @@ from midlevel_tosa.verifier import verify
 from reactive import printer as lus_printer
 from reactive.lowering import to_machine
 from reactive.machine import Machine
-from reactive.streaming import Streamed, StreamOptions, to_program
+from reactive.streaming import Streamed, to_program
 
 Source: TypeAlias = Any
 """A path, an `onnx.ModelProto` or a `keras.Model`."""
@@ -47,11 +47,10 @@ def compile_model(
 
     target = targets.resolve(options.target)
     importing = options.importing
-    streaming = StreamOptions(options.streaming, options.time_axes, tuple(options.states.items()), options.detect_state)
 
     model = after("import", frontends.load(os.fspath(source) if isinstance(source, os.PathLike) else source, importing))
     model = after("optimize", replace(model, graph=optimize(model.graph)))
-    streamed = after("stream", to_program(model, streaming))
+    streamed = after("stream", to_program(model, options.stream_options))
     machine = after("schedule", to_machine(streamed.program))
     program = after("lower", code_lowering.lower(machine, options.name, target))
     return Compiled(model, streamed, machine, program, target)

@@ -28,6 +28,8 @@ def _meaning(compiled: Compiled) -> str:
     return {
         Mode.UNBOUNDED: "the time axis is unbounded. The steps compute the model on the whole stream since reset.",
         Mode.WINDOWS: f"the steps compute the model on each window of {plan.window} frames, back to back.",
+        Mode.HOPS: f"the steps compute the model on the last {plan.window} frames, every {plan.hop} of them.",
+        Mode.CONTINUOUS: f"the steps compute the model on the whole stream since reset, not on {plan.window} frames.",
         Mode.STATE_IO: "one step is one call of the model, with its state fed back.",
         Mode.ONE_CALL: "one step is one call of the model.",
     }[plan.mode]
