@@ -8,7 +8,7 @@ from reactive.machine import Guard, Machine
 
 
 def check(machine: Machine, resets: Collection[Operation] = ()) -> None:
-    """Every value is computed on the ticks where it is used, and each slot is reset, pushed to, read and updated in order.
+    """Each value is computed on the ticks that use it, and each slot is reset, pushed to, read and updated in order.
 
     `resets` are the stores that belong before their slot's load.
     """

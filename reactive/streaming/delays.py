@@ -117,6 +117,14 @@ class Delays:
         timing = earliest(x.timing.period, x.timing.chunk, ready, not_before=not_before(x), aligned=aligned)
         return self.retimed(x, timing)
 
+    def headed(self, head: Array, x: Stream) -> Stream:
+        """With constant elements before it. They have time on axis 0."""
+        if not len(head):
+            return x
+        x = self.plain(x, aligned=True) if x.timing.skip > 0 else x
+        whole = head if x.head is None else np.concatenate([head, x.head])
+        return Stream(x.value, x.axis, x.length + len(head), replace(x.timing, skip=-len(whole)), whole)
+
     def joined(self, streams: Sequence[Stream], aligned: bool = False) -> list[Stream] | None:
         """The streams on one timing: the earliest at which each has its elements. None if their lengths differ."""
         length: Dim | None = streams[0].length

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,7 +12,7 @@ from midlevel_tosa.builder import Builder
 from midlevel_tosa.ir import Operation, Value
 from midlevel_tosa.ops import definition
 from midlevel_tosa.ops.layout import replaced
-from reactive.streaming.labels import Final, Label, Stream
+from reactive.streaming.labels import Final, Label, Stream, as_head, head_of
 from reactive.streaming.timeline import Timeline
 from reactive.streaming.timing import Timing
 
@@ -27,9 +28,9 @@ def frame_by_frame(walk: Walk, op: Operation, operands: list[Label]) -> list[Lab
     axes = {definition(op).axis(op, index, stream.axis) for index, stream in streams.items()}
     if len(axes) != 1 or (axis := axes.pop()) is None or any(isinstance(operand, Final) for operand in operands):
         return None
-    if (headed := _with_head(walk.timeline.b, op, axis, operands, streams)) is not None:
-        return [headed]
-    joined = walk.delays.joined(list(streams.values()))
+    lead = _lead(op, axis, operands, streams)
+    rests = [_without_lead(stream, lead) for stream in streams.values()]
+    joined = walk.delays.joined(rests)
     if joined is None:
         return None
     line, like, chunks = walk.timeline, joined[0], dict(zip(streams, joined, strict=True))
@@ -37,7 +38,11 @@ def frame_by_frame(walk: Walk, op: Operation, operands: list[Label]) -> list[Lab
         chunks[index].value if index in chunks else walk.static_part(operand.value, axis_from(op, index, axis), like)
         for index, operand in enumerate(operands)
     ]
-    return [Stream(resized(line.b, op, axis, values, like.timing.chunk), axis, like.length, like.timing)]
+    y = Stream(resized(line.b, op, axis, values, like.timing.chunk), axis, like.length, like.timing)
+    if not lead:
+        return [y]
+    heads = [line.b.slice(head_of(line.b, x), x.axis, 0, lead) if isinstance(x, Stream) else x.value for x in operands]
+    return [walk.delays.headed(as_head(resized(line.b, op, axis, heads, lead), axis), y)]
 
 
 def resized(b: Builder, op: Operation, axis: int, operands: list[Value], length: int) -> Value:
@@ -45,27 +50,21 @@ def resized(b: Builder, op: Operation, axis: int, operands: list[Value], length:
     return result
 
 
-def _with_head(
-    b: Builder, op: Operation, axis: int, operands: list[Label], streams: Mapping[int, Stream]
-) -> Stream | None:
-    """A constant head goes through now, so that it delays nothing."""
-    (place, x), *others = streams.items()
-    if others or x.head is None:
-        return None
+def _lead(op: Operation, axis: int, operands: list[Label], streams: Mapping[int, Stream]) -> int:
+    """How many of the first results are constant. They are computed now, so that they delay nothing."""
     for index, operand in enumerate(operands):
-        source = axis_from(op, index, axis)
-        if index != place and (
-            operand.value.constant is None or (source is not None and operand.value.shape[source] != 1)
-        ):
-            return None
-    values = tuple(operand.value for operand in operands)
-    before = list(replaced(values, place, b.const(np.moveaxis(x.head, 0, x.axis))))
-    head = resized(b, op, axis, before, len(x.head)).constant
-    if head is None:
-        return None
-    return Stream(
-        resized(b, op, axis, list(values), x.timing.chunk), axis, x.length, x.timing, np.moveaxis(head, axis, 0)
-    )
+        if index not in streams:
+            source = axis_from(op, index, axis)
+            if operand.value.constant is None or (source is not None and operand.value.shape[source] != 1):
+                return 0
+    return min(0 if x.head is None else len(x.head) for x in streams.values())
+
+
+def _without_lead(x: Stream, lead: int) -> Stream:
+    if x.head is None:
+        return x
+    head = x.head[lead:] if lead < len(x.head) else None
+    return Stream(x.value, x.axis, x.length - lead, replace(x.timing, skip=x.timing.skip + lead), head)
 
 
 def static_chunk(line: Timeline, static: Value, axis: int, timing: Timing, depth: int = 0) -> Value:

@@ -112,7 +112,7 @@ class HopWalk(Walk):
         )
 
     def _sliding(self, op: Operation, operands: list[Label]) -> Shared | None:
-        """Where the hop is no multiple of the stride, the stream keeps the elements between, and later layers dilate."""
+        """If the hop is no multiple of the stride, the stream keeps the elements between, and later layers dilate."""
         x = first_stream(operands)
         if not isinstance(x, Shared) or not (window := _window(op, x.axis)):
             return None

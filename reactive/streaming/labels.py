@@ -3,7 +3,11 @@
 from dataclasses import dataclass
 from typing import TypeAlias
 
+import numpy as np
+
+from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import Dim
+from midlevel_tosa.interpreter import evaluate
 from midlevel_tosa.ir import Array, Value
 from reactive.streaming.timing import Beat, Timing
 
@@ -41,3 +45,19 @@ class Final:
 
 
 Label: TypeAlias = Static | Stream | Final
+
+
+def head_of(b: Builder, x: Stream) -> Value:
+    """The head as a constant, with its axes in the stream's order."""
+    assert x.head is not None
+    return b.const(np.moveaxis(x.head, 0, x.axis))
+
+
+def as_head(constant: Value, axis: int) -> Array:
+    """A value that is made from constants alone, with its time axis first."""
+    # The builder leaves an operation unfolded if its result is much larger than its operands.
+    array = constant.constant
+    if array is None:
+        assert constant.op
+        (array,) = evaluate(constant.op, [as_head(operand, 0) for operand in constant.op.operands])
+    return np.moveaxis(array, axis, 0) if axis else array

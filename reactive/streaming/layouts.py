@@ -8,11 +8,11 @@ from itertools import pairwise
 import numpy as np
 
 from midlevel_tosa.dims import Length, product
-from midlevel_tosa.ir import I32, Array, Operation
+from midlevel_tosa.ir import I32, Array, Operation, Value
 from midlevel_tosa.ops.layout import replaced
 from midlevel_tosa.ops.window import Window
 from reactive.streaming.delays import Reading, not_before
-from reactive.streaming.labels import Final, Label, Static, Stream
+from reactive.streaming.labels import Final, Label, Static, Stream, as_head, head_of
 from reactive.streaming.timing import Beat, Timing, earliest
 from reactive.streaming.walk import Walk
 from reactive.streaming.windows import first_stream, slid
@@ -25,7 +25,16 @@ def slice_of_time(walk: Walk, op: Operation, operands: list[Label]) -> list[Labe
     axis, old = x.axis, op.operands[0].shape[x.axis]
     start, size, stride = (op.attrs[key][axis] for key in ("start", "size", "stride"))
     result: Label
+
+    def cut(value: Value, first: int, count: int) -> Value:
+        changes = {"start": first, "size": count, "stride": stride}
+        return b.op("slice", value, **{key: replaced(op.attrs[key], axis, item) for key, item in changes.items()})
+
     if walk.timeline.window is None and isinstance(size, int) and (size == 1 or isinstance(old, Length)):
+        if size == 1 < stride and isinstance(phase := start % stride, int):  # the last of every stride-th element
+            every = Window(1, stride, 1, -phase, 0)
+            x, old, start = slid(walk, x, every, every.outputs(x.length)), every.outputs(old), start // stride
+            x = replace(x, value=b.slice(x.value, axis, 0, x.timing.chunk, stride))
         after = old - start - size  # in a fixed graph, only the very last element is known to count from the end
         if not isinstance(after, int) or (after and isinstance(old, int)) or (size > 1 and stride > 1):
             return None
@@ -43,12 +52,14 @@ def slice_of_time(walk: Walk, op: Operation, operands: list[Label]) -> list[Labe
         length = size
         if isinstance(size, int) and isinstance(x.length, Length):  # as if unbounded: as much is cut from each end
             length = (x.length - start - 1) // stride + 1 - ((old - start - 1) // stride + 1 - size)
-        result = slid(walk, x, Window(1, stride, 1, -start, 0), length)
-        count = result.timing.chunk
-    attrs = {
-        key: replaced(op.attrs[key], axis, item) for key, item in (("start", 0), ("size", count), ("stride", stride))
-    }
-    return [replace(result, value=b.op("slice", result.value, **attrs))]
+        lead = 0 if x.head is None else len(x.head[start::stride])
+        lead = min(lead, length - 1) if isinstance(length, int) else lead
+        rest = slid(walk, x, Window(1, stride, 1, -start - lead * stride, 0), length - lead)
+        result = replace(rest, value=cut(rest.value, 0, rest.timing.chunk))
+        if lead and x.head is not None:
+            result = walk.delays.headed(as_head(cut(head_of(b, x), start, lead), axis), result)
+        return [result]
+    return [replace(result, value=cut(result.value, 0, count))]
 
 
 def _latest(walk: Walk, x: Stream, count: int) -> Final | None:
@@ -83,11 +94,7 @@ def _extended(walk: Walk, x: Stream, head: Array, after: int, fill: float) -> St
     """With constant elements before it, and `after` elements of `fill` behind it."""
     if after:
         x = slid(walk, x, Window(1, 1, 1, 0, after), x.length + after, fill)
-    if not len(head):
-        return x
-    x = walk.delays.plain(x, aligned=True) if x.timing.skip > 0 else x
-    head = head if x.head is None else np.concatenate([head, x.head])
-    return Stream(x.value, x.axis, x.length + (len(head) + x.timing.skip), replace(x.timing, skip=-len(head)), head)
+    return walk.delays.headed(head, x)
 
 
 def concat_of_time(walk: Walk, op: Operation, operands: list[Label]) -> list[Label] | None:

@@ -64,7 +64,7 @@ class Timeline:
             if self.window:
                 return b.sub(self.position, self.window - 1)
             assert self.has_frame
-            before = b.fby(b.const(0, I32), name="overrun")
+            before = b.fby(b.const(self.drain, I32), name="overrun")  # a stream without frames has nothing to drain
             now = b.pointwise("select", self.has_frame, 0, b.add(b.pointwise("minimum", before, self.drain), 1))
             b.feed(before, now)
             return now

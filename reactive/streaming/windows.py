@@ -9,11 +9,12 @@ from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import Dim
 from midlevel_tosa.ir import F32, I32, Attrs, Operation, Value
 from midlevel_tosa.ops.contraction import accumulator
+from midlevel_tosa.ops.layout import replaced
 from midlevel_tosa.ops.pooling import lowest
 from midlevel_tosa.ops.window import Window, windows
 from midlevel_tosa.passes.polyphase import transposed_as_convolution
 from reactive.streaming.delays import Reading, not_before
-from reactive.streaming.labels import Final, Label, Static, Stream
+from reactive.streaming.labels import Final, Label, Static, Stream, as_head, head_of
 from reactive.streaming.timing import earliest
 from reactive.streaming.walk import Walk
 
@@ -26,7 +27,7 @@ def first_stream(operands: list[Label]) -> Stream | None:
 
 def slid(walk: Walk, x: Stream, window: Window, length: Dim, fill: float = 0) -> Stream:
     """A stream of `length` outputs. Its value is not their chunk yet, but the padded input that the chunk reads."""
-    if window.after:
+    if window.after and not _is_head_certain(walk, x):
         x = walk.delays.plain(x, certain=True)
     timing, shared = x.timing, math.gcd(x.timing.chunk, window.stride)
     timing = earliest(
@@ -38,6 +39,13 @@ def slid(walk: Walk, x: Stream, window: Window, length: Dim, fill: float = 0) ->
     first, count = -timing.skip * window.stride - window.before, (timing.chunk - 1) * window.stride + window.span
     reading = Reading(first, count, timing.chunk * window.stride, fill, window.before > 0, window.after > 0)
     return Stream(walk.delays.gather(x, walk.timeline.beat(timing, length), reading), x.axis, length, timing)
+
+
+def _is_head_certain(walk: Walk, x: Stream) -> bool:
+    """Whether it has a head that even one frame leaves whole, and no element comes before it is known to exist."""
+    if x.head is None or isinstance(x.length, int):
+        return x.head is not None
+    return x.length.at(1) >= len(x.head) and walk.timeline.slack(x.timing, x.length, x.timing.chunk - 1) >= 0
 
 
 def settled(walk: Walk, y: Stream, old_length: Dim) -> list[Label] | None:
@@ -58,14 +66,26 @@ def window_over_time(walk: Walk, op: Operation, operands: list[Label]) -> list[L
     pad[2 * x.axis - 2 : 2 * x.axis] = 0, 0
     attrs, length = op.attrs | {"pad": pad}, window.outputs(x.length)
     fill = lowest(x.value.dtype) if op.name == "max_pool2d" else op.attrs.get("input_zp", 0)
+    if x.head is None and window.before >= window.span and op.name != "avg_pool2d":
+        padding = np.full(x.value.type.with_dim(x.axis, window.before).static_shape, fill, x.value.dtype)
+        x, window = walk.delays.headed(np.moveaxis(padding, x.axis, 0), x), replace(window, before=0)
+    # Outputs that read only a head are a head in turn, so padding for a whole stack of layers delays none of them.
+    lead, head = 0 if x.head is None else (window.before + len(x.head) - window.span) // window.stride + 1, None
+    lead = min(lead, length - 1) if isinstance(length, int) else lead
+    if lead > 0 and op.result.shape[x.axis] != 1 and all(other.value.constant is not None for other in operands[1:]):
+        before = replaced(tuple(pad), 2 * x.axis - 2, window.before)
+        first = b.op(op.name, head_of(b, x), *(other.value for other in operands[1:]), **attrs | {"pad": before})
+        head = as_head(first, x.axis)[:lead]
+        window, length = replace(window, before=window.before - lead * window.stride), length - lead
     y = slid(walk, x, window, length, fill)
-    if op.name == "avg_pool2d" and (window.before or window.after):
+    if op.name == "avg_pool2d" and (window.before > 0 or window.after):
         ones = replace(x, value=b.const(np.ones((1, *x.value.type.static_shape[1:3], 1), x.value.dtype)))
         ones = ones if x.head is None else replace(ones, head=np.ones_like(x.head[:, :1, :, :1]))
         value = _average(b, y.value, slid(walk, ones, window, length).value, attrs)
     else:
         value = b.op(op.name, y.value, *(walk.static_part(other.value, None, y) for other in operands[1:]), **attrs)
-    return settled(walk, replace(y, value=value), op.result.shape[x.axis])
+    y = replace(y, value=value)
+    return settled(walk, y if head is None else walk.delays.headed(head, y), op.result.shape[x.axis])
 
 
 def _average(b: Builder, x: Value, ones: Value, attrs: Attrs) -> Value:

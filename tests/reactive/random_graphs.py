@@ -43,7 +43,7 @@ class RandomModel:
 
     def layers(self):
         common = [self.convolution, self.convolution, self.pool, self.transposed, self.upsample, self.pad, self.cut]
-        common += [self.residual, self.skip, self.shifted, self.recurrence, self.sideways]
+        common += [self.residual, self.skip, self.shifted, self.recurrence, self.sideways, self.padded_stack]
         return common + [self.frames, self.overlapping, self.positional, self.backward] * self.whole
 
     def heads(self):
@@ -123,6 +123,15 @@ class RandomModel:
 
     def residual(self, x):
         return self.join(self.same(self.same(x)), self.pick(x, self.same(x)))
+
+    def padded_stack(self, x):
+        """Causal, with the padding for all the layers in front of the first."""
+        dilations = self.pick((1, 2), (2, 1, 3))
+        x = self.b.op("pad", x, padding=((0, 0), (sum(dilations), 0), (0, 0), (0, 0)), value=self.pick(0, 3))
+        for dilation in dilations:
+            y = self.convolve(x, 2, x.shape[3], pad=(0, 0, 0, 1), dilation=(dilation, 1))
+            x = self.b.sub(y, self.b.slice(x, 1, dilation, y.shape[1])) if self.pick(0, 1) else y
+        return x
 
     def skip(self, x):
         down, crop = self.same(x, stride=2), self.pick(0, 1, 2)

@@ -10,17 +10,18 @@ from codegen import llvm, llvm_printer, targets
 from codegen.lowering import lower
 from converter.loaded import LoadedModel
 from converter.pipeline import Compiled
-from midlevel_tosa.dims import T
+from midlevel_tosa.dims import Length, T
 from midlevel_tosa.interpreter import run
 from midlevel_tosa.passes import optimize
 from midlevel_tosa.rewrite import with_length
 from reactive.interpreter import MachineInterpreter, ProgramInterpreter
 from reactive.lowering import to_machine
-from reactive.streaming import Mode, StreamOptions, to_program
+from reactive.streaming import StreamOptions, to_program
 from tests.reactive.random_graphs import RandomModel
 
 MODES = ("unbounded", "windows", "hops", "windows", "continuous")
-RUNNERS = ("lus", "machine", "host", "machine", "generic", "host", "lus")
+# Machine code takes longest to build. The counts of modes, types and runners share no factor, so all meet.
+RUNNERS = ("host", *["machine", "machine", "lus"] * 2, "generic", *["machine", "machine", "lus"] * 3)
 FIRST, COUNT = int(os.environ.get("FIRST_STREAM", 0)), int(os.environ.get("RANDOM_STREAMS", 200))
 
 
@@ -35,18 +36,24 @@ def runner_for(model, streamed, kind):
     return LoadedModel("m", Compiled(model, streamed, machine, program, target), code)
 
 
-def stream(runner, inputs, frames_per_step):
-    """Each call's outputs, through the flush. The runner has been part of the way through a stream before."""
-    steps = [[x[:, t : t + frames_per_step] for x in inputs] for t in range(0, inputs[0].shape[1], frames_per_step)]
-    for frames in steps[:7]:
-        runner.step(*frames) if isinstance(runner, LoadedModel) else runner.step(frames)
+def stream(runner, inputs, frames_per_step=1):
+    """Each call's outputs, through the flush."""
     runner.reset()
     calls = []
-    for frames in steps:
+    for t in range(0, inputs[0].shape[1], frames_per_step):
+        frames = [x[:, t : t + frames_per_step] for x in inputs]
         if isinstance(runner, LoadedModel):
             runner.poison()
         calls.append(runner.step(*frames) if isinstance(runner, LoadedModel) else runner.step(frames))
-    return calls + runner.flush()
+    calls += runner.flush()
+    assert runner.flush() == []
+    return calls
+
+
+def shortest(graph):
+    """The fewest frames that leave no tensor empty."""
+    shapes = [value.shape for op in graph.ops for value in op.results]
+    return max([1] + [dim.frames_for(1) for shape in shapes for dim in shape if isinstance(dim, Length)])
 
 
 def assert_equal(actual, expected):
@@ -63,32 +70,47 @@ def test_stream_equals_batch(seed):
     hop, is_fixed = int(rng.choice([1, 1, 2, 3, 4, 6, 25])) if mode == "hops" else None, mode in ("windows", "hops")
     made = RandomModel(seed, window if is_fixed else T, integer=seed % 3 > 0, whole=is_fixed)
     source = model = made.model
-    frames = window * 3 + int(rng.integers(window)) if is_fixed else int(rng.integers(100, 124))
-    frames += -frames % per_step
-    inputs = [made.array(1, frames, *value.shape[2:]) for value in source.graph.arguments]
+    least = shortest(source.graph)
     if mode == "continuous":
         model = replace(source, graph=with_length(source.graph, 432))
     options = StreamOptions(
         True, {"x0": 1}, detect_state=False, hop=hop, continuous=mode == "continuous", frames_per_step=per_step
     )
     streamed = to_program(replace(model, graph=optimize(model.graph)), options)
+    runner = runner_for(model, streamed, RUNNERS[seed % len(RUNNERS)])
 
-    if is_fixed:
-        starts = range(0, frames - window + 1, hop or window)
-        expected = [run(source.graph, [x[:, t : t + window] for x in inputs]) for t in starts]
-    else:
-        expected = [run(with_length(source.graph, frames), inputs)]
-    calls = stream(runner_for(model, streamed, RUNNERS[seed % len(RUNNERS)]), inputs, per_step)
-    for index, port in enumerate(streamed.program.outputs):
-        given, wanted = [call[index] for call in calls if call[index] is not None], [row[index] for row in expected]
-        axis = port.time_axis
-        assert all(axis is None or part.shape[axis] <= port.type.shape[axis] for part in given)
-        if axis is None or len(port.type.shape) > wanted[0].ndim:
-            given, wanted = np.stack(given) if axis is None else np.concatenate(given), np.stack(wanted)
-            axis, given = 0, given if is_fixed else given[-1:]
+    # A stream that ends within the look-ahead, and after a reset one that is long enough for the rings to wrap.
+    short = int(rng.integers(1, window)) if is_fixed else least + int(rng.integers(3))
+    long = window + (hop or window) + int(rng.integers(window)) if is_fixed else 2 * least + int(rng.integers(20, 32))
+    for frames in (short + -short % per_step, long + -long % per_step):
+        inputs = [made.array(1, frames, *value.shape[2:]) for value in source.graph.arguments]
+        calls = stream(runner, inputs, per_step)
+        if is_fixed:
+            # An unfinished window may give a start of its outputs, which the frames still to come cannot change.
+            longer = [np.concatenate([x, made.array(1, window, *x.shape[2:])], 1) for x in inputs]
+            starts = range(0, frames - window + 1, hop) if hop else range(0, frames, window)
+            expected = [run(source.graph, [x[:, t : t + window] for x in longer]) for t in starts]
+            whole = len(range(0, frames - window + 1, hop or window))
+            if hop == window:
+                expected.append(run(source.graph, [x[:, whole * hop :][:, :window] for x in longer]))
         else:
-            given, wanted = np.concatenate(given, axis), np.concatenate(wanted, axis)
-        # What the frames of an unfinished window complete comes too.
-        assert_equal(
-            given.take(range(wanted.shape[axis]), axis) if streamed.plan.mode == Mode.WINDOWS else given, wanted
-        )
+            expected, whole = [run(with_length(source.graph, frames), inputs)], 1
+        for index, port in enumerate(streamed.program.outputs):
+            given = [call[index] for call in calls if call[index] is not None]
+            assert_output(port, given, [row[index] for row in expected], whole, is_fixed)
+
+
+def assert_output(port, given, wanted, whole, is_fixed):
+    """`given` must hold the first `whole` of the results in `wanted`, and may go on into the next."""
+    axis = port.time_axis
+    assert all(axis is None or part.shape[axis] <= port.type.shape[axis] for part in given)
+    if not given or not wanted:
+        assert not given and not whole
+        return
+    if axis is None or len(port.type.shape) > wanted[0].ndim:
+        given = np.stack(given) if axis is None else np.concatenate(given)
+        axis, given, wanted = 0, given if is_fixed else given[-1:], [row[None] for row in wanted]
+    else:
+        given = np.concatenate(given, axis)
+    count = max(given.shape[axis], whole * wanted[0].shape[axis])
+    assert_equal(given, np.concatenate(wanted, axis)[(slice(None),) * axis + (slice(count),)])
