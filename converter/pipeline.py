@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
 
 import frontends
@@ -10,9 +11,12 @@ from codegen import c_printer, targets
 from codegen import lowering as code_lowering
 from codegen.program import Program
 from converter.options import Options
+from converter.work import Work, work_of
 from midlevel_tosa import printer
 from midlevel_tosa.model import Model
 from midlevel_tosa.passes import optimize
+from midlevel_tosa.passes.hoisting import hoist_from_scans
+from midlevel_tosa.passes.rolling import roll_loops
 from midlevel_tosa.verifier import verify
 from reactive import printer as lus_printer
 from reactive.lowering import to_machine
@@ -34,6 +38,10 @@ class Compiled:
     program: Program
     target: targets.Target
 
+    @cached_property
+    def work(self) -> Work:
+        return work_of(self.machine)
+
 
 def compile_model(
     source: Source, options: Options, verify_ir: bool = False, dump_ir: Callable[[str, str], None] | None = None
@@ -49,7 +57,10 @@ def compile_model(
     importing = options.importing
 
     model = after("import", frontends.load(os.fspath(source) if isinstance(source, os.PathLike) else source, importing))
-    model = after("optimize", replace(model, graph=optimize(model.graph)))
+    graph = optimize(roll_loops(model.graph))
+    if options.hop or (target.spends_memory and not options.streaming):
+        graph = hoist_from_scans(graph)
+    model = after("optimize", replace(model, graph=graph))
     streamed = after("stream", to_program(model, options.stream_options))
     machine = after("schedule", to_machine(streamed.program))
     program = after("lower", code_lowering.lower(machine, options.name, target))
