@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from midlevel_tosa.dims import Length, product
+from midlevel_tosa.dims import Dim, Length, product
 from midlevel_tosa.ir import I32, Array, Operation, Value
 from midlevel_tosa.ops.layout import replaced
 from midlevel_tosa.ops.window import Window
@@ -15,7 +15,7 @@ from reactive.streaming.delays import Reading, not_before
 from reactive.streaming.labels import Final, Label, Static, Stream, as_head, head_of
 from reactive.streaming.timing import Beat, Timing, earliest
 from reactive.streaming.walk import Walk
-from reactive.streaming.windows import first_stream, slid
+from reactive.streaming.windows import first_stream, keeps_within, slid
 
 
 def slice_of_time(walk: Walk, op: Operation, operands: list[Label]) -> list[Label] | None:
@@ -49,9 +49,7 @@ def slice_of_time(walk: Walk, op: Operation, operands: list[Label]) -> list[Labe
         beat = walk.timeline.once(x.timing.tick(start))
         result, count = Final(walk.delays.gather(x, beat, Reading(start, 1, 1)), beat), 1
     else:
-        length = size
-        if isinstance(size, int) and isinstance(x.length, Length):  # as if unbounded: as much is cut from each end
-            length = (x.length - start - 1) // stride + 1 - ((old - start - 1) // stride + 1 - size)
+        length = _continued(walk, op, x) if isinstance(size, int) and isinstance(x.length, Length) else size
         lead = 0 if x.head is None else len(x.head[start::stride])
         lead = min(lead, length - 1) if isinstance(length, int) else lead
         rest = slid(walk, x, Window(1, stride, 1, -start - lead * stride, 0), length - lead)
@@ -60,6 +58,23 @@ def slice_of_time(walk: Walk, op: Operation, operands: list[Label]) -> list[Labe
             result = walk.delays.headed(as_head(cut(head_of(b, x), start, lead), axis), result)
         return [result]
     return [replace(result, value=cut(result.value, 0, count))]
+
+
+def _continued(walk: Walk, op: Operation, x: Stream) -> Dim:
+    """The length of a fixed slice, as if time were unbounded: that of what it joins, else as much is cut off."""
+    start, size, stride = (op.attrs[key][x.axis] for key in ("start", "size", "stride"))
+    old = op.operands[0].type.static_shape[x.axis]
+    most: Dim = (x.length - start - 1) // stride + 1
+    for other in walk.partners(op.result, x.axis):
+        if keeps_within(other.length, most):
+            return other.length
+    chomp: int = (old - start - 1) // stride + 1 - size
+    if 2 * size * stride < old:
+        walk.notes.append(
+            f"{size} of {old} frames pass {op.location or 'a slice'}. With --continuous, it is taken to drop the "
+            f"stream's first {start} and last {chomp * stride}. If it should keep just {size}, use --hop instead."
+        )
+    return most - chomp
 
 
 def _latest(walk: Walk, x: Stream, count: int) -> Final | None:

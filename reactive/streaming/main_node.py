@@ -66,6 +66,7 @@ class _MainNode:
         pacing = Pacing(frames_per_step, drain > 0, line.has_frame is not None, tuple(masks))
         steps = [port for _, port in inputs.values()]
         self.program = Program(b.node("main", values), steps, [item.port for item in outputs], pacing)
+        self.notes += self.walk.notes
         needed = ancestors(values)
         if first := next((op for op, made in self.walk.buffered if needed.intersection(made)), None):
             where = str(first.location or f"the {first.name} operation")

@@ -9,7 +9,7 @@ RULES: dict[str, tuple[Rule, ...]] = {
     "pad": (layouts.pad_of_time,),
     "concat": (layouts.concat_of_time, layouts.stacked_steps),
     "reshape": (layouts.reshape_of_time,),
-    "take": (windows.framing,),
+    "take": (windows.framing, windows.endless_framing),
     "transpose_conv2d": (windows.transposed_over_time,),
     "linear": (accumulators.dense_over_time, accumulators.dense_over_flattened_time),
     **dict.fromkeys(("conv2d", "depthwise_conv2d"), (windows.window_over_time,)),

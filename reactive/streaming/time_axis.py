@@ -171,6 +171,9 @@ def _follow(op: Operation, index: int, axis: int) -> int | None:
         return target
     if op.name in _IN_PLACE_OPS or (op.name in _IMAGE_OPS and index == 0 and axis in (1, 2)):
         return axis
+    if op.name == "take" and index == 0 and (indices := op.operands[1].constant) is not None and indices.ndim:
+        # Framing and resampling move forward along the axis, where a lookup jumps about.
+        return axis if len(indices) > 1 and (indices[1:] >= indices[:-1]).all() else None
     if op.name == "reshape":
         # Cut into frames, or joined from them, time is the outermost part. Flattening for a dense layer ends it.
         old, new = op.operands[0].shape, op.result.shape

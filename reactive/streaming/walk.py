@@ -10,6 +10,7 @@ from typing import TypeAlias
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import Graph, Operation, Value
+from midlevel_tosa.ops import definition
 from midlevel_tosa.rewrite import copy
 from reactive.streaming.delays import Delays
 from reactive.streaming.frames import frame_by_frame, static_chunk
@@ -33,10 +34,13 @@ class Walk:
     buffered: list[tuple[Operation, list[Value]]] = field(default_factory=list)
     """Operations that no rule could stream, with their results."""
     labels: dict[Value, Label] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    """What the user should be told."""
 
     def __post_init__(self) -> None:
         self.delays = Delays(self.timeline)
         self._used: set[Value] = set()
+        self._readers: dict[Value, list[Operation]] = {}
 
     def source(self, x: Stream) -> Label:
         """The label of an input."""
@@ -49,9 +53,23 @@ class Walk:
     def is_used(self, value: Value) -> bool:
         return value in self._used
 
+    def partners(self, value: Value, axis: int) -> list[Stream]:
+        """The streams so far that are joined with this value, element by element along an axis."""
+        return [
+            label
+            for op in self._readers.get(value, [])
+            if (joint := definition(op).axis(op, op.operands.index(value), axis)) is not None
+            for index, other in enumerate(op.operands)
+            if isinstance(label := self.labels.get(other), Stream)
+            and definition(op).axis(op, index, label.axis) == joint
+        ]
+
     def run(self, graph: Graph, arguments: Sequence[Label]) -> list[Label]:
         self.labels.update(zip(graph.arguments, arguments, strict=True))
         self._used.update(graph.users())
+        for op in graph.ops:
+            for operand in op.operands:
+                self._readers.setdefault(operand, []).append(op)
         for op in graph.ops:
             with self.timeline.b.at(op.location):
                 results = self.label(op, [self.labels[operand] for operand in op.operands])
@@ -118,6 +136,17 @@ def _refusal(op: Operation, uses_final: bool) -> Refusal:
     if uses_final:
         problem = "it combines each frame with a value from the end of the stream, which lies in the future"
         return Refusal(problem, f"{remedy}.")
+    if op.name == "slice" and is_fixed:
+        problem = "it picks a frame by its place, and the file does not say whether from the start or from the end"
+        return Refusal(problem, f"{remedy}. If it is padding that repeats a frame, pad with a constant instead.")
+    if op.name == "slice" or (op.name == "reverse" and op.operands[0].made_by("slice")):
+        problem = "it picks frames by their place in the whole sequence, which is not streamed"
+        return Refusal(
+            problem, f"{remedy}. If it is padding that repeats or mirrors frames, pad with a constant instead."
+        )
+    if op.name == "take":
+        problem = "it picks frames at uneven or computed places, as interpolation does, which is not streamed"
+        return Refusal(problem, f"{remedy}. To upsample a stream, repeat its frames or use a transposed convolution.")
     if op.name == "reverse" or op.attrs.get("reverse"):
         problem = "it runs backward over an unbounded time axis, as a bidirectional layer does, so it needs the future"
         return Refusal(problem, f"{remedy}, or train it in the forward direction only.")

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from midlevel_tosa.builder import Builder
-from midlevel_tosa.dims import Dim
-from midlevel_tosa.ir import F32, I32, Attrs, Operation, Value
+from midlevel_tosa.dims import Dim, Length
+from midlevel_tosa.ir import F32, I32, Array, Attrs, Operation, Value
 from midlevel_tosa.ops.contraction import accumulator
 from midlevel_tosa.ops.layout import replaced
 from midlevel_tosa.ops.pooling import lowest
@@ -15,6 +15,7 @@ from midlevel_tosa.ops.window import Window, windows
 from midlevel_tosa.passes.polyphase import transposed_as_convolution
 from reactive.streaming.delays import Reading, not_before
 from reactive.streaming.labels import Final, Label, Static, Stream, as_head, head_of
+from reactive.streaming.progressions import progression
 from reactive.streaming.timing import earliest
 from reactive.streaming.walk import Walk
 
@@ -117,7 +118,7 @@ def transposed_over_time(walk: Walk, op: Operation, operands: list[Label]) -> li
 
 def framing(walk: Walk, op: Operation, operands: list[Label]) -> list[Label] | None:
     """A `take` along time whose constant indices repeat, further on each time: overlapping frames, or upsampling."""
-    x, indices, b = first_stream(operands), op.operands[1].constant, walk.timeline.b
+    x, indices = first_stream(operands), op.operands[1].constant
     if x is None or indices is None or indices.dtype == object or x.axis != op.attrs["axis"] or indices.ndim == 0:
         return None
     old = op.operands[0].shape[x.axis]
@@ -132,8 +133,33 @@ def framing(walk: Walk, op: Operation, operands: list[Label]) -> list[Label] | N
     else:
         return None
     window = Window(int(frames[0].max()) - start + 1, hop, 1, -start, 0)
-    y = slid(walk, x, window, window.outputs(x.length) - (window.outputs(old) - len(frames)))
-    picks = frames[0] - start + hop * np.arange(y.timing.chunk)[:, None]
-    value = b.op("take", y.value, b.const(picks.reshape(-1, *indices.shape[1:]), I32), axis=x.axis)
+    count = window.outputs(x.length) - (window.outputs(old) - len(frames))
+    return [_framed(walk, x, window, count, indices[:group].astype(np.int64) - start)]
+
+
+def endless_framing(walk: Walk, op: Operation, operands: list[Label]) -> list[Label] | None:
+    """The same on an unbounded axis, where the indices are computed from a range."""
+    x, rows = operands[0], progression(op.operands[1])
+    if not isinstance(x, Stream) or x.axis != op.attrs["axis"] or not rows or rows.step < 1 or rows.first.min() < 0:
+        return None
+    start, count = int(rows.first.min()), op.operands[1].shape[0]
+    window = Window(int(rows.first.max()) - start + 1, rows.step, 1, -start, 0)
+    if not keeps_within(count, window.outputs(x.length)):
+        return None
+    return [_framed(walk, x, window, count, np.asarray(rows.first - start)[None])]
+
+
+def _framed(walk: Walk, x: Stream, window: Window, count: Dim, rows: Array) -> Stream:
+    """Each of `count` windows gives one element for each row of indices into it."""
+    y, b, group = slid(walk, x, window, count), walk.timeline.b, len(rows)
+    picks = np.concatenate([rows + window.stride * turn for turn in range(y.timing.chunk)])
     timing = replace(y.timing, chunk=y.timing.chunk * group, skip=y.timing.skip * group)
-    return [Stream(value, x.axis, y.length * group, timing)]
+    return Stream(b.op("take", y.value, b.const(picks, I32), axis=x.axis), x.axis, y.length * group, timing)
+
+
+def keeps_within(length: Dim, limit: Dim) -> bool:
+    """Whether two unbounded lengths grow alike, and the first is never the greater."""
+    if not isinstance(length, Length) or not isinstance(limit, Length) or length.rate != limit.rate:
+        return False
+    gap = limit - length
+    return min(gap.table if isinstance(gap, Length) else [gap]) >= 0

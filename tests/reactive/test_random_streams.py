@@ -11,6 +11,7 @@ from codegen.lowering import lower
 from converter.loaded import LoadedModel
 from converter.pipeline import Compiled
 from midlevel_tosa.dims import Length, T
+from midlevel_tosa.errors import Refusal
 from midlevel_tosa.interpreter import run
 from midlevel_tosa.passes import optimize
 from midlevel_tosa.rewrite import with_length
@@ -51,9 +52,20 @@ def stream(runner, inputs, frames_per_step=1):
 
 
 def shortest(graph):
-    """The fewest frames that leave no tensor empty."""
+    """The fewest frames that leave no tensor empty, and no slice before its start."""
     shapes = [value.shape for op in graph.ops for value in op.results]
+    shapes += [[start + 1 for start in op.attrs["start"]] for op in graph.ops if op.name == "slice"]
     return max([1] + [dim.frames_for(1) for shape in shapes for dim in shape if isinstance(dim, Length)])
+
+
+def picks_an_inner_frame(graph):
+    """A crop and a last-step head merge into such a slice, and a fixed graph no longer shows how it was counted."""
+    slices = [op for op in graph.ops if op.name == "slice" and op.operands[0].rank == 4]
+    return any(
+        op.attrs["size"][1] == 1 and op.attrs["start"][1] + op.attrs["stride"][1] < op.operands[0].shape[1]
+        for op in slices
+        if op.operands[0].shape[1] > 4
+    )
 
 
 def assert_equal(actual, expected):
@@ -76,7 +88,12 @@ def test_stream_equals_batch(seed):
     options = StreamOptions(
         True, {"x0": 1}, detect_state=False, hop=hop, continuous=mode == "continuous", frames_per_step=per_step
     )
-    streamed = to_program(replace(model, graph=optimize(model.graph)), options)
+    optimized = replace(model, graph=optimize(model.graph))
+    if mode == "continuous" and picks_an_inner_frame(optimized.graph):
+        with pytest.raises(Refusal, match="whether from the start or from the end"):
+            to_program(optimized, options)
+        return
+    streamed = to_program(optimized, options)
     runner = runner_for(model, streamed, RUNNERS[seed % len(RUNNERS)])
 
     # A stream that ends within the look-ahead, and after a reset one that is long enough for the rings to wrap.

@@ -1,0 +1,92 @@
+"""Framing and cropping as exporters write them, against onnxruntime on the whole sequence."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+import converter
+
+RNG = np.random.default_rng(0)
+CONSTANTS = {
+    **{f"n{number}": np.array(number) for number in range(5)},
+    **{f"v{number}": np.array([number]) for number in (0, 1, 2, 20, 23, 24)},
+    "within": np.array([[0, 1, 2, 3, 4]]),
+    "overlapping": np.arange(0, 20, 3)[:, None] + np.arange(5),
+    "w": RNG.normal(size=(3, 3, 3)).astype(np.float32),
+    "filters": RNG.normal(size=(2, 5, 2)).astype(np.float32),
+    "bias": RNG.normal(size=3).astype(np.float32),
+    "twice": np.array([1, 1, 2], np.float32),
+    "margin": np.array([0, 0, 2, 0, 0, 0]),
+}
+FILTERED = "f = Gather<axis=1>(x, {}) g = Transpose<perm=[0,2,1]>(f) y = Conv<pads=[1,0]>(g, filters)"
+LENGTH = "s = Shape(x) t = Gather(s, n1) stop = Sub(t, n4) "
+ROWS = " column = Unsqueeze(starts, v1) places = Add(column, within) "
+
+
+def model_of(folder, shape, body):
+    model = onnx.parser.parse_model(
+        f'<ir_version: 8, opset_import: ["": 17]> g (float{shape} x) => (float[A, B, C] y) {{ {body} }}'
+    )
+    used = {name for node in model.graph.node for name in node.input}
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(v, k) for k, v in CONSTANTS.items() if k in used)
+    for node in model.graph.node:
+        node.name = node.output[0]
+    onnx.save(model, path := folder / f"model{len(list(folder.iterdir()))}.onnx")
+    return path
+
+
+def assert_streams(runner, reference, shape):
+    x, axis = RNG.normal(size=shape).astype(np.float32), runner.inputs[0].time_axis
+    runner.reset()
+    calls = [runner.step(frame) for frame in np.split(x, shape[axis], axis)] + runner.flush()
+    given = np.concatenate([y for (y,) in calls if y is not None], runner.outputs[0].time_axis)
+    (wanted,) = onnxruntime.InferenceSession(reference).run(None, {"x": x})
+    np.testing.assert_allclose(given, wanted, 0, 5e-5 * np.abs(wanted).max(), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("length", "body"),
+    [
+        (24, FILTERED.format("overlapping")),
+        ("T", LENGTH + "starts = Range(n0, stop, n3)" + ROWS + FILTERED.format("places")),
+        (
+            "T",
+            LENGTH
+            + "up = Add(stop, n2) count = Div(up, n3) k = Range(n0, count, n1) starts = Mul(k, n3)"
+            + ROWS
+            + FILTERED.format("places"),
+        ),
+    ],
+    ids=["constant", "range", "scaled range"],
+)
+def test_raw_audio_is_framed_sample_by_sample(tmp_path, length, body):
+    path = model_of(tmp_path, f"[1, {length}]", body)
+    runner = converter.convert(path, streaming=True).load()
+    assert (runner.outputs[0].first_tick, runner.outputs[0].period) == (5, 3)
+    for samples in (5, 22, 23, 24) if length == "T" else (24,):
+        assert_streams(runner, path, (1, samples))
+
+
+def test_a_crop_to_the_length_of_a_skip_connection_follows_that_length(tmp_path):
+    body = (
+        "d = Conv<pads=[2,0], strides=[2]>(x, w, bias) u = Resize(d,, twice) {} c = Slice(u, v0, {}, v2) y = Add(c, x)"
+    )
+    fixed = model_of(tmp_path, "[1, 3, 23]", body.format("", "v23"))
+    free = model_of(tmp_path, "[1, 3, T]", body.format("t = Shape<start=2>(x)", "t"))
+    runner = converter.convert(fixed, streaming=True, continuous=True).load()
+    for frames in (1, 2, 30, 31):
+        assert_streams(runner, free, (1, 3, frames))
+
+
+def test_a_slice_that_may_mean_the_last_few_frames_is_pointed_out(tmp_path):
+    path = model_of(tmp_path, "[1, 3, 24]", "c = Conv<pads=[2,0]>(x, w, bias) y = Slice(c, v20, v24, v2)")
+    assert "4 of 24 frames pass" in converter.convert(path, streaming=True, continuous=True).summary
+
+
+@pytest.mark.parametrize("mode", ["edge", "reflect"])
+@pytest.mark.parametrize("length", [24, "T"])
+def test_padding_with_frames_is_refused_on_an_endless_stream(tmp_path, mode, length):
+    path = model_of(tmp_path, f"[1, 3, {length}]", f'padded = Pad<mode="{mode}">(x, margin) y = Conv(padded, w, bias)')
+    with pytest.raises(converter.Refusal, match=r"(?s)padded.*once per window.*pad with a constant"):
+        converter.convert(path, streaming=True, continuous=length != "T")
