@@ -7,7 +7,7 @@ from converter.conversion import Conversion, naming_file
 from converter.options import UsageError
 from converter.references import reference_for
 from converter.runners import runners_for
-from converter.workload import make_calls
+from converter.workload import make_trials
 
 ROUNDS = 5
 
@@ -17,7 +17,7 @@ class BenchResult:
     """Times are nanoseconds per tick. The reference's is that of one call, over the ticks that the call covers."""
 
     reference: str
-    ticks_per_call: int
+    ticks_per_call: float  # with --hop, the ticks from one window to the next
     reference_ns: float | None  # None if the call is no slower than an empty one
     back_end_ns: dict[str, float]
 
@@ -35,7 +35,7 @@ class BenchResult:
             lines.append(f"  {name:{width}}  {nanoseconds / 1000:10.3f} us{ratio}")
         if self.reference_ns is None:
             return "\n".join([*lines, f"  {self.reference} takes no longer than for an empty model."])
-        batch = f", over the {self.ticks_per_call} frames that it takes at once" if self.ticks_per_call > 1 else ""
+        batch = f", over the {self.ticks_per_call:g} steps that it stands for" if self.ticks_per_call != 1 else ""
         theirs = f"  {self.reference}  {self.reference_ns / 1000:10.3f} us  one call less an empty call{batch}"
         return "\n".join([lines[0], theirs, *lines[1:]])
 
@@ -46,16 +46,17 @@ def bench(conversion: Conversion, *, frames: int | None = None, seconds: float =
         raise UsageError("--seconds must be a positive number.")
     with naming_file(conversion.source):
         runners, reference = runners_for(conversion), reference_for(conversion, fastest=True)
-        calls = make_calls(conversion.compiled, reference, frames, seed=0)
-        stream = [tick for call in calls for tick in call.ticks]
+        trials = make_trials(conversion, reference, frames, seed=0)
+        stream, feed = [tick for trial in trials for tick in trial.ticks], trials[-1].calls[-1].feed
         share = seconds / ROUNDS / (len(runners) + 2)
         rounds = [
-            [reference.time(calls[-1].feed, share), reference.overhead(share)]
+            [reference.time(feed, share), reference.overhead(share)]
             + [runner.time(stream, share) for runner in runners]
             for _ in range(ROUNDS)
         ]
     call, overhead, *ours = map(min, zip(*rounds, strict=True))
-    ticks = len(calls[-1].ticks)
+    plan, step = conversion.compiled.streamed.plan, conversion.compiled.machine.pacing.frames
+    ticks = (plan.hop or plan.window) / step if plan.window else len(trials[-1].blocks[-1])
     return BenchResult(
         reference.name,
         ticks,

@@ -8,10 +8,20 @@ import numpy as np
 
 from converter.conversion import Conversion, naming_file
 from converter.loaded import Outputs
+from converter.options import UsageError
 from converter.pipeline import Compiled
 from converter.references import Reference, reference_for
 from converter.runners import Runner, runners_for
-from converter.workload import Call, is_quantized, joined, make_calls, nudged, variety
+from converter.workload import (
+    Trial,
+    gives_running_answers,
+    is_quantized,
+    joined,
+    make_trials,
+    nudged,
+    source_axis,
+    variety,
+)
 from midlevel_tosa.ir import Array
 from reactive.machine import StepPort
 from reactive.streaming import Mode
@@ -73,23 +83,52 @@ class CheckResult:
 
 
 def check(conversion: Conversion, *, frames: int | None = None, seed: int = 0) -> CheckResult:
-    """Runs each emitted back end on `frames` random ticks, rounded up to whole windows."""
+    """Runs each emitted back end on `frames` random frames, rounded up to whole windows and steps."""
+    compiled = conversion.compiled
+    notes = _limits(compiled)
     with naming_file(conversion.source):
         runners, reference = runners_for(conversion), reference_for(conversion)
-        calls = make_calls(conversion.compiled, reference, frames, seed)
-        ports = conversion.compiled.machine.outputs
-        expected = [_expected(conversion.compiled, port, calls, reference) for port in ports]
+        trials = make_trials(conversion, reference, frames, seed)
+        ports = compiled.machine.outputs
+        expected = [_expected(compiled, port, trials, reference) for port in ports]
         bounds: list[float | None] = [None] * len(ports)
-        notes = list(reference.notes)
-        if not variety(calls):
+        notes += reference.notes
+        if not variety(trials):
             notes.append("An output hardly varies on random inputs, so this check says little about it.")
         if reference.rounding:
-            others = nudged(conversion.compiled, reference, calls, seed)
-            moved = [_expected(conversion.compiled, port, others, reference) for port in ports]
+            others = nudged(conversion, reference, trials, seed)
+            moved = [_expected(compiled, port, others, reference) for port in ports]
             bounds = list(map(_bound, expected, moved))
             notes.append(f"{reference.rounding} {_BOUND}")
-        comparisons = [item for runner in runners for item in _compare(runner, ports, calls, expected, bounds)]
-    return CheckResult(reference.name, sum(len(call.ticks) for call in calls), comparisons, notes)
+        comparisons = [item for runner in runners for item in _compare(runner, compiled, trials, expected, bounds)]
+    return CheckResult(reference.name, sum(len(trial.ticks) for trial in trials), comparisons, notes)
+
+
+def _limits(compiled: Compiled) -> list[str]:
+    """What the source runtime cannot tell us in this mode."""
+    plan, step = compiled.streamed.plan, compiled.machine.pacing.frames
+    notes = []
+    if plan.mode == Mode.CONTINUOUS and plan.window:
+        only = f"The source runtime takes only {plan.window} frames"
+        if plan.window % step:
+            raise UsageError(f"{only}, so checking --continuous needs a --frames-per-step that divides {plan.window}.")
+        notes.append(f"{only}, so each stream is that long. Longer ones are not checked.")
+    for port in compiled.machine.outputs:
+        if _only_last_is_known(compiled, port):
+            notes.append(
+                f"The output {port.port.name!r} answers as frames come; each stream's last answer is compared."
+            )
+    return notes
+
+
+def _only_last_is_known(compiled: Compiled, port: StepPort) -> bool:
+    """Whether no call of the source model stands for an earlier answer.
+
+    After look-ahead, such an answer has seen real frames where the model on a shorter stream has padding.
+    """
+    pacing = compiled.machine.pacing
+    is_fixed = compiled.streamed.plan.mode == Mode.CONTINUOUS
+    return gives_running_answers(compiled, port) and (is_fixed or pacing.flushes or pacing.frames > 1)
 
 
 def _bound(expected: _Expected, moved: _Expected) -> float | None:
@@ -101,34 +140,41 @@ def _bound(expected: _Expected, moved: _Expected) -> float | None:
     return _NUDGES * gap if 0 < gap < np.inf and pairs[0][0].dtype.kind == "f" else None
 
 
-def _expected(compiled: Compiled, port: StepPort, calls: Sequence[Call], reference: Reference) -> _Expected:
-    if compiled.streamed.plan.mode != Mode.UNBOUNDED or port.time_axis is not None:
-        return [*_frames(port, [call.results[port.port.name] for call in calls])]
+def _expected(compiled: Compiled, port: StepPort, trials: Sequence[Trial], reference: Reference) -> _Expected:
+    if not gives_running_answers(compiled, port) or _only_last_is_known(compiled, port):
+        results = [call.results[port.port.name] for trial in trials for call in trial.calls]
+        return [*_frames(source_axis(compiled, port), results)]
 
     # This output answers for the frames so far. Each answer costs the reference a call, so only some are compared.
-    (call,) = calls
-    due = range(port.first_tick, len(call.ticks) + 1, port.period)
+    (trial,) = trials
+    (call,), ticks = trial.calls, trial.ticks
+    due = range(port.first_tick, len(ticks) + 1, port.period)
     expected: _Expected = [None] * len(due)
     for index in np.unique(np.geomspace(1, len(due), _PREFIXES).round().astype(int) - 1) if due else ():
         reference.reset()
-        feed = {**call.feed, **joined(compiled.machine.inputs, call.ticks[: due[index]])}
+        feed = {**call.feed, **joined(compiled.machine.inputs, ticks[: due[index]])}
         expected[index] = reference.call(feed)[port.port.name]
     return expected
 
 
 def _compare(
     runner: Runner,
-    ports: Sequence[StepPort],
-    calls: Sequence[Call],
+    compiled: Compiled,
+    trials: Sequence[Trial],
     expectations: Sequence[_Expected],
     bounds: Sequence[float | None],
 ) -> list[Comparison]:
-    stream = [tick for call in calls for tick in call.ticks]
+    streams = [trial.ticks for trial in trials]
     # The middle run stops inside a window, so the last reset has clocks to restart as well as values.
-    first, _, again = runner.run([stream, stream[: (len(calls[0].ticks) + 1) // 2], stream])
+    runs = runner.run([*streams, streams[0][: (len(trials[0].blocks[0]) + 1) // 2], *streams])
+    first, again = runs[: len(streams)], runs[-len(streams) :]
     comparisons = []
-    for index, (port, expected, bound) in enumerate(zip(ports, expectations, bounds, strict=True)):
-        got, repeated = (_frames(port, _present(ticks, index)) for ticks in (first, again))
+    for index, (port, expected, bound) in enumerate(zip(compiled.machine.outputs, expectations, bounds, strict=True)):
+        kept = slice(-1 if _only_last_is_known(compiled, port) else None, None)
+        got, repeated = (
+            [frame for ticks in side for frame in _frames(port.time_axis, _present(ticks, index))[kept]]
+            for side in (first, again)
+        )
         error, problem = _difference(got, expected, bound)
         if not problem and [frame.tobytes() for frame in got] != [frame.tobytes() for frame in repeated]:
             problem = "the same stream gave other values after a reset"
@@ -140,11 +186,11 @@ def _present(ticks: Sequence[Outputs], index: int) -> list[Array]:
     return [value for outputs in ticks if (value := outputs[index]) is not None]
 
 
-def _frames(port: StepPort, values: Sequence[Array]) -> list[Array]:
-    """The values put end to end. Where the port has no time axis, each value is one frame."""
-    if port.time_axis is None:
+def _frames(axis: int | None, values: Sequence[Array]) -> list[Array]:
+    """The values put end to end. Without a time axis, each value is one frame."""
+    if axis is None:
         return list(values)
-    return [frame for value in values for frame in np.moveaxis(value, port.time_axis, 0)]
+    return [frame for value in values for frame in np.moveaxis(value, axis, 0)]
 
 
 def _difference(got: list[Array], expected: _Expected, bound: float | None) -> tuple[float | None, str | None]:

@@ -26,7 +26,7 @@ FAILED, WRONG_USAGE = 1, 2
 Texts = list[str] | None
 Frames = Annotated[
     int | None,
-    Option(min=1, metavar="N", help="Ticks of random input, rounded up to whole windows. By default about 150."),
+    Option(min=1, metavar="N", help="Frames of random input, rounded up to whole windows. By default about 150."),
 ]
 
 

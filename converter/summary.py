@@ -1,7 +1,10 @@
 """Says in plain words what a conversion's step computes."""
 
-from converter.manifest import busiest_step_macs
+from fractions import Fraction
+
 from converter.pipeline import Compiled
+from midlevel_tosa.cost import graph_macs
+from midlevel_tosa.dims import Length, at
 from reactive.machine import StepPort
 from reactive.streaming import Mode
 
@@ -14,10 +17,11 @@ def describe(compiled: Compiled, name: str) -> str:
     rows = [
         *(("Input", _port(port)) for port in machine.inputs),
         *(("Output", f"{_port(port)}, {_timing(port)}") for port in machine.outputs),
+        *(("Timing", line) for line in _pacing(compiled)),
         *(("State", f"{pair}, starting from zeros") for pair in pairs),
         *(("State", f"{variable} lasts until reset, as the file declares") for variable in variables),
         ("Memory", ", ".join(f"{what} {size:,} B" for what, size in memory.items())),
-        ("Work", f"at most {busiest_step_macs(machine):,} multiply-adds per step, for {compiled.target.name}"),
+        *(("Work", line) for line in _work(compiled)),
         *(("Note", note) for note in (*compiled.model.notes, *plan.notes)),
     ]
     return "\n".join([f"{name}: {_meaning(compiled)}", *(f"  {label:7} {text}" for label, text in rows)])
@@ -25,10 +29,11 @@ def describe(compiled: Compiled, name: str) -> str:
 
 def _meaning(compiled: Compiled) -> str:
     plan = compiled.streamed.plan
+    hop = "on every frame" if plan.hop == 1 else f"every {plan.hop} frames"
     return {
         Mode.UNBOUNDED: "the time axis is unbounded. The steps compute the model on the whole stream since reset.",
         Mode.WINDOWS: f"the steps compute the model on each window of {plan.window} frames, back to back.",
-        Mode.HOPS: f"the steps compute the model on the last {plan.window} frames, every {plan.hop} of them.",
+        Mode.HOPS: f"the steps compute the model on the last {plan.window} frames, {hop}.",
         Mode.CONTINUOUS: f"the steps compute the model on the whole stream since reset, not on {plan.window} frames.",
         Mode.STATE_IO: "one step is one call of the model, with its state fed back.",
         Mode.ONE_CALL: "one step is one call of the model.",
@@ -42,4 +47,36 @@ def _port(port: StepPort) -> str:
 
 def _timing(port: StepPort) -> str:
     period = "every tick" if port.period == 1 else f"every {port.period} ticks"
-    return f"{period}, with no latency" if port.first_tick == 1 else f"first on tick {port.first_tick}, then {period}"
+    if port.first_tick == 1:
+        return f"{period}, with no latency"
+    latency = f"a latency of {port.first_tick - 1} tick{'s' * (port.first_tick > 2)}"
+    return f"first on tick {port.first_tick}, then {period}: {latency} from the first frame"
+
+
+def _pacing(compiled: Compiled) -> list[str]:
+    pacing, lines = compiled.machine.pacing, []
+    if pacing.frames > 1:
+        lines.append(f"one step is one tick, and takes {pacing.frames} frames")
+    if pacing.flushes:
+        lines.append("the model looks ahead: at the end of a stream, flush gives the outputs that still wait")
+    return lines
+
+
+def _work(compiled: Compiled) -> list[str]:
+    work, plan = compiled.work, compiled.streamed.plan
+    lines = [f"at most {work.busiest_step:,} multiply-adds per step, for {compiled.target.name}"]
+    if plan.mode in (Mode.ONE_CALL, Mode.STATE_IO):
+        return lines
+    call = graph_macs(compiled.model.graph)
+    if plan.window:
+        theirs = _mean(Fraction(at(call, plan.window), plan.hop or plan.window))
+        theirs += f" ({at(call, plan.window):,} for each window)" if plan.hop != 1 else ""
+    else:
+        theirs = _mean(call.rate if isinstance(call, Length) else Fraction(0))
+    if work.per_frame is None:
+        return [*lines, f"the unstreamed model takes a mean per frame of {theirs}"]
+    return [*lines, f"{_mean(work.per_frame)} multiply-adds per frame on average; unstreamed, the model takes {theirs}"]
+
+
+def _mean(value: Fraction) -> str:
+    return f"{round(value):,}" if value >= 100 else f"{float(value):.3g}"

@@ -1,16 +1,18 @@
 """Random inputs, arranged both as calls of the source model and as ticks of the compiled step."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from converter.conversion import Conversion
 from converter.options import UsageError
 from converter.pipeline import Compiled
 from converter.references import Feed, Reference
 from converter.runners import Stream
 from midlevel_tosa.cost import graph_macs
-from midlevel_tosa.dims import at
+from midlevel_tosa.dims import Length, at
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import Array, DType
 from reactive.machine import StepPort
@@ -44,29 +46,49 @@ class _Signal:
 
 @dataclass(frozen=True)
 class Call:
-    """One call of the source model, and the ticks that have to do the same."""
+    """One call of the source model."""
 
     feed: Feed
     results: dict[str, Array]
-    ticks: Stream
 
 
-def make_calls(compiled: Compiled, reference: Reference, frames: int | None, seed: int) -> list[Call]:
-    """Consecutive calls that cover at least `frames` ticks, with explicit state fed back from zeros."""
+@dataclass(frozen=True)
+class Trial:
+    """One stream from reset to flush, and the calls whose results, put end to end, it has to give.
+
+    The stream is made of `blocks`. No call spans two of them, and an input without a time axis is constant in each.
+    """
+
+    blocks: list[Stream]
+    calls: list[Call]
+
+    @property
+    def ticks(self) -> Stream:
+        return [tick for block in self.blocks for tick in block]
+
+
+def make_trials(conversion: Conversion, reference: Reference, frames: int | None, seed: int) -> list[Trial]:
+    """Random streams of at least `frames` frames in all."""
     if frames is not None and frames < 1:
         raise UsageError("--frames must be at least 1.")
-    rng = np.random.default_rng(seed)
+    rng, ports = np.random.default_rng(seed), conversion.compiled.machine.inputs
+    streams, blocks, ticks = _extent(conversion.compiled, frames)
     # A model of magnitudes may take their logarithm or root, and is then defined for positive inputs only.
     draws: list[_Draw] = [lambda shape: rng.standard_normal(shape), lambda shape: rng.uniform(0.05, 1, shape)]
     for draw in draws:
-        tried: list[list[Call]] = []
+        tried: list[list[Trial]] = []
         for gain in _GAINS:
-            calls = _calls(compiled, reference, frames, _Signal(draw, gain, rng))
-            if not all(np.isfinite(result).all() for call in calls for result in call.results.values()):
+            signal = _Signal(draw, gain, rng)
+            trials = [
+                _trial(conversion, reference, [_random_stream(ports, ticks, signal) for _ in range(blocks)])
+                for _ in range(streams)
+            ]
+            results = (result for trial in trials for call in trial.calls for result in call.results.values())
+            if not all(np.isfinite(result).all() for result in results):
                 break
-            if variety(calls) >= 1:
-                return calls
-            tried.append(calls)
+            if variety(trials) >= 1:
+                return trials
+            tried.append(trials)
         if tried:
             return max(tried, key=variety)
     raise Refusal(
@@ -75,9 +97,9 @@ def make_calls(compiled: Compiled, reference: Reference, frames: int | None, see
     )
 
 
-def variety(calls: Sequence[Call]) -> float:
+def variety(trials: Sequence[Trial]) -> float:
     """From 0 if some output is stuck at one or two values, as behind a saturated softmax, to 1 if none is near that."""
-    shares = [1.0]
+    shares, calls = [1.0], [call for trial in trials for call in trial.calls]
     for name in calls[0].results:
         values = np.concatenate([call.results[name].ravel() for call in calls])
         if values.size > 2 and (values.dtype.kind == "f" or is_quantized(values.dtype)):
@@ -86,14 +108,50 @@ def variety(calls: Sequence[Call]) -> float:
     return min(shares)
 
 
-def _calls(compiled: Compiled, reference: Reference, frames: int | None, signal: _Signal) -> list[Call]:
-    model, ports, plan = compiled.model, compiled.machine.inputs, compiled.streamed.plan
-    length = frames or max(DEFAULT_FRAMES, *(2 * port.first_tick for port in compiled.machine.outputs))
-    ticks = length if plan.mode == Mode.UNBOUNDED else plan.window or 1
-    count = -(-length // ticks)
-    if frames is None and plan.mode != Mode.UNBOUNDED:
-        count = max(DEFAULT_CALLS, min(count, _BUDGET_MACS // max(1, at(graph_macs(model.graph), ticks))))
+def gives_running_answers(compiled: Compiled, port: StepPort) -> bool:
+    """Whether an output answers for the frames so far, again and again."""
+    is_endless = compiled.streamed.plan.mode in (Mode.UNBOUNDED, Mode.CONTINUOUS)
+    return is_endless and source_axis(compiled, port) is None
 
+
+def source_axis(compiled: Compiled, port: StepPort) -> int | None:
+    """An output's time axis in the source model. A step that can give several answers stacks them on a new axis."""
+    index = [output.name for output in compiled.model.outputs].index(port.port.name)
+    return port.time_axis if len(port.type.shape) == compiled.model.graph.results[index].rank else None
+
+
+def _extent(compiled: Compiled, frames: int | None) -> tuple[int, int, int]:
+    """How many streams to draw, of how many blocks, of how many ticks."""
+    plan, machine, graph = compiled.streamed.plan, compiled.machine, compiled.model.graph
+    step, window = machine.pacing.frames, plan.window or 1
+    length = frames or max(DEFAULT_FRAMES, *(2 * step * port.first_tick for port in machine.outputs))
+    if plan.mode == Mode.UNBOUNDED:
+        # A model that joins two rates may be defined only for whole strides. A given length is the user's choice.
+        lengths = [dim for op in graph.ops for value in op.results for dim in value.shape if isinstance(dim, Length)]
+        unit = step if frames else math.lcm(step, *(dim.rate.denominator for dim in lengths))
+        last_only = (step > 1 or machine.pacing.flushes) and any(
+            gives_running_answers(compiled, port) for port in machine.outputs
+        )
+        return DEFAULT_CALLS if last_only else 1, 1, _rounded_up(length, unit) // step
+    count = max(1, -((window - length) // plan.hop) + 1) if plan.hop else -(-length // window)
+    if frames is None:
+        count = max(DEFAULT_CALLS, min(count, _BUDGET_MACS // max(1, at(graph_macs(graph), window))))
+    if plan.mode == Mode.CONTINUOUS:
+        return count, 1, -(-window // step)
+    if plan.hop:
+        return 1, 1, _rounded_up(window + (count - 1) * plan.hop, math.lcm(plan.hop, step)) // step
+    block = math.lcm(window, step)
+    return 1, -(-count * window // block), block // step
+
+
+def _rounded_up(count: int, unit: int) -> int:
+    return -(-count // unit) * unit
+
+
+def _trial(conversion: Conversion, reference: Reference, blocks: list[Stream]) -> Trial:
+    """Calls the source model from its initial state, with explicit state fed back from zeros."""
+    compiled = conversion.compiled
+    model, plan = compiled.model, compiled.streamed.plan
     pairs = dict(plan.state_pairs)
     state = {
         port.name: np.full(argument.type.static_shape, port.zero_point or 0, argument.dtype)
@@ -102,19 +160,37 @@ def _calls(compiled: Compiled, reference: Reference, frames: int | None, signal:
     }
     reference.reset()
     calls = []
-    for _ in range(count):
-        stream = _random_stream(ports, ticks, signal)
-        feed = joined(ports, stream) | state
-        results = reference.call(feed)
-        calls.append(Call(feed, results, stream))
+    for inputs in (inputs for block in blocks for inputs in _call_inputs(compiled, block)):
+        if conversion.options.reset_each_window:
+            reference.reset()
+        results = reference.call(inputs | state)
+        calls.append(Call(inputs | state, results))
         state = {name: results[output].reshape(state[name].shape) for name, output in pairs.items()}
-    return calls
+    return Trial(blocks, calls)
 
 
-def nudged(compiled: Compiled, reference: Reference, calls: Sequence[Call], seed: int) -> list[Call]:
-    """The same calls with each signal moved up or down by one 8-bit step of its range."""
-    rng, ports = np.random.default_rng(seed), compiled.machine.inputs
-    signals = zip(*(tick for call in calls for tick in call.ticks), strict=True)
+def _call_inputs(compiled: Compiled, block: Stream) -> list[dict[str, Array]]:
+    """Each window that fits in the block; or the whole of it, if the model has no fixed length."""
+    plan, ports = compiled.streamed.plan, compiled.machine.inputs
+    whole = joined(ports, block)
+    if not plan.window:
+        return [whole]
+    last = 0 if plan.mode == Mode.CONTINUOUS else len(block) * compiled.machine.pacing.frames - plan.window
+    return [
+        whole
+        | {
+            port.port.name: whole[port.port.name].take(range(start, start + plan.window), port.time_axis)
+            for port in ports
+            if port.time_axis is not None
+        }
+        for start in range(0, last + 1, plan.hop or plan.window)
+    ]
+
+
+def nudged(conversion: Conversion, reference: Reference, trials: Sequence[Trial], seed: int) -> list[Trial]:
+    """The same trials with each signal moved up or down by one 8-bit step of its range."""
+    rng = np.random.default_rng(seed)
+    signals = zip(*(tick for trial in trials for tick in trial.ticks), strict=True)
     steps = [np.ptp(np.stack(frames)) / 255 if frames[0].dtype.kind == "f" else 1 for frames in signals]
 
     def nudge(value: Array, step: float) -> Array:
@@ -124,13 +200,10 @@ def nudged(compiled: Compiled, reference: Reference, calls: Sequence[Call], seed
         # A magnitude stays positive.
         return np.asarray(np.copysign(moved, value), value.dtype) if value.dtype.kind == "f" else value
 
-    reference.reset()
-    others = []
-    for call in calls:
-        stream = [[nudge(*pair) for pair in zip(tick, steps, strict=True)] for tick in call.ticks]
-        feed = {**call.feed, **joined(ports, stream)}
-        others.append(Call(feed, reference.call(feed), stream))
-    return others
+    def moved(block: Stream) -> Stream:
+        return [[nudge(*pair) for pair in zip(tick, steps, strict=True)] for tick in block]
+
+    return [_trial(conversion, reference, list(map(moved, trial.blocks))) for trial in trials]
 
 
 def is_quantized(dtype: DType) -> bool:
