@@ -24,6 +24,8 @@ MODES = ("unbounded", "windows", "hops", "windows", "continuous")
 # Machine code takes longest to build. The counts of modes, types and runners share no factor, so all meet.
 RUNNERS = ("host", *["machine", "machine", "lus"] * 2, "generic", *["machine", "machine", "lus"] * 3)
 FIRST, COUNT = int(os.environ.get("FIRST_STREAM", 0)), int(os.environ.get("RANDOM_STREAMS", 200))
+# Crops to the length of a skip connection, and crops that merge with a last-step head.
+RARE = (209, 439, 819, 854, 945)
 
 
 def runner_for(model, streamed, kind):
@@ -75,7 +77,7 @@ def assert_equal(actual, expected):
     )
 
 
-@pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT))
+@pytest.mark.parametrize("seed", sorted({*range(FIRST, FIRST + COUNT), *RARE}))
 def test_stream_equals_batch(seed):
     rng, mode = np.random.default_rng(seed), MODES[seed % len(MODES)]
     window, per_step = int(rng.integers(5, 24)), int(rng.choice([1, 1, 1, 2, 5]))

@@ -90,3 +90,13 @@ def test_padding_with_frames_is_refused_on_an_endless_stream(tmp_path, mode, len
     path = model_of(tmp_path, f"[1, 3, {length}]", f'padded = Pad<mode="{mode}">(x, margin) y = Conv(padded, w, bias)')
     with pytest.raises(converter.Refusal, match=r"(?s)padded.*once per window.*pad with a constant"):
         converter.convert(path, streaming=True, continuous=length != "T")
+
+
+@pytest.mark.parametrize("length", [24, "T"])
+def test_an_empty_stream_and_a_second_flush_give_nothing(tmp_path, length):
+    path = model_of(tmp_path, f"[1, 3, {length}]", "c = Conv<pads=[2,2]>(x, w, bias) y = Conv<pads=[1,1]>(c, w, bias)")
+    runner = converter.convert(path, streaming=True).load()
+    assert runner.flush() == []
+    for frames in (1, 2, 9) if length == "T" else (24,):
+        assert_streams(runner, path, (1, 3, frames))
+        assert runner.flush() == []
