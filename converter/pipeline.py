@@ -40,7 +40,7 @@ class Compiled:
 
     @cached_property
     def work(self) -> Work:
-        return work_of(self.machine)
+        return work_of(self.machine, self.streamed.plan)
 
 
 def compile_model(

@@ -14,6 +14,7 @@ from midlevel_tosa.dims import at
 from midlevel_tosa.ir import BOOL, Graph, Operation, TensorType, Value
 from reactive.interpreter import MachineInterpreter
 from reactive.machine import Guard, Machine
+from reactive.streaming import Mode, Plan
 
 _MAX_OPERATIONS = 300_000  # that the clocks may take to repeat; a few seconds at most
 _WRITES = ("step.store", "step.push")
@@ -28,14 +29,15 @@ class Work:
     """The mean, once the stream is under way."""
 
 
-def work_of(machine: Machine) -> Work:
+def work_of(machine: Machine, plan: Plan) -> Work:
     costs: defaultdict[Guard, int] = defaultdict(int)
     for op in machine.step.ops:
         if macs := at(op_macs(op), 0):
             costs[machine.guard(op)] += macs
     frames = machine.pacing.frames
     if (found := _frame_costs(machine, costs)) is None:
-        return Work(frames * _busiest_tick(costs), None)
+        window_ends = -(-frames // plan.window) if plan.window and plan.mode == Mode.WINDOWS else 0
+        return Work((frames + window_ends * plan.drain) * _busiest_tick(costs), None)
     lead, cycle = found
     laps = frames // math.gcd(frames, len(cycle)) + frames // len(cycle) + 1  # a step starts at each place it can
     totals = [0, *accumulate(lead + cycle * laps)][::frames]

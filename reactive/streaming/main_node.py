@@ -26,6 +26,7 @@ def frame_per_step(model: Model, time: Time, pairs: Pairs, plan: Plan, frames_pe
     if node.drain:
         node = _MainNode(model, time, pairs, plan, frames_per_step, node.drain)
     plan.notes += node.notes
+    plan.drain = node.drain
     return node.program
 
 

@@ -44,6 +44,8 @@ class Plan:
     """The model's fixed length."""
     hop: int | None = None
     """With HOPS only."""
+    drain: int = 0
+    """How many ticks without input follow the last frame of a window or a stream."""
     time_axes: dict[str, int] = field(default_factory=dict)
     """By input name. With STATE_IO, only axes that are unbounded in the source."""
     state_pairs: list[tuple[str, str]] = field(default_factory=list)

@@ -120,6 +120,13 @@ def test_work_follows_the_clocks(length, frames, macs):
     assert f"{mean} multiply-adds per frame on average; unstreamed, the model takes {mean}" in conversion.summary
 
 
+def test_clocks_too_long_to_follow_give_an_upper_bound(monkeypatch):
+    monkeypatch.setattr("converter.work._MAX_OPERATIONS", 0)
+    conversion = convert(strided(12))
+    assert conversion.manifest["macs_per_step"] == 2 * (FINE + COARSE)  # the last frame's tick, and one to drain
+    assert "on average" not in conversion.summary
+
+
 def test_the_summary_tells_latency_period_and_flush():
     summary = convert(strided("T")).summary
     assert "first on tick 3, then every 2 ticks: a latency of 2 ticks" in summary
