@@ -75,7 +75,11 @@ class Prelude:
         """The template of a scalar primitive that needs no function."""
         if op.name in NEEDS_LIBM and op.type.dtype == F32:
             self.needs_libm = True
-        if op.type.lanes > 1 or op.name in ("bitcast", "shuffle", "align") or native_key(op) in self.target.natives:
+        if (
+            op.type.lanes > 1
+            or op.name in ("bitcast", "shuffle", "align", "pin")
+            or native_key(op) in self.target.natives
+        ):
             return None
         if op.name == "convert":
             return f"({self.type(op.type)}){{0}}"
@@ -85,6 +89,7 @@ class Prelude:
         """The name of the function that computes `op`."""
         key = native_key(op).replace(" ", "_")
         name = "_".join([key, *map(str, op.attrs)]) if op.name != "shuffle" else f"{key}_{bytes(op.attrs).hex()[1::2]}"
+        name = f"{name}_{op.type.element}" if op.name == "pin" else name
         if name in self._portable:
             return name
         result, names = self.type(op.type), "abc"[: len(op.args)]
@@ -99,6 +104,11 @@ class Prelude:
         result, element, lanes = self.type(op.type), Type(op.type.dtype, kind=op.type.kind), op.type.lanes
         if op.name == "align":
             return f"return a + (-(uintptr_t)a & {op.attrs[0] - 1});", ""
+        if op.name == "pin":  # hides where a pointer came from
+            return "return a;", '__asm__ volatile("" : "+r"(a)); return a;'
+        if op.name == "dot_across":
+            total = f"for (int i = 0; i < {op.args[1].type.lanes}; i++) r += (uint32_t)(b.lane[i] * c.lane[i]);"
+            return f"uint32_t r = (uint32_t)a; {total} return (int32_t)r;", ""
         if op.name == "bitcast":
             return f"{result} r; COPY(&r, &a, sizeof r); return r;", f"return ({result})a;" if lanes > 1 else ""
         if op.name == "splat":
@@ -124,11 +134,13 @@ class Prelude:
         """The name of the function that does a "load" or a "store"."""
         key, stride, count = native_key(access, verb), access.stride, access.count
         name = key if access.is_whole else f"{key}{count}" + (f"_by{stride}".replace("-", "_") if stride != 1 else "")
+        name += f"_at{access.offset}".replace("-", "_") if access.offset else ""
         if name in self._portable:
             return name
         type, memory, is_load = self.type(access.type), c_type(access.memory), verb == "load"
         lane = ".lane[i]" if access.type.lanes > 1 else ""
         place = f"({'const ' * is_load}char *)p + i * {stride * access.memory.itemsize}"
+        place += f" + {access.offset}" if access.offset else ""
         if is_load:
             body = f"{memory} m; COPY(&m, {place}, sizeof m); r{lane} = m;"
             portable = (
@@ -139,7 +151,8 @@ class Prelude:
             portable = f"for (int i = 0; i < {count}; i++) {{ {body} }}"
         native = self._vector_access(is_load, access) if lane else ""
         if (own := self.target.natives.get(key)) and own.c:
-            native = f"{'return ' * is_load}{own.c.format('p', 'v', T=type, count=count)};"
+            native = f"{'return ' * is_load}{own.c.format('p', 'v', T=type, count=count, offset=access.offset)};"
+        assert not access.offset or (own and own.c), f"{key} takes no offset"
         parameters = ["const void *p"] if is_load else ["void *p", f"{type} v"]
         return self._define(name, type if is_load else "void", parameters, portable, native)
 
@@ -162,6 +175,8 @@ class Prelude:
         names, result = [f"a{i}" for i in range(type.lanes)], self.type(type)
         parameters, lanes = [f"{self.type(Type(type.dtype))} {name}" for name in names], ", ".join(names)
         plain, gnu = f"return ({result}){{{{{lanes}}}}};", f"return ({result}){{{lanes}}};"
+        if own := self.target.natives.get(f"vector_{type}"):
+            gnu = f"return {own.c.format(*names, T=result)};"
         return self._define(f"make_{type}", result, parameters, plain, gnu)
 
     def lines(self) -> list[str]:
@@ -169,7 +184,7 @@ class Prelude:
         shared = [text for name, text in self._portable.items() if text == self._native[name] and not self._types]
         if len(shared) == len(self._portable) and not self._types:
             return includes + shared
-        native, portable = [f"#include <{self.target.c_header}>"], []
+        native, portable = [f"#include <{self.target.c_header}>"] * bool(self.target.c_header), []
         for name, type in self._types.items():
             dtype = I32 if type.dtype == BOOL else type.dtype
             native.append(

@@ -8,10 +8,12 @@ import numpy as np
 from codegen.kernels import indexing, reduction
 from codegen.kernels.chain import elementwise
 from codegen.kernels.contraction import contraction
-from codegen.kernels.kernel import Kernel, in_memory
+from codegen.kernels.kernel import Kernel, in_memory, in_register
 from codegen.kernels.sliding import sliding
-from codegen.loops.expr import WORD, Expr, Global, Var, apply, load, pointer_to
-from codegen.loops.function import Call, Comment, Function, FunctionBuilder
+from codegen.loops.addressing import with_short_offsets
+from codegen.loops.expr import INDEX, WORD, Expr, Global, Type, Var, apply, clamp, index, load, pointer_to
+from codegen.loops.function import Call, Comment, Function, FunctionBuilder, Let
+from codegen.planning.overwriting import Leads, leads
 from codegen.planning.tasks import Control, Item, Task, walk
 from codegen.planning.views import Buffer, Counter, View
 from codegen.program import Constant
@@ -49,6 +51,8 @@ class Library:
         if task not in self._written:
             k = Kernel(self.target)
             (KERNELS[task.anchor.name] if task.anchor else elementwise)(k, task)
+            if self.target.reach:
+                k.block = with_short_offsets(k, k.block, self.target.reach)
             function = k.finish("")
             key = repr(function)
             if key not in self._functions:
@@ -68,7 +72,7 @@ class Library:
             function,
             name=f"{self.name}_{steps[0] if task.anchor or task.is_copy else 'pointwise'}_{len(self.kernels)}",
             comment=f"{', '.join(steps)}: {task.writes[0][1].dtype}{list(task.shape)}",
-            inline=work <= _MAX_INLINED_WORK * self.target.lanes,
+            inline=work <= (_MAX_INLINED_WORK * self.target.lanes if self.target.unrolls else 1),
         )
 
     @property
@@ -77,6 +81,10 @@ class Library:
 
     def workspaces(self, block: list[Item]) -> dict[Item, list[Buffer]]:
         return {item: self.kernel(item)[1].workspaces for item in walk(block) if isinstance(item, Task)}
+
+    def leads(self, block: list[Item]) -> Leads:
+        tasks = [item for item in walk(block) if isinstance(item, Task)]
+        return {task: leads(task, slack) for task in tasks if (slack := self.kernel(task)[1].slack) is not None}
 
     def constant(self, buffer: Buffer, comment: str) -> Expr:
         assert buffer.data is not None
@@ -100,6 +108,9 @@ class Calls:
     again: Var | None = None
     counters: dict[Counter, Expr] = field(default_factory=dict)
     _layer: str = ""
+
+    def __post_init__(self) -> None:
+        self._top = self.f.block
 
     def address(self, view: View, comment: str = "") -> Expr:
         if view.buffer.data is not None and view.buffer not in self.addresses:
@@ -130,6 +141,13 @@ class Calls:
         elif item.kind == "again":
             assert self.again
             f.assign(self.again, self.condition(item))
+        elif item.kind == "choose":
+            assert item.counter
+            # Declared at the top, as what it chooses may be read under a later branch.
+            chosen = self.counters[item.counter] = f.fresh("chosen", INDEX)
+            self._top.insert(0, Let(chosen, index(0), mutable=True))
+            value = load(self.address(item.sources[0]), Type(in_register(item.sources[0].dtype)))
+            f.assign(chosen, index(clamp(value, 0, item.counter.count - 1)))
         elif item.counter:
             for turn in f.range(item.counter.count, "t"):
                 self.counters[item.counter] = turn

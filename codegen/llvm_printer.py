@@ -105,7 +105,7 @@ class _Printer:
                 self.emit(f"store {self.type(Type(var.type.dtype))} zeroinitializer, ptr %{var.name}")
                 self.values[var.name] = f"%{var.name}"
             case Store(pointer, value, access):
-                self.store(self.expr(pointer), self.expr(value), access, pointer.type.dtype.itemsize)
+                self.store(self.address(pointer, access), self.expr(value), access, pointer.type.dtype.itemsize)
             case For(var, first, stop, step, body):
                 self.block([Let(var, first, mutable=True), While(var < stop, [*body, Assign(var, var + step)])])
             case If(condition, body, otherwise):
@@ -139,7 +139,7 @@ class _Printer:
             case Member(_, base, _, offset):
                 return self.value(f"getelementptr inbounds i8, {self.typed(base)}, i32 {offset}")
             case Load(_, pointer, access):
-                return self.load(self.expr(pointer), access, pointer.type.dtype.itemsize)
+                return self.load(self.address(pointer, access), access, pointer.type.dtype.itemsize)
             case Op():
                 return self.primitive(expr)
         raise AssertionError(expr)
@@ -178,6 +178,8 @@ class _Printer:
             case "offset":
                 element, count = self.type(Type(source.dtype)), self.type(op.args[1].type)
                 return self.value(f"getelementptr {element}, ptr {args[0]}, {count} {args[1]}")
+            case "pin":
+                return args[0]
             case "align":
                 size = f"i{self.target.pointer_bits}"
                 negated = self.value(f"sub {size} 0, {self.value(f'ptrtoint ptr {args[0]} to {size}')}")
@@ -207,6 +209,10 @@ class _Printer:
         for line in text.format(*args, M=vector + result.element, **types).splitlines():
             self.emit(line)
         return f"%{prefix}.r"
+
+    def address(self, pointer: Expr, access: Access) -> str:
+        base = self.expr(pointer)
+        return self.value(f"getelementptr i8, ptr {base}, i32 {access.offset}") if access.offset else base
 
     def lane_address(self, pointer: str, access: Access, lane: int) -> str:
         return self.value(f"getelementptr i8, ptr {pointer}, i32 {lane * access.stride * access.memory.itemsize}")

@@ -7,11 +7,26 @@ import numpy as np
 
 from codegen.calls import Calls, Library
 from codegen.kernels.kernel import in_memory
-from codegen.loops.expr import MASK_BITS, WORD, Expr, Member, Op, apply, const, convert, index, load, pointer_to, select
+from codegen.loops.expr import (
+    MASK_BITS,
+    WORD,
+    Expr,
+    Member,
+    Op,
+    apply,
+    const,
+    convert,
+    index,
+    load,
+    pointer_to,
+    recast,
+    select,
+)
 from codegen.loops.function import Function, FunctionBuilder
 from codegen.planning import arena
 from codegen.planning.bufferize import Places, step_tasks
 from codegen.planning.coalesce import coalesce
+from codegen.planning.ordering import reorder
 from codegen.planning.tasks import Item, Task
 from codegen.planning.views import Buffer, Counter, View
 from codegen.prepare import prepare
@@ -59,6 +74,8 @@ class _Entries:
         arguments += [self.has_frame] * machine.pacing.flushes
         self.tick = step_tasks(machine, Places(arguments, self.outputs, self.counts, self.slots))
         coalesce(self.tick)
+        if not target.spends_memory:
+            reorder(self.tick)
         self.scratch_bytes = 0
 
     def _entry(self, *ports: View, scratch: bool = True, writable: bool = True) -> Calls:
@@ -157,8 +174,9 @@ def _allocate(f: FunctionBuilder, library: Library, block: list[Item], addresses
     for buffer in [buffer for buffer in spans if buffer.size == 1 and buffer.dtype != F32]:
         addresses[buffer] = f.local(in_memory(buffer.dtype), "flag" if buffer.dtype.kind == "b" else "number")
         del spans[buffer]
-    placements = arena.place(spans, alignment)
-    arena.check(placements)
+    leads = {} if library.target.spends_memory else arena.usable(library.leads(block), block, spans)
+    placements = arena.place(spans, alignment, leads)
+    arena.check(placements, leads)
     size = max((placement.offset + placement.buffer.nbytes for placement in placements), default=0)
     size += library.overread
     base: Expr = Member(pointer_to(U8, True), f.parameters[1], "arena", 0)
@@ -166,6 +184,5 @@ def _allocate(f: FunctionBuilder, library: Library, block: list[Item], addresses
         base, size = Op(base.type, "align", (base,), (alignment,)), size + alignment - SCRATCH_ALIGNMENT
     base = f.let(base, "arena")
     for placement in placements:
-        type = pointer_to(in_memory(placement.buffer.dtype), True)
-        addresses[placement.buffer] = Op(type, "convert", (base + placement.offset,))
+        addresses[placement.buffer] = recast(base + placement.offset, in_memory(placement.buffer.dtype))
     return _round_up(size, SCRATCH_ALIGNMENT)

@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from codegen.kernels import fixed_point, operators
+from codegen.kernels import copies, fixed_point, operators
 from codegen.kernels.kernel import Kernel, Span, Tensor, in_register, line_of
-from codegen.loops.expr import Expr, Op, Type, const, convert, index, load, shuffle
+from codegen.loops.expr import Expr, Type, const, convert, index, load, shuffle, vector
 from codegen.planning.tasks import Task
 from codegen.planning.views import View
 from midlevel_tosa.ir import I8, I32, Array, Operation, Value
@@ -62,11 +62,7 @@ class Chain:
         """The same for a span of the last of `axes`, at `position` on the others."""
 
         def locate(tensor: Tensor, start: Expr) -> tuple[Expr, int]:
-            pointer, stride = tensor.pointer, 0
-            for axis, coordinate in zip(axes, [*position, start], strict=False):
-                stride = tensor.strides[axis]
-                pointer = pointer + coordinate * stride
-            return pointer, stride
+            return tensor.on(axes, [*position, start]), tensor.strides[axes[-1]] if axes else 0
 
         self.finish(span, locate, result)
 
@@ -132,8 +128,7 @@ class Chain:
         def entries(position: Expr) -> Expr:
             position, type = k.let(position, "entry"), Type(in_register(table.dtype))
             lanes = [load(self._tables[op] + index(shuffle(position, [i])), type) for i in range(span.count)]
-            lanes += [const(0, type)] * (span.lanes - span.count)
-            return lanes[0] if span.lanes == 1 else Op(Type(type.dtype, span.lanes), "vector", tuple(lanes))
+            return vector(lanes, span.lanes)
 
         if op.operands[0].dtype == I8:
             return entries(x + 128)
@@ -158,10 +153,27 @@ def elementwise(k: Kernel, task: Task) -> None:
     chain, written = Chain(k, task), task.writes[0][1]
     order = sorted(range(len(task.shape)), key=lambda axis: -abs(written.strides[axis]))
     runs = joined_axes(task.shape, order, [view for _, view in task.reads + task.writes])
+    if task.is_copy and runs and written.dtype.itemsize < 4 and written.strides[runs[-1][0]] == 1:
+        source = task.reads[0][1]
+        byte = None if source.constant is None or source.dtype.itemsize > 1 else _uniform(source.constant)
+        if byte is not None or (source.strides[runs[-1][0]] == 1 and not source.overlaps(written)):
+            _copy_runs(k, source, chain.writes[0][1], runs, None if byte is None else int(byte))
+            return
+    k.slack = 0
     for position in k.positions([count for _, count in runs[:-1]]):
         for spans in k.spans(runs[-1][1] if runs else 1, "j", widest=chain.widest):
             for span in spans:
                 chain.along([axis for axis, _ in runs], position, span)
+
+
+def _copy_runs(k: Kernel, source: View, out: Tensor, runs: list[tuple[int, int]], byte: int | None) -> None:
+    """Narrow elements need not be widened just to be moved."""
+    x, axes = k.tensor(source, "x") if byte is None else out, [axis for axis, _ in runs[:-1]]
+    for position in k.positions([count for _, count in runs[:-1]]):
+        if byte is None:
+            copies.copy(k, out.on(axes, position), x.on(axes, position), runs[-1][1])
+        else:
+            copies.fill(k, out.on(axes, position), byte, runs[-1][1])
 
 
 def joined_axes(shape: Sequence[int], order: Sequence[int], views: Sequence[View]) -> list[tuple[int, int]]:

@@ -10,15 +10,30 @@ from codegen.kernels.kernel import Kernel, Span, in_register
 from codegen.kernels.rows import MatrixRows, Panel, Patches, Run
 from codegen.kernels.tiles import choose_tile
 from codegen.kernels.weights import PackedWeights, RunTimeWeights, centred
-from codegen.loops.expr import Expr, Type, Var, apply, const, convert, fma, index, load, minimum, splat
+from codegen.loops.expr import (
+    Expr,
+    Op,
+    Type,
+    Var,
+    apply,
+    const,
+    convert,
+    index,
+    load,
+    minimum,
+    recast,
+    splat,
+    vector,
+)
 from codegen.planning.tasks import Task
-from codegen.planning.views import View
+from codegen.planning.views import Counter, View
 from codegen.targets.description import Dot
-from midlevel_tosa.ir import F32, I8, I32, Array
+from midlevel_tosa.ir import F32, I8, I32, I64, Array
 from midlevel_tosa.ops.window import windows
 
 # A sum of at most this many multiply-add instructions is written out in full.
 _UNROLLED = 48
+_FEW_CHANNELS, _LONG_ROW = 12, 1024
 
 
 def contraction(k: Kernel, task: Task) -> None:
@@ -45,15 +60,22 @@ class _Product:
         self.rows = task.shape[1] if self.is_matmul else math.prod(task.shape[:-1])
         self.widest = 1 if self.dtype.itemsize == 8 else k.target.lanes
 
-        known = weights.constant if bias is None or bias.constant is not None else None
+        known = weights.choices if bias is None or bias.constant is not None else None
         known = None if known is None else centred(known, self.op.attrs["weight_zp"])
         self.dot = None if known is None else self._choose_dot(known)
-        self.depth = self.dot.depth if self.dot else 1
+        self.depth, self.form = (self.dot.depth, self.dot.form) if self.dot else (1, "lanes")
         source = self.source(index(0))
+        # A lone row is widened in registers, unless many tiles would each do that, and its panel is small.
+        is_worth_staging = self.rows > 1 or (self.channels > _FEW_CHANNELS and weights.shape[-1] <= _LONG_ROW)
+        self.is_direct = self.form == "halves" and not is_worth_staging and k.target.unaligned_words
         self.is_staged = not self._can_read_in_place(source, pieces)
         self.runs = [Run(sum(run.length * run.times for run in source.runs))] if self.is_staged else source.runs
+        groups = self.op.attrs.get("groups", 1)
+        is_in_words = all(x.dtype == I8 and x.strides[-1] == 1 and x.shape[-1] // groups % 4 == 0 for x in self.inputs)
+        self.in_halves = self.form == "halves" and k.target.unaligned_words and (is_in_words or not self.is_staged)
         self.line = min(self.rows, self.chain.line, self.rows if self.is_staged else source.line)
-        self.tile = choose_tile(k.target, self.line, -(-self.channels // self.widest))
+        self.tile = choose_tile(k.target, self.line, -(-self.channels // self.widest), self.dtype == F32, self.dot)
+        k.slack = self.tile.rows - 1 if self.groups == 1 else None
 
         self.weights: PackedWeights | RunTimeWeights
         if known is None:
@@ -61,17 +83,22 @@ class _Product:
             zero_point = self.op.attrs["weight_zp"]
             self.weights = RunTimeWeights(matrix, biases, self.channels, self.is_matmul, zero_point, self.dtype)
         else:
-            self.weights = self._pack(known.reshape(self.groups, self.channels, -1), bias.constant if bias else None)
+            self.weights = self._pack(
+                known, bias.constant if bias else None, [counter for counter, _ in weights.shifts]
+            )
 
     def _choose_dot(self, weights: Array) -> Dot | None:
         if self.dtype != I32 or self.inputs[0].dtype.itemsize > 1:
             return None
+        # Unsigned inputs can be made signed on their way into the panel.
         return next((dot for dot in self.k.target.dots if weights.itemsize <= dot.weight.itemsize), None)
 
     def _can_read_in_place(self, source: MatrixRows | Patches, pieces: list[View]) -> bool:
         if not self.dot or not source.can_read_in_place:
             return source.can_read_in_place
-        if self.inputs[0].dtype != self.dot.operand or any(run.stride != 1 for run in source.runs):
+        if self.inputs[0].dtype != (I8 if self.is_direct else self.dot.operand) or any(
+            run.stride != 1 for run in source.runs
+        ):
             return False
         # A run's last step may read past its end, against zero weights. Only the arena has room to spare for that.
         is_exact = all(run.length % self.depth == 0 for run in source.runs)
@@ -79,24 +106,33 @@ class _Product:
         self.k.overread = self.depth * (in_arena and not is_exact)
         return is_exact or in_arena
 
-    def _pack(self, weights: Array, bias: Array | None) -> PackedWeights:
-        bias = np.zeros(weights.shape[:2], self.dtype) if bias is None else bias.reshape(weights.shape[:2])
+    def _pack(self, weights: Array, bias: Array | None, choices: list[Counter]) -> PackedWeights:
+        count = math.prod(choice.count for choice in choices)
+        weights = weights.reshape(count * self.groups, self.channels, -1)
+        bias = (
+            np.zeros(weights.shape[:2], self.dtype) if bias is None else np.tile(bias, count).reshape(weights.shape[:2])
+        )
         if self.dtype != F32:
             bias = (bias - (self.op.attrs["input_zp"] + self.offset) * weights.sum(2, np.int64)).astype(self.dtype)
         lengths = [run.length for run in self.runs for _ in range(run.times)]
         parts = np.split(weights, np.cumsum(lengths)[:-1], axis=2)
         weights = np.dstack([np.pad(part, ((0, 0), (0, 0), (0, -part.shape[2] % self.depth))) for part in parts])
-        lanes = [self.lanes_for(min(self.widest, self.channels - n)) for n in range(0, self.channels, self.widest)]
+        if self.form == "halves" and not self.in_halves:
+            weights = weights.reshape(*weights.shape[:2], -1, 2, 2).swapaxes(3, 4).reshape(weights.shape)
+        lanes = [min(self.widest, self.channels - n) for n in range(0, self.channels, self.widest)]
+        lanes = lanes if self.form == "across" else list(map(self.lanes_for, lanes))
         widths = [sum(lanes[i : i + self.tile.vectors]) for i in range(0, len(lanes), self.tile.vectors)]
-        return PackedWeights(self.k, weights, bias, widths, self.dot)
+        return PackedWeights(self.k, weights, bias, widths, self.dot, choices)
 
     @property
     def offset(self) -> int:
         """What staging adds to each input."""
-        return self.dot.offset if self.dot and self.inputs[0].dtype == I8 else 0
+        if not self.dot or self.dot.operand.itemsize > 1:
+            return 0
+        return int(np.iinfo(self.dot.operand).min) - int(np.iinfo(self.inputs[0].dtype).min)
 
     def lanes_for(self, count: int) -> int:
-        return self.k.target.lanes_for(max(count, 2) if self.dot else count)
+        return self.k.target.lanes_for(max(count, 2) if self.dot and self.form == "lanes" else count)
 
     def source(self, group: Expr) -> MatrixRows | Patches:
         x = self.inputs[0]
@@ -130,7 +166,7 @@ class _Product:
     def stage(self, source: MatrixRows | Patches, first: Expr) -> list[tuple[Expr, int]]:
         k, used = self.k, self.runs[0].length
         length, dtype = used + -used % self.depth, self.dot.operand if self.dot else self.inputs[0].dtype
-        panel = Panel(k.workspace(dtype, self.tile.rows * length, "panel"), length, self.offset)
+        panel = Panel(k.workspace(dtype, self.tile.rows * length, "panel"), length, self.offset, self.in_halves)
         for i in k.range(self.tile.rows, "r"):
             to = k.let(panel.pointer + i * length, "to")
             source.stage(k, k.let(first + i, "pixel"), panel, to)
@@ -138,21 +174,31 @@ class _Product:
         return [(panel.pointer, length)]
 
     def sums(self, group: Expr, starts: list[tuple[Expr, int]], spans: list[Span]) -> list[list[Expr]]:
-        """One tile. Where it has too few sums to keep the multipliers busy, each is split into several."""
+        """For each of a tile's rows, a vector for each span."""
+        is_across = self.form == "across"
+        columns = [Span(spans[0].start + lane) for lane in range(spans[0].count)] if is_across else spans
+        biases = [self.k.let(self.weights.bias(self.k, group, span), "b") for span in columns]
+        rows = self.tile_sums(group, starts, columns, biases)
+        return [[vector(sums, spans[0].lanes)] for sums in rows] if is_across else rows
+
+    def tile_sums(
+        self, group: Expr, starts: list[tuple[Expr, int]], spans: list[Span], biases: list[Expr]
+    ) -> list[list[Expr]]:
+        """Where a tile has too few sums to keep the multipliers busy, each is split into several."""
         k, height, depth = self.k, self.tile.rows, self.depth
         counts, size = [-(-run.length // depth) for run in self.runs], height * len(spans)
         ways = max(1, min(k.target.accumulators // size, max(counts) // 2))
         if self.dtype != F32 and spans[0].lanes == 1:
             ways = 1  # integer additions have no latency to hide, and GCC 12 vectorises such split sums wrongly
-        biases = [k.let(self.weights.bias(k, group, span), "b") for span in spans]
         parts = [
             [[k.variable(const(0, bias.type) if way else bias, "sum") for bias in biases] for _ in range(height)]
             for way in range(ways)
         ]
         block, done = self.weights.block(k, group, spans), 0
         for run, count, (start, pitch) in zip(self.runs, counts, starts, strict=True):
-            stride = ways * max(1, min(2, 16 // (size * ways)))
-            looped = 0 if count * size <= _UNROLLED else count - count % stride
+            stride = ways * max(1, min(2 if self.form == "lanes" else 8, 32 // (size * ways), count))
+            stride = stride if k.target.unrolls else ways
+            looped = 0 if count * size <= _UNROLLED and k.target.unrolls else count - count % stride
             for position in k.positions([times for times, _ in run.repeats]):
                 x, turn = start, index(0)
                 for i, (times, step) in zip(position, run.repeats, strict=True):
@@ -170,13 +216,43 @@ class _Product:
 
     def step(self, sums: list[list[Var]], first: Expr, pitch: int, block: Expr, spans: list[Span], i: Expr) -> None:
         k = self.k
-        weights = [k.let(self.weights.load(k, block, spans, v, i), "w") for v in range(len(spans))]
+        if self.form != "lanes":
+            self.scalar_step(sums, first, pitch, [self.weights.load(k, block, spans, v, i) for v in range(len(spans))])
+            return
+        weights = [self.weights.load(k, block, spans, v, i) for v in range(len(spans))]
+        weights = [k.let(weight, "w") for weight in weights] if len(sums) > 1 else weights
         for row, totals in enumerate(sums):
             x = k.let(self.input(first + row * pitch), "x")
             spread = {lanes: k.let(splat(x, lanes), "x") for lanes in dict.fromkeys(span.lanes for span in spans)}
             for total, weight in zip(totals, weights, strict=True):
                 a = spread[total.type.lanes]
-                k.assign(total, apply(self.dot.primitive, total, a, weight) if self.dot else fma(a, weight, total))
+                if self.dot:
+                    k.assign(total, apply(self.dot.primitive, total, a, weight))
+                else:
+                    k.accumulate(total, a, weight)
+
+    def scalar_step(self, sums: list[list[Var]], first: Expr, pitch: int, weights: list[Expr]) -> None:
+        """Such tiles have one row or one channel. Each operand is loaded just before its use, to spare registers."""
+        assert self.dot
+        k, inputs = self.k, dict[int, list[Expr]]()
+
+        def operands(row: int) -> list[Expr]:
+            if self.form == "across":
+                return [k.let(load(first + row * pitch, weights[0].type), "x")]
+            if not self.is_staged:
+                word = k.let(load(first + row * pitch, Type(I32), memory=I32), "word")
+                return [k.let(apply(name, word), "x") for name in ("even_bytes", "odd_bytes")]
+            pair = k.let(load(recast(first + row * pitch, I64), Type(I64)), "pair")
+            return [k.let(convert(word, I32), "x") for word in (pair, pair >> 32)]
+
+        for channel, weight in enumerate(weights):
+            parts = [k.let(weight, "w")]
+            if self.form == "halves":
+                parts = [k.let(apply(name, parts[0]), "w") for name in ("even_bytes", "odd_bytes")]
+            for row, totals in enumerate(sums):
+                inputs[row] = inputs.get(row) or operands(row)
+                for x, w in zip(inputs[row], parts, strict=True):
+                    k.assign(totals[channel], Op(Type(I32), self.dot.primitive, (totals[channel], x, w)))
 
     def input(self, pointer: Expr) -> Expr:
         if self.dot:

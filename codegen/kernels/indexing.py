@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from codegen.kernels import copies
 from codegen.kernels.chain import Chain
 from codegen.kernels.kernel import Kernel, Span, Tensor
 from codegen.loops.expr import FLAG, Expr, clamp, const, index
@@ -46,6 +47,10 @@ def scatter(k: Kernel, task: Task) -> None:
     start = index(0) if is_scatter else _position(k, indices, [], out.shape[axis] - updates.shape[axis])
     for outer in k.positions(updates.shape[:-1]):
         row = _position(k, indices, outer, out.shape[1] - 1) if is_scatter else None
+        if updates.dtype.itemsize < 4 and updates.strides[-1] == out.strides[-1] == 1 and axis < len(outer):
+            at = [*outer[:axis], row or outer[axis] + start, *outer[axis + 1 :]]
+            copies.copy(k, out.at(*at), updates.at(*outer), updates.shape[-1])
+            continue
         for spans in k.spans(updates.shape[-1], "j", widest=1 if out.dtype.itemsize == 8 else None):
             for span in spans:
                 at = [*outer, span.start]

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
-from codegen.loops.expr import Expr, Operand, Type, apply, const, index, load, number, pointer_to, select, splat
+from codegen.loops.expr import Expr, Operand, Type, Var, apply, const, index, load, number, pointer_to, select, splat
 from codegen.loops.function import FunctionBuilder
 from codegen.planning.tasks import Task
-from codegen.planning.views import Buffer, View, merged
+from codegen.planning.views import Buffer, Counter, View, merged
 from codegen.targets import Target
 from midlevel_tosa.ir import BOOL, I32, U8, Array, DType
 
@@ -65,6 +66,10 @@ class Tensor:
             )
         return pointer
 
+    def on(self, axes: Sequence[int], position: Sequence[Expr]) -> Expr:
+        """The address at `position` on these axes, and at 0 on the others."""
+        return self.pointer + sum((i * self.strides[axis] for axis, i in zip(axes, position, strict=False)), index(0))
+
     @property
     def line(self) -> tuple[int, int]:
         return line_of(self.shape, self.strides)
@@ -101,6 +106,8 @@ class Kernel(FunctionBuilder):
         self.workspaces: list[Buffer] = []
         self.overread = 0
         """How many bytes past the end of a temporary buffer it may read, and ignore."""
+        self.slack: int | None = None
+        """If set, it writes its result's rows in order, and never reads for a row once it wrote this many more."""
 
     def tensor(self, view: View, name: str, writable: bool = False) -> Tensor:
         self.arguments.append(view)
@@ -119,8 +126,9 @@ class Kernel(FunctionBuilder):
         ring = self.ring(task.sources[0], task.ring_axis, task.sources[-1])
         return replace(x, shape=task.anchor.operands[0].type.static_shape, ring=ring), task.sources[1:-1]
 
-    def constant(self, array: Array, name: str) -> Expr:
-        return self.tensor(View.of(array), name).pointer
+    def constant(self, array: Array, name: str, choices: Sequence[Counter] = ()) -> Expr:
+        """Each of `choices` picks along a leading axis."""
+        return self.tensor(reduce(View.element, choices, View.of(array)), name).pointer
 
     def workspace(self, dtype: DType, size: int, name: str) -> Expr:
         """Scratch memory that lasts for this call."""
@@ -137,6 +145,13 @@ class Kernel(FunctionBuilder):
         if counts:
             yield [Span(index(whole + i * lanes), self.target.lanes_for(n), n) for i, n in enumerate(counts)]
 
+    def unrolled(self, count: int, name: str, times: int) -> Iterator[Expr]:
+        """A loop that does `times` turns at once, and then the turns left over."""
+        times = times if self.target.unrolls else 1
+        for start in self.range(count - count % times, name, step=times):
+            yield from (start + turn for turn in range(times))
+        yield from map(index, range(count - count % times, count))
+
     def positions(self, counts: Sequence[int]) -> Iterator[list[Expr]]:
         """A nest of loops."""
         if not counts:
@@ -145,6 +160,9 @@ class Kernel(FunctionBuilder):
         for first in self.range(counts[0], "i"):
             for rest in self.positions(counts[1:]):
                 yield [first, *rest]
+
+    def accumulate(self, total: Var, a: Expr, b: Expr) -> None:
+        self.assign(total, apply("fma_now" if self.target.has("fma_now", total.type) else "fma", a, b, total))
 
     def read(self, pointer: Expr, dtype: DType, span: Span, stride: int = 1) -> Expr:
         """The span's elements, in their register type. `pointer` is the address of the first."""

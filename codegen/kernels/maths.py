@@ -13,6 +13,7 @@ from midlevel_tosa.ir import F32, I32
 _SIGN = -(1 << 31)
 # Adding this rounds to an integer, which can then be read from the low bits, with a float exponent's bias.
 _ROUNDER = 1.5 * 2**23 + 127
+_INVERSE = 0x7EF311C7  # less a float's bits, this gives its reciprocal to within 6%
 # ln 2 in two parts; the first has few enough bits to multiply exactly.
 _LN2_HIGH, _LN2_LOW = 0.693359375, math.log(2) - 0.693359375
 
@@ -36,10 +37,21 @@ def _polynomial(k: Kernel, x: Expr, coefficients: Sequence[float]) -> Expr:
     return terms[0]
 
 
+def _quotient(k: Kernel, top: Expr, bottom: Expr) -> Expr:
+    """For a positive `bottom`. Where lanes would be divided one by one, Newton's method is several times faster."""
+    top, bottom = k.let(top, "top"), k.let(bottom, "bottom")
+    if k.target.divides_vectors or top.type.lanes == 1:
+        return top / bottom
+    inverse, minus = k.let(bitcast(_INVERSE - bitcast(bottom, I32), F32), "inverse"), k.let(negated(bottom), "minus")
+    for _ in range(3):
+        inverse = k.let(fma(inverse, fma(minus, inverse, 1.0), inverse), "inverse")
+    return top * inverse
+
+
 def _odd_rational(k: Kernel, x: Expr, limit: float, odd: Sequence[float], even: Sequence[float]) -> Expr:
     x = k.let(clamp(x, -limit, limit), "x")
     square = k.let(x * x, "square")
-    return k.let(x * _polynomial(k, square, odd), "top") / k.let(_polynomial(k, square, even), "bottom")
+    return _quotient(k, x * _polynomial(k, square, odd), _polynomial(k, square, even))
 
 
 def tanh(k: Kernel, x: Expr) -> Expr:
@@ -56,7 +68,7 @@ def sigmoid(k: Kernel, x: Expr) -> Expr:
     rounded = k.let(fma(x, -math.log2(math.e), _ROUNDER), "rounded")
     r = k.let(fma(x, -math.log2(math.e), _ROUNDER - rounded), "r")
     p, q = (k.let(fma(r, fma(r, _EXP2_EVEN, odd), 1.0), "p") for odd in (_EXP2_ODD, -_EXP2_ODD))
-    return q / fma(bitcast(bitcast(rounded, I32) << 23, F32), p, q)
+    return _quotient(k, q, fma(bitcast(bitcast(rounded, I32) << 23, F32), p, q))
 
 
 def exp(k: Kernel, x: Expr) -> Expr:

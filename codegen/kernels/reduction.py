@@ -7,7 +7,7 @@ import numpy as np
 
 from codegen.kernels import operators
 from codegen.kernels.chain import Chain, joined_axes
-from codegen.kernels.kernel import Kernel, Span, Tensor, in_register
+from codegen.kernels.kernel import Kernel, Span, in_register
 from codegen.loops.expr import Const, Expr, Type, apply, const, convert, index, select, shuffle
 from codegen.planning.tasks import Task
 from midlevel_tosa.ir import BOOL, F32, I32, DType
@@ -74,15 +74,11 @@ def reduce(k: Kernel, task: Task) -> None:
     for position in k.positions([count for _, count in runs[:-1]]):
         for spans in k.spans(runs[-1][1], "j", widest=1 if is_along else min(widest, chain.widest)):
             for span in spans:
-                first = k.let(_address(x, axes, [*position, span.start]), "first")
+                first = k.let(x.on(axes, [*position, span.start]), "first")
                 result = along_axis(first) if is_along else total(first, span, x.strides[axes[-1]], length, stride)
                 chain.along(
                     axes, position, span, operators.wrapped(result, x.dtype) if name in ("add", "mul") else result
                 )
-
-
-def _address(x: Tensor, axes: list[int], position: list[Expr]) -> Expr:
-    return x.pointer + sum((i * x.strides[axis] for axis, i in zip(axes, position, strict=True)), index(0))
 
 
 def argmax(k: Kernel, task: Task) -> None:

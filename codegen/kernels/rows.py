@@ -7,10 +7,13 @@ to what the target's dot product takes.
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
+from codegen.kernels import copies
 from codegen.kernels.kernel import Kernel, Tensor, in_register, unravel
-from codegen.loops.expr import FLAG, Expr, Type, const
+from codegen.loops.expr import FLAG, Expr, Type, apply, const, load, recast
 from codegen.planning.views import merged
-from midlevel_tosa.ir import DType
+from midlevel_tosa.ir import I32, DType
 from midlevel_tosa.ops.window import Window
 
 
@@ -34,16 +37,33 @@ class Panel:
     pointer: Expr
     length: int
     offset: int
+    in_halves: bool = False
+    """Whether each four bytes are widened a word at a time, which leaves them in the order 0, 2, 1, 3."""
 
     def copy(self, k: Kernel, to: Expr, source: Expr, dtype: DType, count: int, stride: int) -> None:
-        for (span,) in k.spans(count, "c", widest=_widest(dtype)):
-            value = k.read(source + span.start * stride, dtype, span, stride)
-            k.write(to + span.start, value + self.offset if self.offset else value, span)
+        if self.in_halves:
+            for start in k.unrolled(count // 4, "c", 4):
+                word = k.let(load(source + start * 4, Type(I32), memory=I32), "word")
+                for half, name in enumerate(("even_bytes", "odd_bytes")):
+                    k.store(recast(to, I32) + start * 2 + half, apply(name, word))
+        elif dtype == to.type.dtype and stride == 1 and not self.offset:
+            copies.copy(k, to, source, count)
+        else:
+            for spans in k.spans(count, "c", 4 if k.target.lanes == 1 else 1, _widest(dtype)):
+                for span in spans:
+                    value = k.read(source + span.start * stride, dtype, span, stride)
+                    k.write(to + span.start, value + self.offset if self.offset else value, span)
 
     def fill(self, k: Kernel, to: Expr, value: int, count: int) -> None:
         dtype = self.pointer.type.dtype
-        for (span,) in k.spans(count, "c", widest=_widest(dtype)):
-            k.write(to + span.start, const(value + self.offset, Type(in_register(dtype), span.lanes)), span)
+        if dtype.itemsize == 1 or value + self.offset == 0:
+            copies.fill(k, to, value + self.offset, count)
+            return
+        if self.in_halves:
+            to, count, value, dtype = recast(to, I32), count // 2, int(np.full(2, value, dtype).view(I32)[0]), I32
+        for spans in k.spans(count, "c", 4 if k.target.lanes == 1 else 1, _widest(dtype)):
+            for span in spans:
+                k.write(to + span.start, const(value + self.offset, Type(in_register(dtype), span.lanes)), span)
 
 
 def _widest(dtype: DType) -> int | None:

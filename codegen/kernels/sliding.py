@@ -1,17 +1,29 @@
 """Depthwise convolution and pooling: a window slides over an image, and each channel keeps to itself."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from codegen.kernels import operators
 from codegen.kernels.chain import Chain
 from codegen.kernels.kernel import Kernel, Span, Tensor, in_register
 from codegen.kernels.weights import centred
-from codegen.loops.expr import Expr, Type, apply, const, convert, fma, index, maximum, minimum, select, splat
+from codegen.loops.expr import (
+    FLAG,
+    Expr,
+    Type,
+    Var,
+    apply,
+    const,
+    convert,
+    index,
+    load,
+    maximum,
+    minimum,
+    select,
+    splat,
+)
 from codegen.planning.tasks import Task
 from codegen.planning.views import View
-from midlevel_tosa.ir import F32, I32
+from midlevel_tosa.ir import F32, I8, I32
 from midlevel_tosa.ops.pooling import lowest
 from midlevel_tosa.ops.window import Window, windows
 
@@ -19,13 +31,15 @@ from midlevel_tosa.ops.window import Window, windows
 _WORKING_REGISTERS = 7
 _UNROLLED_TAPS = 3
 
+Taps = tuple[Expr, Expr, Expr]
+"""The input position of tap 0, the first tap inside the image, and the tap after the last."""
+
 
 def sliding(k: Kernel, task: Task) -> None:
     _Sliding(k, task).emit()
 
 
-def _taps(k: Kernel, window: Window, output: Expr, length: int) -> tuple[Expr, Expr, Expr]:
-    """The input position of tap 0, the first tap inside the image, and the tap after the last."""
+def _taps(k: Kernel, window: Window, output: Expr, length: int) -> Taps:
     origin, round_up = k.let(output * window.stride - window.before, "origin"), window.dilation - 1
     first = (maximum(0 - origin, 0) + round_up) // window.dilation if window.before else index(0)
     stop = minimum((length - origin + round_up) // window.dilation, window.kernel) if window.after else window.kernel
@@ -39,81 +53,114 @@ class _Sliding:
         (self.x, sources), self.chain, (self.rows, self.columns) = k.operands(task), Chain(k, task), windows(self.op)
         self.dtype, self.is_padded = in_register(self.op.result.dtype), any(self.op.attrs["pad"])
         self.input_zp, self.weight_zp = self.op.attrs.get("input_zp", 0), self.op.attrs.get("weight_zp", 0)
-        self.in_halves = False
+        self.in_low_halves = self.in_words = False
+        self.held: dict[tuple[Expr, Expr], Expr] = {}
         self.weights: Tensor | None = None
         self.bias: Tensor | None = None
+        self.inner_bias: Tensor | None = None
+        """For windows that lie wholly inside the image: with the input's zero point folded in."""
         if sources:
-            weights, bias = self._prepared(*sources)
-            self.weights, self.bias = k.tensor(weights, "weights"), k.tensor(bias, "bias")
+            self._prepare(*sources)
 
-    def _prepared(self, weights: View, bias: View) -> tuple[View, View]:
-        """Zero points leave the loop where they can."""
-        if weights.constant is None or bias.constant is None:
-            return weights, bias
-        known, offsets = centred(weights.constant, self.weight_zp), bias.constant
-        self.weight_zp = 0
-        if self.input_zp and not self.is_padded:
-            offsets = (offsets - self.input_zp * known.sum((0, 1), np.int64).ravel()).astype(bias.dtype)
-            self.input_zp = 0
-        has_pairs = any(dot.primitive == "dot_i16" for dot in self.k.target.dots) and self.k.target.lanes > 1
-        self.in_halves = has_pairs and self.dtype == I32 and max(self.x.dtype.itemsize, known.itemsize - 1) == 1
-        # Against a weight whose high half is zero, the 16-bit dot product is a fast multiply-add.
-        return View.of(known.astype(I32) & 0xFFFF if self.in_halves else known), View.of(offsets)
+    def _prepare(self, weights: View, bias: View) -> None:
+        k, x = self.k, self.x
+        if weights.constant is not None and bias.constant is not None:
+            known, self.weight_zp = centred(weights.constant, self.weight_zp), 0
+            folded = (
+                bias.constant - self.input_zp * known.sum((0, 1), np.int64).ravel() if self.input_zp else bias.constant
+            )
+            self.inner_bias = k.tensor(View.of(folded.astype(bias.dtype)), "bias")
+            is_narrow = self.dtype == I32 and x.dtype.itemsize == 1
+            # Against a weight whose high half is zero, the 16-bit dot product is a fast multiply-add.
+            self.in_low_halves = is_narrow and known.itemsize <= 2 and k.target.has("dot_i16", Type(I32, 4))
+            self.in_words = x.dtype == known.dtype == I8 and x.strides[3] == 1 and k.target.has("dot_low", Type(I32))
+            weights = View.of(known.astype(I32) & 0xFFFF if self.in_low_halves else known)
+        self.weights = k.tensor(weights, "weights")
+        self.bias = (
+            k.tensor(bias, "bias") if not self.inner_bias or (self.is_padded and self.input_zp) else self.inner_bias
+        )
 
     def weight(self, ky: Expr, kx: Expr, span: Span) -> Expr:
         assert self.weights
         pointer, stride = self.weights.at(ky, kx, span.start), self.weights.strides[2]
-        value = convert(self.k.read(pointer, self.weights.dtype, span, stride), self.dtype)
-        return value - self.weight_zp if self.weight_zp else value
+        value = self.held.get((ky, kx)) or convert(self.k.read(pointer, self.weights.dtype, span, stride), self.dtype)
+        return value - self.weight_zp if self.weight_zp and not self.held else value
 
     def emit(self) -> None:
         k, (batch, height, width, channels) = self.k, self.shape
         widest = 1 if self.dtype.itemsize == 8 else k.target.lanes
         taps = [(index(i), index(j)) for i, j in np.ndindex(self.rows.kernel, self.columns.kernel)]
         holds_weights = self.weights and not self.is_padded and len(taps) + _WORKING_REGISTERS <= k.target.registers
+        holds_weights = holds_weights and width > 1 and widest > 1 and k.target.unrolls
+        k.slack = width - 1 if holds_weights else 0
         for n, oy in k.positions([batch, height]):
-            if holds_weights and width > 1 and widest > 1:
+            rows = _taps(k, self.rows, oy, self.x.shape[1])
+            if holds_weights:
                 for (span,) in k.spans(channels, "c", widest=widest):
-                    held = {tap: k.let(self.weight(*tap, span), "w") for tap in taps}
+                    self.held = {}
+                    self.held = {tap: k.let(self.weight(*tap, span), "w") for tap in taps}
                     for ox in k.range(width, "ox"):
-                        self.pixel(n, oy, ox, [span], lambda ky, kx, _, held=held: held[ky, kx], len(taps))  # type: ignore[misc]
+                        self.pixel((n, oy, ox), rows, _taps(k, self.columns, ox, self.x.shape[2]), [span])
                 continue
             for ox in k.range(width, "ox"):
+                columns = _taps(k, self.columns, ox, self.x.shape[2])
                 for spans in k.spans(channels, "c", 4, widest):
-                    self.pixel(n, oy, ox, spans, self.weight, _UNROLLED_TAPS)
+                    self.pixel((n, oy, ox), rows, columns, spans)
 
-    def pixel(
-        self, n: Expr, oy: Expr, ox: Expr, spans: list[Span], weight: Callable[[Expr, Expr, Span], Expr], unroll: int
-    ) -> None:
-        k, x, rows, columns = self.k, self.x, self.rows, self.columns
-        top, first_row, last_row = _taps(k, rows, oy, x.shape[1])
-        left, first_column, last_column = _taps(k, columns, ox, x.shape[2])
-        totals = [k.variable(self.start(span), "total") for span in spans]
-        for ky in k.range(last_row, "ky", first_row, unroll=unroll):
-            for kx in k.range(last_column, "kx", first_column, unroll=unroll):
-                pixel = x.at(n, top + ky * rows.dilation, left + kx * columns.dilation)
-                pixel = k.let(pixel, "pixel") if x.ring else pixel
-                for total, span in zip(totals, spans, strict=True):
-                    value = convert(k.read(pixel + span.start * x.strides[3], x.dtype, span, x.strides[3]), self.dtype)
-                    value = k.let(value - self.input_zp if self.input_zp else value, "x")
-                    if self.op.name == "max_pool2d":
-                        k.assign(total, operators.extreme("max", total, value))
-                    elif self.op.name == "avg_pool2d":
-                        k.assign(total, total + value)
-                    elif self.in_halves and span.lanes > 1:
-                        k.assign(total, apply("dot_i16", total, value, weight(ky, kx, span)))
-                    else:
-                        factor = weight(ky, kx, span)
-                        k.assign(total, fma(value, (factor << 16) >> 16 if self.in_halves else factor, total))
-        count = maximum(maximum(last_row - first_row, 0) * maximum(last_column - first_column, 0), 1)
+    def pixel(self, at: tuple[Expr, Expr, Expr], rows: Taps, columns: Taps, spans: list[Span]) -> None:
+        k, (top, first_row, last_row), (left, first_column, last_column) = self.k, rows, columns
+        count = maximum(last_row - first_row, 0) * maximum(last_column - first_column, 0)
+        totals = [k.variable(const(0, Type(self.dtype, span.lanes)), "total") for span in spans]
+        whole = self.rows.kernel * self.columns.kernel
+        is_small = bool(self.held) or (
+            max(self.rows.kernel, self.columns.kernel) <= _UNROLLED_TAPS and k.target.unrolls
+        )
+        # A small window that is wholly inside the image has its taps written out.
+        for is_inside in k.branch(count >= whole if is_small or not self.is_padded else const(False, FLAG)):
+            bias = self.inner_bias if is_inside and self.inner_bias else self.bias
+            for total, span in zip(totals, spans, strict=True):
+                least = const(lowest(self.x.dtype) if self.op.name == "max_pool2d" else 0, total.type)
+                k.assign(total, k.read(bias.at(span.start), bias.dtype, span, bias.strides[0]) if bias else least)
+            zero_point, unroll = 0 if bias is self.inner_bias else self.input_zp, whole if is_small else _UNROLLED_TAPS
+            across = (self.columns.kernel, 0) if is_inside else (last_column, first_column)
+            for ky in k.range(
+                self.rows.kernel if is_inside else last_row, "ky", 0 if is_inside else first_row, unroll=unroll
+            ):
+                for kx in k.range(across[0], "kx", across[1], unroll=unroll):
+                    pixel = self.x.at(at[0], top + ky * self.rows.dilation, left + kx * self.columns.dilation)
+                    self.tap(k.let(pixel, "pixel") if self.x.ring else pixel, ky, kx, spans, totals, zero_point)
         for total, span in zip(totals, spans, strict=True):
-            result = _average(k, total, convert(count, I32)) if self.op.name == "avg_pool2d" else total
-            self.chain.along(range(4), [n, oy, ox], span, result)
+            result = _average(k, total, convert(maximum(count, 1), I32)) if self.op.name == "avg_pool2d" else total
+            self.chain.along(range(4), at, span, result)
 
-    def start(self, span: Span) -> Expr:
-        if self.bias:
-            return self.k.read(self.bias.at(span.start), self.bias.dtype, span, self.bias.strides[0])
-        return const(lowest(self.x.dtype) if self.op.name == "max_pool2d" else 0, Type(self.dtype, span.lanes))
+    def tap(self, pixel: Expr, ky: Expr, kx: Expr, spans: list[Span], totals: list[Var], zero_point: int) -> None:
+        k, x = self.k, self.x
+        if self.weights and self.in_words and len(spans) == 4:
+            # Four channels from one word of each, as two pairs of halves.
+            inputs, weights = (
+                k.let(load(pointer, Type(I32), memory=I32), "word")
+                for pointer in (pixel + spans[0].start, self.weights.at(ky, kx, spans[0].start))
+            )
+            for first, name in enumerate(("even_bytes", "odd_bytes")):
+                a, b = apply(name, inputs), k.let(apply(name, weights), "w")
+                a = k.let(
+                    apply("add_halves", a, (-zero_point << 16) | (-zero_point & 0xFFFF)) if zero_point else a, "x"
+                )
+                for total, half in zip(totals[first::2], ("dot_low", "dot_high"), strict=True):
+                    k.assign(total, apply(half, total, a, b))
+            return
+        for total, span in zip(totals, spans, strict=True):
+            value = convert(k.read(pixel + span.start * x.strides[3], x.dtype, span, x.strides[3]), self.dtype)
+            value = k.let(value - zero_point if zero_point else value, "x")
+            if self.op.name == "max_pool2d":
+                k.assign(total, operators.extreme("max", total, value))
+            elif self.op.name == "avg_pool2d":
+                k.assign(total, total + value)
+            elif self.in_low_halves and span.lanes > 1:
+                k.assign(total, apply("dot_i16", total, value, self.weight(ky, kx, span)))
+            else:
+                weight = self.weight(ky, kx, span)
+                k.accumulate(total, value, (weight << 16) >> 16 if self.in_low_halves else weight)
 
 
 def _average(k: Kernel, total: Expr, count: Expr) -> Expr:

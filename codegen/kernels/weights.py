@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from codegen.kernels.kernel import Kernel, Span, Tensor
-from codegen.loops.expr import Expr, Type, bitcast, const, convert, load
+from codegen.loops.expr import Expr, Type, bitcast, const, convert, load, recast
+from codegen.planning.views import Counter
 from codegen.targets.description import Dot
 from midlevel_tosa.ir import F32, I8, I16, I32, Array, DType
 
@@ -24,8 +25,13 @@ def centred(weights: Array, zero_point: int) -> Array:
 class PackedWeights:
     """For each block of channels: for each group of `depth` inputs, that group's weights for every lane."""
 
-    def __init__(self, k: Kernel, weights: Array, bias: Array, widths: list[int], dot: Dot | None) -> None:
-        """`weights` is [groups, channels, inputs], and `widths` gives the lanes in each block of one group."""
+    def __init__(
+        self, k: Kernel, weights: Array, bias: Array, widths: list[int], dot: Dot | None, choices: list[Counter]
+    ) -> None:
+        """`weights` is [groups, channels, inputs], and `widths` gives the lanes in each block of one group.
+
+        With `choices`, the groups of each choice follow each other.
+        """
         self.dot, self.dtype, self.depth = dot, bias.dtype, dot.depth if dot else 1
         groups, channels, inputs = weights.shape
         self.length, self.channels = inputs + -inputs % self.depth, sum(widths)
@@ -34,8 +40,10 @@ class PackedWeights:
             groups, self.channels, -1, self.depth
         )
         blocks = np.split(padded, np.cumsum(widths)[:-1], axis=1)
-        self.weights = k.constant(np.hstack([block.swapaxes(1, 2).reshape(groups, -1) for block in blocks]), "weights")
-        self.biases = k.constant(np.pad(bias, ((0, 0), spare)), "bias") if bias.any() else None
+        packed = np.hstack([block.swapaxes(1, 2).reshape(groups, -1) for block in blocks])
+        shape = (*(choice.count for choice in choices), -1)
+        self.weights = k.constant(packed.reshape(shape), "weights", choices)
+        self.biases = k.constant(np.pad(bias, ((0, 0), spare)).reshape(shape), "bias", choices) if bias.any() else None
 
     def bias(self, k: Kernel, group: Expr, span: Span) -> Expr:
         type = Type(self.dtype, span.lanes)
@@ -50,6 +58,10 @@ class PackedWeights:
         pointer = block + position * sum(widths) + sum(widths[:vector]) * self.depth
         if not self.dot:
             return convert(k.read(pointer, pointer.type.dtype, Span(position, lanes, lanes)), self.dtype)
+        if self.dot.form == "across":
+            return load(pointer, Type(self.dot.weight, self.depth))
+        if self.dot.form == "halves":
+            return load(recast(pointer, I32), Type(I32))
         if self.dot.weight == pointer.type.dtype:
             return load(pointer, Type(I32, lanes), memory=I32)
         return bitcast(load(pointer, Type(self.dot.weight, lanes * self.depth)), I32)

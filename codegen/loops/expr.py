@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -25,6 +26,10 @@ class Type:
     @property
     def element(self) -> str:
         return "mask" if self.dtype == BOOL else f"{self.dtype.kind}{8 * self.dtype.itemsize}"
+
+    @property
+    def nbytes(self) -> int:
+        return self.lanes * self.dtype.itemsize
 
     def of(self, dtype: DType) -> Type:
         return Type(dtype, self.lanes)
@@ -155,6 +160,8 @@ class Access:
     memory: DType
     count: int
     stride: int = 1
+    offset: int = 0
+    """Bytes from the pointer, for targets that encode them in the instruction."""
 
     @property
     def is_whole(self) -> bool:
@@ -218,18 +225,19 @@ def _fold(name: str, left: Expr, right: Expr) -> Expr | None:
         return index(0)
     if name == "sub" and b is not None:
         return left + -b
-    (x, i), (y, j) = _split(left), _split(right)
+    (x, i), (y, j) = split(left), split(right)
     if name == "add" and b is not None and i:
         return x + (i + b)
     if name == "add" and b is None and (i or j):
         return x + y + (i + j)
     if name == "mul" and b is not None and i:
         return x * b + i * b
-    inner, factor = _split(left, "mul")
+    inner, factor = split(left, "mul")
     return inner * (factor * b) if name == "mul" and b is not None and factor else None
 
 
-def _split(expr: Expr, name: str = "add") -> tuple[Expr, float]:
+def split(expr: Expr, name: str = "add") -> tuple[Expr, float]:
+    """The variable and the constant part of a sum or a product. Without one, the constant is 0."""
     if isinstance(expr, Op) and expr.name == name and (constant := number(expr.args[1])):
         return expr.args[0], constant
     return expr, 0
@@ -270,6 +278,17 @@ def select(condition: Expr, chosen: Operand, other: Operand) -> Expr:
 def convert(x: Expr, dtype: DType) -> Expr:
     """As a C cast. A float must fit the integer type."""
     return x if x.type == x.type.of(dtype) else Op(x.type.of(dtype), "convert", (x,))
+
+
+def recast(pointer: Expr, dtype: DType) -> Expr:
+    """The same address, as that of another type. It must be aligned for that type."""
+    return pointer if pointer.type.dtype == dtype else Op(Type(dtype, kind=pointer.type.kind), "convert", (pointer,))
+
+
+def vector(lanes: Sequence[Expr], width: int) -> Expr:
+    """Scalars side by side, and zeros after them."""
+    padded = (*lanes, *[const(0, lanes[0].type)] * (width - len(lanes)))
+    return lanes[0] if width == 1 else Op(Type(lanes[0].type.dtype, width), "vector", padded)
 
 
 def bitcast(x: Expr, dtype: DType) -> Expr:

@@ -124,6 +124,18 @@ INTEGER = _ORDERED | {
         llvm="%a = and {T} {0}, {K4294967295}\n%b = and {T} {1}, {K-4294967296}\n%r = or {T} %a, %b",
     ),
     "dot_i16": _dot("int16_t", "int16_t", 16),
+    "dot_i8": _dot("int8_t", "int8_t", 8),
+    "dot_low": Spelling("({T})(({U}){0} + ({U})((int16_t){1} * (int16_t){2}))"),
+    "dot_high": Spelling("({T})(({U}){0} + ({U})(({1} >> 16) * ({2} >> 16)))"),
+    "add_halves": Spelling("({T})((uint16_t)(({U}){0} + ({U}){1}) | ((({U}){0} >> 16) + (({U}){1} >> 16)) << 16)"),
+    # Two of a word's four bytes, each widened to 16 bits.
+    "even_bytes": Spelling("({T})((uint16_t)(int8_t){0} | ({U})(int8_t)({0} >> 16) << 16)"),
+    "odd_bytes": Spelling("({T})((uint16_t)(int8_t)({0} >> 8) | ({U})({0} >> 24) << 16)"),
+    # A product of fractions with 31 bits, to the nearest and downwards. The second is not negative.
+    "mul_q31": Spelling("({T})(((int64_t){0} * {1} + 1073741824) >> 31)"),
+    "mul_q31_down": Spelling("({T})(((int64_t){0} * {1}) >> 31)"),
+    # A shift to the right by minus the second, which is from -31 to 0. Halves round upwards.
+    "round_shift": Spelling("({T})((((int64_t){0} * 2 >> -{1}) + 1) >> 1)"),
     "dot_u8": _dot("uint8_t", "int8_t", 8),
 }
 
@@ -135,4 +147,5 @@ def spelling(op: Op) -> Spelling:
         return _SELECT
     if type.kind == "index":
         return INDEX[op.name]
-    return {"f": FLOAT, "b": _BITS}.get(type.dtype.kind, INTEGER)[op.name]
+    # "fma_now" is an fma that the C compiler must not put off.
+    return {"f": FLOAT, "b": _BITS}.get(type.dtype.kind, INTEGER)[op.name.removesuffix("_now")]

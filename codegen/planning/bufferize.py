@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from codegen.planning.fusion import ANCHOR_OPS, VIEW_OPS, groups
+from codegen.planning.fusion import ANCHOR_OPS, groups, is_view
 from codegen.planning.tasks import Control, Item, Task
 from codegen.planning.views import Counter, View
 from midlevel_tosa.errors import NOWHERE, Location, Refusal
@@ -120,10 +120,10 @@ class _Scope:
             first = group[0]
             if self.is_read_as_ring(first):
                 self.rings[first.result] = first
+            elif is_view(first):
+                self.views[first.result] = self.view(first, self.views[first.operands[0]])
             elif definition(first).pointwise or first.name in ANCHOR_OPS:
                 self.fused(group)
-            elif first.name in VIEW_OPS:
-                self.views[first.result] = self.view(first, self.views[first.operands[0]])
             elif first.name == "concat" and self.is_read_in_pieces(first):
                 self.pieces[first.result] = [self.views[operand] for operand in first.operands]
             else:
@@ -151,6 +151,10 @@ class _Scope:
             for axis, size in enumerate(shape):
                 x = x.sliced(axis, op.attrs["start"][axis], size, op.attrs["stride"][axis])
             return x
+        if op.name == "take":
+            axis, counter = op.attrs["axis"], Counter(x.shape[op.attrs["axis"]])
+            self.block.append(Control("choose", sources=[self.views[op.operands[1]]], counter=counter))
+            return x.transposed([axis, *(other for other in range(len(x.shape)) if other != axis)]).element(counter)
         if op.name == "transpose":
             return x.transposed(op.attrs["perm"])
         return x.reversed(op.attrs["axis"]) if op.name == "reverse" else x.broadcast(shape)

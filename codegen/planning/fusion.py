@@ -27,10 +27,16 @@ ANCHOR_OPS = (
 )
 
 
+def is_view(op: Operation) -> bool:
+    """One element of a constant is read where it lies, too."""
+    is_choice = op.name == "take" and op.operands[0].constant is not None and op.operands[1].rank == 0
+    return op.name in VIEW_OPS or is_choice
+
+
 def _flows(value: Value, user: Operation) -> bool:
     """Whether `user` could take `value` from registers."""
     maker = value.op
-    computed = maker is not None and (definition(maker).pointwise or maker.name in ANCHOR_OPS)
+    computed = maker is not None and (definition(maker).pointwise or (maker.name in ANCHOR_OPS and not is_view(maker)))
     return computed and definition(user).pointwise and value.shape == user.result.shape
 
 
@@ -55,12 +61,15 @@ def _postpone(
     ops: Sequence[Operation], stages: dict[Operation, int], users: Mapping[Value, list[Operation | None]]
 ) -> None:
     """Moves a pointwise operation to its users' stage, where that leaves less to store."""
-    for op in reversed(ops):
-        if not definition(op).pointwise:
-            continue
+    # For each operation: the fewest bytes for each element from which a later stage could compute it.
+    needed: dict[Operation, int] = {}
+    for op in (op for op in ops if definition(op).pointwise):
+        fused = {v.op: v for v in op.operands if v.op and stages.get(v.op) == stages[op] and _flows(v, op)}
+        sizes = {maker: v.dtype.itemsize for maker, v in fused.items()}
+        needed[op] = sum(min(n, needed.get(m, n)) if len(users[fused[m]]) == 1 else n for m, n in sizes.items())
+    for op in reversed(needed):
         later = {stages.get(user, -1) if user and _flows(op.result, user) else -1 for user in users[op.result]}
-        fused = [v for v in op.operands if v.op and stages.get(v.op) == stages[op] and _flows(v, op)]
-        if len(later) == 1 and -1 not in later and sum(v.dtype.itemsize for v in fused) < op.result.dtype.itemsize:
+        if len(later) == 1 and -1 not in later and needed[op] < op.result.dtype.itemsize:
             stages[op] = later.pop()
 
 

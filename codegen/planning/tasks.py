@@ -53,6 +53,7 @@ class Control:
     - "if": the first or the second, by the one boolean in `sources`;
     - "for": its one block, `counter.count` times;
     - "while": the first, then as long as the boolean in `sources` is true the second and the first again;
+    - "choose": nothing, but sets `counter` to the integer in `sources`, clamped to its range;
     - "output": nothing, but marks output `index` as written;
     - "again": nothing, but asks for another tick if the boolean in `sources` is true.
     """

@@ -32,7 +32,7 @@ class Buffer:
 
 @dataclass(eq=False)
 class Counter:
-    """The position of a loop that runs `count` times."""
+    """The position of a loop that runs `count` times, or an index below `count` that is chosen at run time."""
 
     count: int
 
@@ -79,6 +79,12 @@ class View:
             return None
         strides = [stride * data.itemsize for stride in self.strides]
         return np.lib.stride_tricks.as_strided(data[self.offset :], self.shape, strides, writeable=False)
+
+    @property
+    def choices(self) -> Array | None:
+        """For a view of constants: what it may show, with one leading axis for each of its shifts."""
+        counts, strides = [counter.count for counter, _ in self.shifts], [stride for _, stride in self.shifts]
+        return View(self.buffer, (*counts, *self.shape), (*strides, *self.strides), self.offset).constant
 
     @property
     def is_dense(self) -> bool:

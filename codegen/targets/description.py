@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from codegen.loops.expr import Access, Op
+from codegen.loops.expr import Access, Op, Type
 from midlevel_tosa.ir import DType
 
 
@@ -10,7 +10,8 @@ from midlevel_tosa.ir import DType
 class Native:
     """A target's own spelling of a primitive, as in `loops.primitives`. An empty one keeps the portable spelling.
 
-    For a load or a store, {0} is the address, {1} the value stored and {count} the number of lanes.
+    For a load or a store, {0} is the address, {1} the value stored, {count} the number of lanes and
+    {offset} the access's offset.
     """
 
     c: str = ""
@@ -21,14 +22,21 @@ class Native:
 class Dot:
     """An instruction that adds `depth` products of small integers to each 32-bit lane.
 
-    The input is staged as `operand`, plus `offset`. Weights are stored as int8 where they fit, and loaded as `weight`.
+    The input is staged as `operand`, shifted into its range. Weights are stored as int8 where they fit, and loaded as
+    `weight`. `form` says where the products of one sum come from:
+
+    - "lanes": one word of input, in every lane, with a word of weights for each channel;
+    - "halves": two words of input, with the even and the odd bytes of one word of weights;
+    - "across": whole vectors of both, summed into a scalar.
     """
 
     primitive: str
     depth: int
     operand: DType
     weight: DType
-    offset: int = 0
+    form: str = "lanes"
+    tiles: tuple[tuple[int, int], ...] = ()
+    """The largest (rows, vectors) that fit the registers, where the usual count does not tell."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,13 +53,21 @@ class Target:
     widths: tuple[int, ...] = (1,)
     """The lanes of its vectors of 32-bit numbers, ascending."""
     registers: int = 16
-    """Vector registers, or scalar ones if it has no vectors."""
+    """Vector registers, or integer ones if it has no vectors."""
+    float_registers: int = 16
+    unaligned_words: bool = True
+    """Whether one instruction loads 32 bits from any address."""
+    reach: int = 0
+    """How many elements from its pointer a vector access can reach, if that is few."""
+    divides_vectors: bool = True
     accumulators: int = 4
     """Independent sums needed to hide the latency of a multiply-add."""
     alignment: int = 8
     """Bytes, for weights and large buffers."""
     spends_memory: bool = False
     """Whether whole tensors may be kept a second time, padded or converted, to make the kernels simpler and faster."""
+    unrolls: bool = True
+    """Whether code may be written out several times over, to save loops and calls."""
     dots: tuple[Dot, ...] = ()
     """Best first."""
     natives: dict[str, Native] = field(default_factory=dict)
@@ -60,6 +76,9 @@ class Target:
     @property
     def lanes(self) -> int:
         return self.widths[-1]
+
+    def has(self, primitive: str, type: Type) -> bool:
+        return f"{primitive}_{type}" in self.natives
 
     def lanes_for(self, count: int) -> int:
         """The narrowest vector that holds `count` elements, or else the widest."""

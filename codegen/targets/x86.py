@@ -109,9 +109,10 @@ def x86(name: str, triple: str, avx512: bool = False, vnni: bool = False) -> Tar
         c_header="immintrin.h",
         widths=(1, *widths),
         registers=32 if avx512 else 16,
+        float_registers=32 if avx512 else 16,
         accumulators=8,
         alignment=4 * widths[-1],
-        dots=(Dot("dot_u8", 4, U8, I8, 128),) * vnni + (Dot("dot_i16", 2, I16, I16),),
+        dots=(Dot("dot_u8", 4, U8, I8),) * vnni + (Dot("dot_i16", 2, I16, I16),),
         natives=natives,
         spends_memory=True,
     )

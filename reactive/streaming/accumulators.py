@@ -15,6 +15,7 @@ from midlevel_tosa.ops.pooling import lowest
 from midlevel_tosa.ops.window import windows
 from reactive.lus import NodeBuilder
 from reactive.streaming.labels import Final, Label, Stream
+from reactive.streaming.timing import Timing
 from reactive.streaming.walk import Walk
 from reactive.streaming.windows import first_stream, rounded_mean
 
@@ -124,9 +125,10 @@ def dense_over_time(walk: Walk, op: Operation, operands: list[Label]) -> list[La
     x = walk.delays.plain(x)
     timing, bias = x.timing, operands[2].value
     spare = (timing.skip, -(weights.shape[1] + timing.skip) % timing.chunk)
-    columns = b.const(np.pad(weights.T, (spare, (0, 0)), constant_values=op.attrs["weight_zp"]))
-    start = walk.static_part(walk.timeline.first_element(timing), None, x)
-    block = b.transpose(b.op("dynamic_slice", columns, start, axis=0, size=timing.chunk), (1, 0))
+    columns = np.pad(weights, ((0, 0), spare), constant_values=op.attrs["weight_zp"])
+    blocks = b.const(columns.reshape(len(weights), -1, timing.chunk).swapaxes(0, 1))
+    turn = walk.static_part(walk.timeline.first_element(Timing(timing.period, timing.offset)), None, x)
+    block = b.op("take", blocks, turn, axis=0)
     part = b.op("linear", walk.delays.masked(x, op.attrs["input_zp"]), block, b.zeros(bias.type), **op.attrs)
     last = walk.timeline.once(walk.delays.known_at(x))
     total = _running(walk, x, part, "add", 0)

@@ -21,6 +21,8 @@ from reactive.machine import Machine, StepPort
 BACK_ENDS = [("host", "c"), ("host", "plain"), ("host", "llvm"), ("generic", "c"), ("generic", "llvm")]
 if targets.resolve("host").lanes > 8:
     BACK_ENDS += [("x86-64-v3", "c"), ("x86-64-v3", "llvm")]
+# A Cortex-M's C has scalar definitions too, so its kernels and its memory plan can be run here.
+BACK_ENDS += [("cortex-m4", "plain"), ("cortex-m55", "plain")]
 STRICT = ["-std=c99", "-Wall", "-Wextra", "-Werror"]
 
 
@@ -72,7 +74,7 @@ def as_machine(graph):
 
 
 def compiled(graph, target, kind):
-    program = lower(as_machine(graph), "m", targets.resolve(target))
+    program = lower(as_machine(graph), "m", targets.resolve(*target.split()))
     if kind == "llvm":
         owner = llvm.Jit(llvm_printer.module(program), program.target)
         step = ctypes.CFUNCTYPE(ctypes.c_uint32)(owner.address("m_step"))

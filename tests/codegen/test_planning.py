@@ -2,13 +2,16 @@
 
 import os
 
+import numpy as np
 import pytest
 
+from codegen import targets
+from codegen.lowering import lower
 from codegen.planning import arena
 from codegen.planning.views import Buffer
 from midlevel_tosa import regions
-from midlevel_tosa.ir import F32, I32
-from tests.codegen.support import BACK_ENDS, Case
+from midlevel_tosa.ir import F32, I8, I32
+from tests.codegen.support import BACK_ENDS, Case, as_machine
 
 
 def grow(c, b, pool, steps, depth=0):
@@ -97,8 +100,75 @@ def test_while_loop_swaps_its_carries(back_end):
 
 def test_the_arena_reuses_memory_and_its_checker_finds_overlaps():
     first, second, third = (Buffer("temporary", F32, 10) for _ in range(3))
-    placements = arena.place({first: (0, 1), second: (1, 2), third: (2, 3)}, 8)
-    assert [placement.offset for placement in placements] == [0, 40, 0]
-    arena.check(placements)
+    placements = arena.place({first: (0, 1), second: (1, 2), third: (2, 3)}, 8, {})
+    assert [placement.offset for placement in placements] == [40, 0, 40]
+    arena.check(placements, {})
     with pytest.raises(AssertionError, match="overlaps"):
-        arena.check([placements[0], arena.Placement(second, 1, 2, 36)])
+        arena.check([placements[0], arena.Placement(second, 1, 2, 4)], {})
+
+
+def test_a_result_slides_in_under_its_operand():
+    old, new = (Buffer("temporary", F32, 100) for _ in range(2))
+    placements = arena.place({old: (0, 1), new: (1, 2)}, 8, {(old, new): 24})
+    assert {placement.buffer: placement.offset for placement in placements} == {old: 24, new: 0}
+    arena.check(placements, {(old, new): 24})
+    with pytest.raises(AssertionError, match="overlaps"):
+        arena.check(placements, {(old, new): 32})
+
+
+def convolutions(c, dtype, steps):
+    """A chain of windows and residual additions, in which each result can overwrite an operand."""
+    rng, b, is_float = c.rng, c.b, dtype == F32
+    x = c.input((int(rng.integers(1, 3)), 13, 11, int(rng.choice([3, 8]))), dtype)
+    for _ in range(steps):
+        kernel, channels = [int(n) for n in rng.integers(1, 4, 2)], x.shape[3]
+        stride = [int(rng.choice([1, 1, 1, 2])) for _ in kernel]
+        geometry = {"stride": tuple(stride), "pad": tuple(n for k in kernel for n in (k // 2, (k - 1) // 2))}
+        name = str(rng.choice(["conv2d", "conv2d", "depthwise_conv2d", "max_pool2d"]))
+        if name == "max_pool2d":
+            y = b.op(name, x, kernel=tuple(kernel), **geometry)
+        else:
+            count = channels if name != "conv2d" else int(rng.choice([channels, 5, 12, 18]))
+            weights = c.const((count, *kernel, channels) if name == "conv2d" else (*kernel, channels, 1), dtype)
+            bias = c.const(count) if is_float else c.const(count, I32, -999, 999)
+            y = b.op(name, x, weights, bias, input_zp=0 if is_float else -7, **geometry)
+            y = b.mul(y, 0.2) if is_float else b.cast(b.pointwise("arithmetic_right_shift", y, 6), dtype)
+        x = b.add(x, y) if x.type == y.type and rng.random() < 0.7 else y
+    return x
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_CHAINS", 12))))
+def test_chains_that_work_in_place(seed):
+    c = Case(seed)
+    back_ends = [("generic", "llvm"), ("cortex-m4", "plain"), ("cortex-m55", "plain"), ("host size", "llvm")]
+    c.check([convolutions(c, (I8, I8, F32)[seed % 3], 6)], back_ends[seed % 4])
+
+
+def scratch_bytes(c, result):
+    return lower(as_machine(c.b.finish([result])), "m", targets.resolve("cortex-m4")).scratch_bytes
+
+
+def test_depthwise_layers_need_one_image_and_a_few_lines():
+    c = Case()
+    x = c.input((1, 40, 40, 8))
+    for _ in range(4):
+        x = c.b.op("depthwise_conv2d", x, c.const((3, 3, 8, 1)), c.const(8), pad=(1, 1, 1, 1))
+    assert scratch_bytes(c, x) < 1.1 * x.type.nbytes
+
+
+def test_each_wide_branch_is_finished_before_the_next_begins():
+    c = Case()
+    x = c.input((1, 5))
+    wide = [c.b.op("linear", x, c.const((1000, 5)), c.const(1000)) for _ in range(3)]
+    narrow = [c.b.op("linear", y, c.const((2, 1000)), c.const(2)) for y in wide]
+    assert scratch_bytes(c, c.b.concat(narrow, 1)) < 1.1 * wide[0].type.nbytes
+
+
+def test_weights_chosen_at_run_time(back_end):
+    c = Case()
+    results = []
+    for dtype, total, start in (("int8", I32, 2), ("float32", F32, 9), ("int8", I32, -1)):
+        weights = c.b.op("take", c.const((4, 7, 21), dtype), c.given(np.int32(start)), axis=0)
+        bias = c.const(7) if total == F32 else c.const(7, I32, -999, 999)
+        results.append(c.b.op("linear", c.input((1, 21), dtype), weights, bias, input_zp=3 * (total == I32)))
+    c.check(results, back_end)

@@ -1,0 +1,173 @@
+"""Arm: Cortex-M with nothing, the DSP extension or Helium, and AArch64 with NEON."""
+
+from dataclasses import replace
+
+from codegen.targets.description import Dot, Native, Target
+from midlevel_tosa.ir import I8, I16
+
+
+def _statement(result: str, text: str) -> str:
+    """Volatile, so that GCC keeps the kernel's order: hoisting the loads would leave it short of registers."""
+    return f"__extension__({{{{ {result}; __asm__ volatile({text}); r; }}}})"
+
+
+def _instruction(text: str, operands: int, llvm: str) -> Native:
+    inputs = ", ".join(f'"r"({{{i}}})' for i in range(operands))
+    return Native(_statement("int32_t r", f'"{text}" : "=r"(r) : {inputs}'), llvm)
+
+
+def _accumulating(name: str) -> Native:
+    return _instruction(f"{name} %0, %2, %3, %1", 3, f"%r = call i32 @llvm.arm.{name}(i32 {{1}}, i32 {{2}}, i32 {{0}})")
+
+
+_ROTATED = "%t = call i32 @llvm.fshr.i32(i32 {0}, i32 {0}, i32 8)\n"
+_DSP = {
+    "dot_i16_i32": _accumulating("smlad"),
+    "dot_low_i32": _accumulating("smlabb"),
+    "dot_high_i32": _accumulating("smlatt"),
+    "add_halves_i32": _instruction("sadd16 %0, %1, %2", 2, "%r = call i32 @llvm.arm.sadd16(i32 {0}, i32 {1})"),
+    "even_bytes_i32": _instruction("sxtb16 %0, %1", 1, "%r = call i32 @llvm.arm.sxtb16(i32 {0})"),
+    "odd_bytes_i32": _instruction("sxtb16 %0, %1, ror #8", 1, _ROTATED + "%r = call i32 @llvm.arm.sxtb16(i32 %t)"),
+}
+_SMLAD = Dot("dot_i16", 4, I16, I8, form="halves", tiles=((6, 1), (1, 6)))
+
+
+def _helium() -> dict[str, Native]:
+    words, floats, tail = "(int32x4_t)", "(float32x4_t)", "vctp32q({count})"
+    natives = {
+        "dot_across_i8x16": Native(
+            _statement("int32_t r = {0}", '"vmlava.s8 %0, %q1, %q2" : "+Te"(r) : "w"({1}), "w"({2})'),
+            "%r = call i32 @llvm.arm.mve.vmldava.v16i8(i32 0, i32 0, i32 0, i32 {0}, <16 x i8> {1}, <16 x i8> {2})",
+        ),
+        "fma_f32x4": Native(f"({{T}})vfmaq_f32({floats}{{2}}, {floats}{{0}}, {floats}{{1}})"),
+        "fma_now_f32x4": Native(_statement("{T} r = {2}", '"vfma.f32 %q0, %q1, %q2" : "+w"(r) : "w"({0}), "w"({1})')),
+        "fma_now_i32x4": Native(
+            _statement(
+                "{T} r = {2}, p",
+                '"vmul.i32 %q1, %q2, %q3\\n\\tvadd.i32 %q0, %q0, %q1" : "+&w"(r), "=w"(p) : "w"({0}), "w"({1})',
+            )
+        ),
+        "splat_f32_f32x4": Native("({T})vdupq_n_f32({0})"),
+        "splat_i32_i32x4": Native("({T})vdupq_n_s32({0})"),
+        "round_shift_i32x4": Native(
+            f"({{T}})vrshlq_s32({words}{{0}}, {words}{{1}})",
+            "%r = call {T} @llvm.arm.mve.vshl.vector.v4i32.v4i32({T} {0}, {T} {1}, i32 0, i32 1, i32 0)",
+        ),
+        "vector_i32x4": Native(
+            '__extension__({{ {T} r; __asm__("vmov %q0[2], %q0[0], %3, %1\\n\\tvmov %q0[3], %q0[1], %4, %2" '
+            ': "=w"(r) : "r"({2}), "r"({3}), "r"({0}), "r"({1})); r; }})'
+        ),
+    }
+    for name, test in (("min", "lt"), ("max", "gt")):
+        natives[f"{name}_i32x4"] = Native(f"({{T}})v{name}q_s32({words}{{0}}, {words}{{1}})")
+        both = f"{floats}{{0}}, {floats}{{1}}"
+        natives[f"{name}_f32x4"] = Native(f"({{T}})vpselq_f32({both}, vcmp{test}q_f32({both}))")
+    for name, instruction in (("mul_q31", "vqrdmulh"), ("mul_q31_down", "vqdmulh")):
+        natives[f"{name}_i32x4"] = Native(
+            f"({{T}}){instruction}q_s32({words}{{0}}, {words}{{1}})",
+            f"%r = call {{T}} @llvm.arm.mve.{instruction}.v4i32({{T}} {{0}}, {{T}} {{1}})",
+        )
+    kinds = [("f32x4", "w", "f32", "float32x4_t"), ("i32x4", "w", "s32", "int32x4_t")]
+    kinds += [("i32x4_i8", "b", "s32", "int32x4_t"), ("i32x4_u8", "b", "u32", "uint32x4_t")]
+    kinds += [
+        ("i32x4_i16", "h", "s32", "int32x4_t"),
+        ("i8x16", "b", "s8", "int8x16_t"),
+        ("u8x16", "b", "u8", "uint8x16_t"),
+    ]
+    for key, size, suffix, type in kinds:
+        # Widening and narrowing take their address from a low register.
+        bits, register = suffix[1:], "l" if key.count("_") else "r"
+        load = (
+            f'"vldr{size}.{suffix.replace("f", "u")} %q0, [%1, #{{offset}}]" : "=w"(r) : "{register}"({{0}}) : "memory"'
+        )
+        store = f'"vstr{size}.{bits} %q1, [%0, #{{offset}}]" : : "{register}"({{0}}), "w"({{1}}) : "memory"'
+        natives[f"load_{key}"] = Native(_statement("{T} r", load))
+        natives[f"store_{key}"] = Native(f"__asm__ volatile({store})")
+        if "x4" in key:
+            natives[f"load_{key}_first"] = Native(f"({{T}})vldr{size}q_z_{suffix}({{0}}, {tail})")
+            natives[f"store_{key}_first"] = Native(f"vstr{size}q_p_{suffix}({{0}}, ({type}){{1}}, {tail})")
+    return natives
+
+
+def _cortex(name: str, architecture: str, fpu: str, features: str) -> Target:
+    flags = (f"-mcpu={name}", "-mthumb", "-mfloat-abi=hard", f"-mfpu={fpu}")
+    return Target(
+        name,
+        f"{architecture}-none-eabihf",
+        name,
+        features,
+        flags,
+        c_condition="defined(__ARM_FEATURE_DSP)",
+        pointer_bits=32,
+        registers=13,
+        float_registers=32,
+        dots=(_SMLAD,),
+        natives=_DSP,
+    )
+
+
+CORTEX_M0 = Target(
+    "cortex-m0",
+    "thumbv6m-none-eabi",
+    "cortex-m0",
+    "+strict-align",
+    ("-mcpu=cortex-m0", "-mthumb"),
+    pointer_bits=32,
+    registers=7,
+    float_registers=5,
+    accumulators=2,
+    unaligned_words=False,
+)
+CORTEX_M4 = _cortex("cortex-m4", "thumbv7em", "fpv4-sp-d16", "")
+CORTEX_M7 = _cortex("cortex-m7", "thumbv7em", "fpv5-sp-d16", "-fp64")
+CORTEX_M33 = _cortex("cortex-m33", "thumbv8m.main", "fpv5-sp-d16", "")
+CORTEX_M55 = replace(
+    _cortex("cortex-m55", "thumbv8.1m.main", "auto", "+mve.fp"),
+    c_condition="defined(__ARM_FEATURE_MVE) && __ARM_FEATURE_MVE == 3",
+    c_header="arm_mve.h",
+    widths=(1, 4),
+    reach=127,
+    divides_vectors=False,
+    registers=8,
+    float_registers=8,
+    dots=(Dot("dot_across", 16, I8, I8, form="across", tiles=((1, 1),)),),
+    natives=_helium(),
+)
+
+
+def aarch64(name: str, triple: str, dot_product: bool = True) -> Target:
+    words, floats = "(int32x4_t)", "(float32x4_t)"
+    natives = {
+        "fma_f32x4": Native(f"({{T}})vfmaq_f32({floats}{{2}}, {floats}{{0}}, {floats}{{1}})"),
+        "sqrt_f32x4": Native(f"({{T}})vsqrtq_f32({floats}{{0}})"),
+        "dot_i8_i32x4": Native(
+            f"({{T}})vdotq_s32({words}{{0}}, (int8x16_t){{1}}, (int8x16_t){{2}})",
+            "%x = bitcast {T} {1} to <16 x i8>\n%w = bitcast {T} {2} to <16 x i8>\n"
+            "%r = call {T} @llvm.aarch64.neon.sdot.v4i32.v16i8({T} {0}, <16 x i8> %x, <16 x i8> %w)",
+        ),
+    }
+    instructions = {"mul_q31": "qrdmulh", "mul_q31_down": "qdmulh", "round_shift": "rshl", "min": "min", "max": "max"}
+    for key, instruction in instructions.items():
+        call = f"%r = call {{T}} @llvm.aarch64.neon.s{instruction}.v4i32({{T}} {{0}}, {{T}} {{1}})"
+        natives[f"{key}_i32x4"] = Native(f"({{T}})v{instruction}q_s32({words}{{0}}, {words}{{1}})", call)
+    for key, lanes in (("i8", "s8"), ("u8", "u8")):
+        sign, bytes_ = lanes[0], f"vreinterpret_{lanes}_s32(vdup_n_s32(*(const unaligned_i32 *){{0}}))"
+        natives[f"load_i32x4_{key}"] = Native(f"({{T}})vmovl_{sign}16(vget_low_{sign}16(vmovl_{lanes}({bytes_})))")
+        narrow = f"vreinterpret_s32_s8(vmovn_s16(vcombine_s16(vmovn_s32({words}{{1}}), vdup_n_s16(0))))"
+        natives[f"store_i32x4_{key}"] = Native(f"*(unaligned_i32 *){{0}} = vget_lane_s32({narrow}, 0)")
+    return Target(
+        name,
+        triple,
+        features="+neon" + ",+dotprod" * dot_product,
+        cflags=("-march=armv8.2-a+dotprod",) * dot_product,
+        c_condition="defined(__aarch64__)" + " && defined(__ARM_FEATURE_DOTPROD)" * dot_product,
+        c_header="arm_neon.h",
+        widths=(1, 4),
+        registers=32,
+        float_registers=32,
+        accumulators=8,
+        alignment=16,
+        spends_memory=True,
+        dots=(Dot("dot_i8", 4, I8, I8),) * dot_product,
+        natives=natives,
+    )
