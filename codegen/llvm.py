@@ -18,7 +18,8 @@ def _binding() -> Any:
 
 def _optimized(text: str, target: Target, jit: bool = False) -> tuple[Any, Any]:
     llvm = _binding()
-    options = {"jit": True} if jit else {"reloc": "pic", "codemodel": "small"}
+    relocation = "static" if target.bare_metal else "pic"
+    options = {"jit": True} if jit else {"reloc": relocation, "codemodel": "small"}
     machine = llvm.Target.from_triple(target.triple).create_target_machine(target.cpu, target.features, 2, **options)
     module = llvm.parse_assembly(text, llvm.create_context())
     module.data_layout = str(machine.target_data)
@@ -34,7 +35,11 @@ def _optimized(text: str, target: Target, jit: bool = False) -> tuple[Any, Any]:
 
 def object_code(text: str, target: Target) -> bytes:
     module, machine = _optimized(text, target)
-    return bytes(machine.emit_object(module))
+    code = bytes(machine.emit_object(module))
+    if target.bare_metal:
+        # GNU ld warns if only some objects have this empty section, and newlib's do not. The names follow the data.
+        code = b".none.GNU-stack\0".join(code.rsplit(b".note.GNU-stack\0", 1))
+    return code
 
 
 def assembly(text: str, target: Target) -> str:

@@ -11,7 +11,7 @@ __all__ = ["NAMES", "Target", "resolve"]
 
 _RV32IMC = Target(
     "rv32imc",
-    "riscv32-unknown-elf",
+    "riscv32-unknown-none-elf",
     features="+m,+c",
     cflags=("-march=rv32imc", "-mabi=ilp32"),
     pointer_bits=32,

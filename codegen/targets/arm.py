@@ -93,7 +93,7 @@ def _cortex(name: str, architecture: str, fpu: str, features: str) -> Target:
     flags = (f"-mcpu={name}", "-mthumb", "-mfloat-abi=hard", f"-mfpu={fpu}")
     return Target(
         name,
-        f"{architecture}-none-eabihf",
+        f"{architecture}-unknown-none-eabihf",
         name,
         features,
         flags,
@@ -108,7 +108,7 @@ def _cortex(name: str, architecture: str, fpu: str, features: str) -> Target:
 
 CORTEX_M0 = Target(
     "cortex-m0",
-    "thumbv6m-none-eabi",
+    "thumbv6m-unknown-none-eabi",
     "cortex-m0",
     "+strict-align",
     ("-mcpu=cortex-m0", "-mthumb"),

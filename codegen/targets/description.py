@@ -43,6 +43,7 @@ class Dot:
 class Target:
     name: str
     triple: str
+    """In all four parts: llvmlite does not normalise it, and would miss the float ABI in a shorter one."""
     cpu: str = ""
     features: str = ""
     cflags: tuple[str, ...] = ()
@@ -76,6 +77,10 @@ class Target:
     @property
     def lanes(self) -> int:
         return self.widths[-1]
+
+    @property
+    def bare_metal(self) -> bool:
+        return "-none-" in self.triple
 
     def has(self, primitive: str, type: Type) -> bool:
         return f"{primitive}_{type}" in self.natives
