@@ -6,7 +6,7 @@ import numpy as np
 
 from codegen.header import c_type
 from codegen.loops.expr import Access, Op, Type
-from codegen.loops.primitives import NEEDS_LIBM, spelling
+from codegen.loops.primitives import spelling
 from codegen.targets import Target
 from codegen.targets.description import native_key
 from midlevel_tosa.ir import BOOL, F32, I32
@@ -43,11 +43,39 @@ typedef int16_t MAY_ALIAS i16;
 typedef int32_t MAY_ALIAS i32;
 typedef int64_t MAY_ALIAS i64;"""
 
+# sqrtf() may set errno, so compilers call libm for it even where they have an instruction.
+_SQUARE_ROOT = """\
+float sqrtf(float);
+INLINE float square_root(float a) {
+#if defined(__GNUC__) && defined(__aarch64__) && defined(__ARM_FP)
+    __asm__("fsqrt %s0, %s0" : "+w"(a));
+#elif defined(__GNUC__) && defined(__ARM_FP) && __ARM_FP & 4
+    __asm__("vsqrt.f32 %0, %0" : "+t"(a));
+#elif defined(__GNUC__) && defined(__riscv_fsqrt) && defined(__riscv_flen)
+    __asm__("fsqrt.s %0, %0" : "+f"(a));
+#elif defined(__GNUC__) && defined(__AVX__)
+    __asm__("vsqrtss %0, %0, %0" : "+x"(a));
+#elif defined(__GNUC__) && defined(__SSE__)
+    __asm__("sqrtss %0, %0" : "+x"(a));
+#else
+    a = sqrtf(a);
+#endif
+    return a;
+}"""
+# Declared here, as a freestanding compiler has no <math.h>.
+_LIBM = {
+    "rem": "float fmodf(float, float);",
+    "sin": "float sinf(float);",
+    "cos": "float cosf(float);",
+    "pow": "float powf(float, float);",
+    "sqrt": _SQUARE_ROOT,
+}
+
 
 @dataclass
 class Prelude:
     target: Target
-    needs_libm: bool = False
+    _libm: set[str] = field(default_factory=set)
     _types: dict[str, Type] = field(default_factory=dict)
     _portable: dict[str, str] = field(default_factory=dict)
     _native: dict[str, str] = field(default_factory=dict)
@@ -73,8 +101,8 @@ class Prelude:
 
     def inline(self, op: Op) -> str | None:
         """The template of a scalar primitive that needs no function."""
-        if op.name in NEEDS_LIBM and op.type.dtype == F32:
-            self.needs_libm = True
+        if op.name in _LIBM and op.type.dtype == F32:
+            self._libm.add(op.name)
         if (
             op.type.lanes > 1
             or op.name in ("bitcast", "shuffle", "align", "pin")
@@ -180,7 +208,7 @@ class Prelude:
         return self._define(f"make_{type}", result, parameters, plain, gnu)
 
     def lines(self) -> list[str]:
-        includes = ["#include <stddef.h>", *["#include <math.h>"] * self.needs_libm, "", _COMMON, ""]
+        includes = ["#include <stddef.h>", "", _COMMON, "", *(_LIBM[name] for name in sorted(self._libm))]
         shared = [text for name, text in self._portable.items() if text == self._native[name] and not self._types]
         if len(shared) == len(self._portable) and not self._types:
             return includes + shared

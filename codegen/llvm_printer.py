@@ -34,15 +34,16 @@ def module(program: Program) -> str:
         "\n".join(declarations),
         f"attributes #0 = {{ nounwind {listed} }}",
         '!0 = distinct !{!0, !1}\n!1 = !{!"llvm.loop.unroll.disable"}',
-        *map(_constant, program.constants),
+        *(_constant(constant, program.weights_section) for constant in program.constants),
     ]
     return "\n\n".join(parts) + "\n"
 
 
-def _constant(constant: Constant) -> str:
+def _constant(constant: Constant, section: str) -> str:
     text = _ESCAPES[np.frombuffer(constant.data.tobytes(), np.uint8)].tobytes().decode()
     head = f"@{constant.name} = internal unnamed_addr constant [{constant.data.nbytes} x i8]"
-    return f'; {comment(constant.comment)}\n{head} c"{text}", align {constant.alignment}'
+    placed = f', section "{section}"' if section else ""
+    return f'; {comment(constant.comment)}\n{head} c"{text}"{placed}, align {constant.alignment}'
 
 
 class _Printer:

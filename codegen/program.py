@@ -40,6 +40,8 @@ class Program:
     """Private functions, each before its callers."""
     entries: list[Function]
     """NAME_reset, NAME_step, NAME_flush and NAME_frames."""
+    weights_section: str = ""
+    """The linker section of the constants, if not the compiler's own."""
 
     @property
     def weight_bytes(self) -> int:

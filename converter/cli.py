@@ -58,6 +58,7 @@ def _run(
         Texts, Option(metavar="KIND", help="c (default), llvm (NAME.ll), obj (NAME.o) or lus. Repeatable.")
     ] = None,
     target: Annotated[str, Option(metavar="T", help="The processor: host, generic or x86-64-v3.")] = "host",
+    weights_section: Annotated[str, Option(metavar="NAME", help="The linker section for the weights.")] = "",
     time_axis: Annotated[Texts, Option(metavar="[INPUT=]N", help="The axis to stream over, if not detected.")] = None,
     hop: Annotated[
         int | None, Option(metavar="H", help="Run a fixed-length model on the window that starts at every H-th frame.")
@@ -101,6 +102,7 @@ def _run(
             name=name,
             emit=emit or "c",
             target=target,
+            weights_section=weights_section,
             streaming=streaming,
             hop=hop,
             continuous=continuous,

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from codegen import c_printer, header, llvm_printer
+from codegen import c_printer, header, llvm_printer, stack
 from converter import manifest, summary
 from converter.files import write_all
 from converter.loaded import LoadedModel, require_runnable
@@ -29,6 +29,7 @@ def convert(
     name: str | None = None,
     emit: str | Sequence[str] = "c",
     target: str = "host",
+    weights_section: str = "",
     streaming: bool = False,
     time_axis: int | Mapping[Any, int] | None = None,
     hop: int | None = None,
@@ -51,6 +52,7 @@ def convert(
     name: the prefix of every file and C symbol; by default, from the file's name.
     emit: what `save` writes beside NAME.h and NAME.json: any of "c", "llvm", "obj" and "lus".
     target: the processor to generate code for.
+    weights_section: the linker section for the weights; by default, that of other constants.
     streaming: one step takes one frame, not a whole sequence.
     time_axis: overrides detection: one axis for any input, or {input: axis}.
     hop: runs a model of fixed length on the window that starts at every `hop`-th frame.
@@ -73,6 +75,7 @@ def convert(
         name=identifier(name) if name else default_name(path_or_model),
         emit=(emit,) if isinstance(emit, str) else tuple(emit),
         target=target,
+        weights_section=weights_section,
         streaming=streaming,
         time_axes={None: time_axis} if isinstance(time_axis, int) else dict(time_axis or {}),
         hop=hop,
@@ -121,12 +124,14 @@ class Conversion:
     def manifest(self) -> dict[str, Any]:
         """The contents of NAME.json."""
         sources = [self.name + _SUFFIXES[kind] for kind in _CODE_KINDS if kind in self.options.emit]
-        return manifest.describe(self.compiled, self.name, sources[:1])
+        return manifest.describe(
+            self.compiled, self.name, sources[:1], None if "c" in self.options.emit else self._stack
+        )
 
     @property
     def summary(self) -> str:
         """What a step computes, its time axis, state, latency and costs, in plain words."""
-        return summary.describe(self.compiled, self.name)
+        return summary.describe(self.compiled, self.name, self._stack)
 
     def files(self) -> dict[str, bytes]:
         """What `save` writes, by file name."""
@@ -165,6 +170,16 @@ class Conversion:
         from codegen.llvm import object_code
 
         return object_code(self._llvm_text, self.compiled.target)
+
+    @cached_property
+    def _stack(self) -> stack.Stack | None:
+        """Known only for an object: for C and LLVM IR, the user's compiler lays out the frames."""
+        target = self.compiled.target
+        if "obj" not in self.options.emit or not stack.is_readable(target.triple):
+            return None
+        from codegen.llvm import assembly
+
+        return stack.bound(assembly(self._llvm_text, target))
 
     @cached_property
     def _llvm_text(self) -> str:

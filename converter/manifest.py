@@ -2,13 +2,14 @@
 
 from typing import Any
 
+from codegen.stack import Stack
 from converter.pipeline import Compiled
 from reactive.machine import StepPort
 
 FORMAT = 1
 
 
-def describe(compiled: Compiled, name: str, sources: list[str]) -> dict[str, Any]:
+def describe(compiled: Compiled, name: str, sources: list[str], stack: Stack | None) -> dict[str, Any]:
     machine, program = compiled.machine, compiled.program
     return {
         "format": FORMAT,
@@ -21,6 +22,8 @@ def describe(compiled: Compiled, name: str, sources: list[str]) -> dict[str, Any
         "state_bytes": program.state_bytes,
         "scratch_bytes": program.scratch_bytes,
         "weight_bytes": program.weight_bytes,
+        "stack_bytes": stack.bytes if stack else None,
+        "stack_excludes": list(stack.excludes) if stack else None,
         "macs_per_step": compiled.work.busiest_step,
     }
 

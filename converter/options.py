@@ -20,6 +20,10 @@ _SYSTEM_HEADERS = re.compile(
     "|signal|std(align|arg|bool|def|int|io|lib)|strings?|time|unistd|wchar|.*intrin|arm_(acle|mve|neon)",
     re.IGNORECASE,
 )
+# Compilers reserve these for code or for other kinds of data.
+_SECTION = re.compile(
+    r"(?!\.(text|[st]?bss|tdata|noinit|note|(pre)?init_array|fini_array)(\.|$))\.?[A-Za-z_][\w.]*", re.A
+)
 
 _Value = TypeVar("_Value")
 
@@ -47,6 +51,7 @@ class Options:
     continuous: bool = False
     frames_per_step: int | None = None
     reset_each_window: bool = False
+    weights_section: str = ""
 
     @property
     def importing(self) -> "ImportOptions":
@@ -80,6 +85,11 @@ class Options:
         _one_of("--target", self.target, NAMES)
         if not self.emit:
             raise UsageError(f"--emit needs at least one of {', '.join(EMIT_KINDS)}.")
+        if self.weights_section and not _SECTION.fullmatch(self.weights_section):
+            raise UsageError(
+                f"--weights-section {self.weights_section!r} cannot hold weights. Name a section of your own in "
+                "letters, digits, '_' and '.', such as .model_weights."
+            )
         counts = {"--hop": self.hop, "--frames-per-step": self.frames_per_step}
         for flag, count in counts.items():
             if count is not None and not (isinstance(count, Integral) and count >= 1):

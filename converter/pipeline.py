@@ -64,6 +64,7 @@ def compile_model(
     streamed = after("stream", to_program(model, options.stream_options))
     machine = after("schedule", to_machine(streamed.program))
     program = after("lower", code_lowering.lower(machine, options.name, target))
+    program.weights_section = options.weights_section
     return Compiled(model, streamed, machine, program, target)
 
 

@@ -2,6 +2,7 @@
 
 from fractions import Fraction
 
+from codegen.stack import Stack
 from converter.pipeline import Compiled
 from midlevel_tosa.cost import graph_macs
 from midlevel_tosa.dims import Length, at
@@ -9,7 +10,7 @@ from reactive.machine import StepPort
 from reactive.streaming import Mode
 
 
-def describe(compiled: Compiled, name: str) -> str:
+def describe(compiled: Compiled, name: str, stack: Stack | None) -> str:
     machine, program, plan = compiled.machine, compiled.program, compiled.streamed.plan
     pairs = [f"{output!r} feeds {fed!r}" for fed, output in plan.state_pairs]
     variables = [repr(variable.name) for variable in compiled.model.variables]
@@ -21,6 +22,7 @@ def describe(compiled: Compiled, name: str) -> str:
         *(("State", f"{pair}, starting from zeros") for pair in pairs),
         *(("State", f"{variable} lasts until reset, as the file declares") for variable in variables),
         ("Memory", ", ".join(f"{what} {size:,} B" for what, size in memory.items())),
+        *([("Stack", _stack(stack, name))] if stack else []),
         *(("Work", line) for line in _work(compiled)),
         *(("Note", note) for note in (*compiled.model.notes, *plan.notes)),
     ]
@@ -38,6 +40,11 @@ def _meaning(compiled: Compiled) -> str:
         Mode.STATE_IO: "one step is one call of the model, with its state fed back.",
         Mode.ONE_CALL: "one step is one call of the model.",
     }[plan.mode]
+
+
+def _stack(stack: Stack, name: str) -> str:
+    outside = f", plus the deepest of its library calls: {', '.join(stack.excludes)}" if stack.excludes else ""
+    return f"at most {stack.bytes:,} B in {name}.o{outside}"
 
 
 def _port(port: StepPort) -> str:

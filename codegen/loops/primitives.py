@@ -67,12 +67,11 @@ FLOAT = {
     "le": _operator("<=", "fcmp ole"),
     "eq": _operator("==", "fcmp oeq"),
     "ne": _operator("!=", "fcmp une"),
-    "sqrt": _library("sqrtf", "sqrt"),
+    "sqrt": _library("square_root", "sqrt"),
     "sin": _library("sinf", "sin"),
     "cos": _library("cosf", "cos"),
     "pow": _library("powf", "pow", 2),
 }
-NEEDS_LIBM = ("rem", "sqrt", "sin", "cos", "pow")
 
 _BITS = {"and": _operator("&", "and"), "or": _operator("|", "or"), "xor": _operator("^", "xor")}
 _ORDERED = {
