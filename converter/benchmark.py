@@ -1,4 +1,4 @@
-"""Times the compiled code beside the source runtime, on one thread each."""
+"""Times the compiled code beside the source runtime, or counts its instructions on an emulated board."""
 
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -6,8 +6,10 @@ from typing import Any
 from converter.conversion import Conversion, naming_file
 from converter.options import UsageError
 from converter.references import reference_for
-from converter.runners import runners_for
-from converter.workload import make_trials
+from converter.runners import board_for
+from converter.runners.emulated import Measurement, emulated_runners
+from converter.runners.host import host_runners
+from converter.workload import make_trials, random_stream
 
 ROUNDS = 5
 
@@ -40,12 +42,57 @@ class BenchResult:
         return "\n".join([lines[0], theirs, *lines[1:]])
 
 
-def bench(conversion: Conversion, *, frames: int | None = None, seconds: float = 2.0) -> BenchResult:
-    """Spends about `seconds` on timing. The sides take turns, so that both see the same machine."""
+@dataclass(frozen=True)
+class BoardResult:
+    """What each back end costs on an emulated board."""
+
+    target: str
+    board: str
+    back_ends: dict[str, Measurement]
+
+    def to_json(self) -> dict[str, Any]:
+        derived = ("mean_instructions", "worst_instructions", "worst_tick", "ram_bytes")
+        back_ends = {
+            name: {key: getattr(measured, key) for key in derived} | asdict(measured)
+            for name, measured in self.back_ends.items()
+        }
+        return {"target": self.target, "board": self.board, "unit": "instructions, not cycles", "back_ends": back_ends}
+
+    def __str__(self) -> str:
+        rows = {
+            "Instructions per step, mean": "mean_instructions",
+            "  on the worst tick": "worst_instructions",
+            "  which is tick": "worst_tick",
+            "Flash, bytes": "flash_bytes",
+            "RAM, bytes": "ram_bytes",
+            "  state": "state_bytes",
+            "  scratch": "scratch_bytes",
+            "  stack, measured": "stack_bytes",
+        }
+        columns = list(self.back_ends.values())
+        head = f"{len(columns[0].instructions)} random ticks on {self.target}, under QEMU on the board {self.board}:"
+        lines = [head, " " * 30 + "".join(f"{name:>14}" for name in self.back_ends)]
+        for title, key in rows.items():
+            lines.append(f"  {title:28}" + "".join(f"{getattr(column, key):14,.0f}" for column in columns))
+        return "\n".join([*lines, "These are instructions, not cycles: QEMU models no pipeline, cache or wait state."])
+
+
+def bench(conversion: Conversion, *, frames: int | None = None, seconds: float = 2.0) -> BenchResult | BoardResult:
+    """Spends about `seconds` on timing; or, for a target that is emulated, counts one pass through the frames."""
     if not 0 < seconds < float("inf"):
         raise UsageError("--seconds must be a positive number.")
+    if not (board := board_for(conversion)):
+        return _time(conversion, frames, seconds)
     with naming_file(conversion.source):
-        runners, reference = runners_for(conversion), reference_for(conversion, fastest=True)
+        stream = random_stream(conversion.compiled, frames, seed=0)
+        measured = {runner.name: runner.measure(stream) for runner in emulated_runners(conversion)}
+    return BoardResult(conversion.compiled.target.name, board.machine, measured)
+
+
+def _time(conversion: Conversion, frames: int | None, seconds: float) -> BenchResult:
+    """The sides take turns, so that both see the same machine."""
+    with naming_file(conversion.source):
+        runners, reference = host_runners(conversion), reference_for(conversion, fastest=True)
         trials = make_trials(conversion, reference, frames, seed=0)
         stream, feed = [tick for trial in trials for tick in trial.ticks], trials[-1].calls[-1].feed
         share = seconds / ROUNDS / (len(runners) + 2)

@@ -11,7 +11,7 @@ from converter.loaded import Outputs
 from converter.options import UsageError
 from converter.pipeline import Compiled
 from converter.references import Reference, reference_for
-from converter.runners import Runner, runners_for
+from converter.runners import Runner, board_for, runners_for
 from converter.workload import (
     Trial,
     gives_running_answers,
@@ -86,6 +86,8 @@ def check(conversion: Conversion, *, frames: int | None = None, seed: int = 0) -
     """Runs each emitted back end on `frames` random frames, rounded up to whole windows and steps."""
     compiled = conversion.compiled
     notes = _limits(compiled)
+    if board := board_for(conversion):
+        notes.append(f"The code for {compiled.target.name} ran under QEMU, on the board {board.machine}.")
     with naming_file(conversion.source):
         runners, reference = runners_for(conversion), reference_for(conversion)
         trials = make_trials(conversion, reference, frames, seed)

@@ -58,7 +58,7 @@ class LoadedModel:
         if len(inputs) != len(self.inputs):
             names = ", ".join(repr(port.port.name) for port in self.inputs)
             raise TypeError(f"step() takes {len(self.inputs)} input(s) ({names}), but got {len(inputs)}")
-        arrays = [_validated(port, value) for port, value in zip(self.inputs, inputs, strict=True)]
+        arrays = [validated(port, value) for port, value in zip(self.inputs, inputs, strict=True)]
         return self._collect(self._step(*self._context, *[array.ctypes.data for array in arrays], *self._destinations))
 
     def flush(self) -> list[Outputs]:
@@ -103,7 +103,7 @@ def _memory(size: int) -> Array:
     return memory
 
 
-def _validated(port: StepPort, value: ArrayLike) -> Array:
+def validated(port: StepPort, value: ArrayLike) -> Array:
     array, name, shape, axis = np.asarray(value), port.port.name, port.type.static_shape, port.time_axis
     if array.dtype != port.type.dtype:
         raise TypeError(f"the input {name!r} takes {port.type.dtype}, not {array.dtype}")

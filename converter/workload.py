@@ -97,6 +97,15 @@ def make_trials(conversion: Conversion, reference: Reference, frames: int | None
     )
 
 
+def random_stream(compiled: Compiled, frames: int | None, seed: int) -> Stream:
+    """Ticks for a measurement that needs no reference."""
+    if frames is not None and frames < 1:
+        raise UsageError("--frames must be at least 1.")
+    rng, (_, blocks, ticks) = np.random.default_rng(seed), _extent(compiled, frames)
+    signal = _Signal(lambda shape: rng.standard_normal(shape), 1, rng)
+    return [tick for _ in range(blocks) for tick in _random_stream(compiled.machine.inputs, ticks, signal)]
+
+
 def variety(trials: Sequence[Trial]) -> float:
     """From 0 if some output is stuck at one or two values, as behind a saturated softmax, to 1 if none is near that."""
     shares, calls = [1.0], [call for trial in trials for call in trial.calls]

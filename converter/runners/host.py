@@ -12,7 +12,7 @@ import numpy as np
 
 from converter.conversion import Conversion
 from converter.loaded import LoadedModel, Outputs, require_runnable
-from converter.runners import Stream
+from converter.runners import Stream, back_ends
 from converter.runners.step_loop import StepLoop
 from converter.timing import fastest_ns
 from midlevel_tosa.errors import Refusal
@@ -36,10 +36,18 @@ class HostRunner:
         return ticks + self._model.flush()
 
     def time(self, stream: Stream, seconds: float) -> float:
+        """Nanoseconds for the steps of the stream: the fastest pass of those that fit in `seconds`."""
         loop = self._loop = self._loop or StepLoop(self._model)
         inputs = [np.ascontiguousarray(np.stack(frames)) for frames in zip(*stream, strict=True)]
         self._model.reset()
         return fastest_ns(lambda passes: loop(inputs, len(stream), passes), seconds)
+
+
+def host_runners(conversion: Conversion) -> list[HostRunner]:
+    return [
+        HostRunner(name, compile_c(conversion) if kind == "c" else conversion.load())
+        for name, kind in back_ends(conversion).items()
+    ]
 
 
 class _SharedLibrary:
