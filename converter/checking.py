@@ -106,6 +106,27 @@ def check(conversion: Conversion, *, frames: int | None = None, seed: int = 0) -
     return CheckResult(reference.name, sum(len(trial.ticks) for trial in trials), comparisons, notes)
 
 
+@dataclass(frozen=True)
+class Expectation:
+    """What one output must give. With `only_last`, `frames` holds the last answer of each stream."""
+
+    frames: _Expected
+    bound: float | None
+    only_last: bool
+
+
+def expectations(conversion: Conversion, reference: Reference, trials: Sequence[Trial], seed: int) -> list[Expectation]:
+    """What `check` would ask of each output, for code that is compared elsewhere."""
+    compiled, found = conversion.compiled, []
+    _limits(compiled)  # refuses what cannot be compared
+    others = nudged(conversion, reference, trials, seed) if reference.rounding else []
+    for port in compiled.machine.outputs:
+        frames = _expected(compiled, port, trials, reference)
+        bound = _bound(frames, _expected(compiled, port, others, reference)) if others else None
+        found.append(Expectation(frames, bound, _only_last_is_known(compiled, port)))
+    return found
+
+
 def _limits(compiled: Compiled) -> list[str]:
     """What the source runtime cannot tell us in this mode."""
     plan, step = compiled.streamed.plan, compiled.machine.pacing.frames
