@@ -1,5 +1,7 @@
 """NAME.h: the one interface of every model, whichever back end compiled it."""
 
+from collections.abc import Sequence
+
 from codegen.loops.function import Function
 from codegen.program import Program
 from codegen.text import comment
@@ -41,7 +43,8 @@ def _port_macros(prefix: str, port: StepPort, is_output: bool) -> list[str]:
     return ["", title, *(f"#define {prefix}_{key} {value}" for key, value in macros.items())]
 
 
-def header(program: Program) -> str:
+def header(program: Program, declarations: Sequence[str] = ()) -> str:
+    """`declarations` are the lines for functions that another file defines."""
     name, upper = program.name, program.name.upper()
     fields = [f"    {c_type(field.dtype)} {field.name}[{field.count}];" for field in program.fields]
     lines = [
@@ -76,6 +79,7 @@ def header(program: Program) -> str:
     ]
     for function in program.entries:
         lines += ["", f"/* {_DESCRIPTIONS[function.name.rpartition('_')[2]]} */", f"{prototype(program, function)};"]
+    lines += ["", *declarations] if declarations else []
     return "\n".join([*lines, "", *_for_cpp("}"), "", "#endif", ""])
 
 

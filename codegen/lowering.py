@@ -27,10 +27,10 @@ from codegen.planning import arena
 from codegen.planning.bufferize import Places, step_tasks
 from codegen.planning.coalesce import coalesce
 from codegen.planning.ordering import reorder
-from codegen.planning.tasks import Item, Task
+from codegen.planning.tasks import Item, Task, walk
 from codegen.planning.views import Buffer, Counter, View
 from codegen.prepare import prepare
-from codegen.program import Field, Program
+from codegen.program import Allocation, Field, Program
 from codegen.targets import Target
 from codegen.text import identifier
 from midlevel_tosa.ir import F32, I32, U8, types_of
@@ -45,9 +45,8 @@ def lower(machine: Machine, name: str, target: Target) -> Program:
     functions = [entries.reset(), entries.step(), entries.flush(), entries.frames()]
     fields, library = list(entries.fields.values()), entries.library
     sizes = _size(fields), max(entries.scratch_bytes, SCRATCH_ALIGNMENT)
-    return Program(
-        name, target, machine.inputs, machine.outputs, fields, *sizes, library.constants, library.kernels, functions
-    )
+    code = library.constants, library.kernels, functions
+    return Program(name, target, machine.inputs, machine.outputs, fields, *sizes, *code, arena=entries.arena)
 
 
 class _Entries:
@@ -76,7 +75,7 @@ class _Entries:
         coalesce(self.tick)
         if not target.spends_memory:
             reorder(self.tick)
-        self.scratch_bytes = 0
+        self.scratch_bytes, self.arena = 0, list[Allocation]()
 
     def _entry(self, *ports: View, scratch: bool = True, writable: bool = True) -> Calls:
         f = FunctionBuilder()
@@ -101,7 +100,7 @@ class _Entries:
     def _begin(self, calls: Calls, has_frame: bool) -> Expr:
         """Gives the bits of the outputs that have been written so far."""
         f = calls.f
-        self.scratch_bytes = _allocate(f, self.library, self.tick, calls.addresses)
+        self.scratch_bytes, self.arena = _allocate(f, self.library, self.tick, calls.addresses)
         if self.machine.pacing.flushes:
             calls.addresses[self.has_frame.buffer] = calls.address(
                 View.of(np.array(has_frame)), "whether a tick has a frame"
@@ -167,8 +166,10 @@ def _round_up(size: int, unit: int) -> int:
     return size + -size % unit
 
 
-def _allocate(f: FunctionBuilder, library: Library, block: list[Item], addresses: dict[Buffer, Expr]) -> int:
-    """Gives each temporary its address, and returns the size of the scratch structure."""
+def _allocate(
+    f: FunctionBuilder, library: Library, block: list[Item], addresses: dict[Buffer, Expr]
+) -> tuple[int, list[Allocation]]:
+    """Gives each temporary its address, and returns the size of the scratch structure and what lies in it."""
     spans, alignment = arena.lifetimes(block, library.workspaces(block)), library.target.alignment
     # Counters and conditions are local variables, which the compiler keeps in registers.
     for buffer in [buffer for buffer in spans if buffer.size == 1 and buffer.dtype != F32]:
@@ -185,4 +186,18 @@ def _allocate(f: FunctionBuilder, library: Library, block: list[Item], addresses
     base = f.let(base, "arena")
     for placement in placements:
         addresses[placement.buffer] = recast(base + placement.offset, in_memory(placement.buffer.dtype))
-    return _round_up(size, SCRATCH_ALIGNMENT)
+    return _round_up(size, SCRATCH_ALIGNMENT), _labelled(placements, library, block)
+
+
+def _labelled(placements: list[arena.Placement], library: Library, block: list[Item]) -> list[Allocation]:
+    """A buffer belongs to the first layer that writes it."""
+    labels: dict[Buffer, tuple[str, str]] = {}
+    workspaces = library.workspaces(block)
+    for task in (item for item in walk(block) if isinstance(item, Task) and item.location):
+        for _, view in task.writes:
+            labels.setdefault(view.buffer, (str(task.location), "result"))
+        labels |= dict.fromkeys(workspaces[task], (str(task.location), "workspace"))
+    return [
+        Allocation(*labels.get(p.buffer, ("", "result")), p.offset, p.buffer.nbytes, p.first, p.last)
+        for p in placements
+    ]

@@ -14,7 +14,7 @@ import typer
 from typer import Argument, Option
 
 import converter
-from converter import options
+from converter import firmware, options
 from midlevel_tosa.errors import Refusal
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 PROGRAM = "tosa-convert"
 FAILED, WRONG_USAGE = 1, 2
+_TARGETS = "host, generic, x86-64-v3, aarch64, cortex-m0, cortex-m4, cortex-m7, cortex-m33, cortex-m55 or rv32imc"
 
 Texts = list[str] | None
 Frames = Annotated[
@@ -45,6 +46,15 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
+def _path_option(flag: str, path: Path, what: str) -> Any:
+    def show(wanted: bool) -> None:
+        if wanted:
+            print(path)
+            raise typer.Exit
+
+    return Option(flag, callback=show, is_eager=True, help=f"Show {what} and exit.")
+
+
 def _run(
     action: Callable[["Conversion"], Outcome],
     model: Annotated[
@@ -57,7 +67,17 @@ def _run(
     emit: Annotated[
         Texts, Option(metavar="KIND", help="c (default), llvm (NAME.ll), obj (NAME.o) or lus. Repeatable.")
     ] = None,
-    target: Annotated[str, Option(metavar="T", help="The processor: host, generic or x86-64-v3.")] = "host",
+    target: Annotated[str, Option(metavar="T", help=f"The processor: {_TARGETS}.")] = "host",
+    optimize: Annotated[str, Option(metavar="GOAL", help="speed, or size for less code and RAM.")] = "speed",
+    max_ram: Annotated[
+        str | None, Option(metavar="SIZE", help="Fail if state and scratch take more than this, such as 64K.")
+    ] = None,
+    max_flash: Annotated[
+        str | None, Option(metavar="SIZE", help="Fail if weights and code take more than this, such as 1M.")
+    ] = None,
+    self_test: Annotated[
+        bool, Option("--self-test", help="Add NAME_self_test, with embedded vectors, to run on the board.")
+    ] = False,
     weights_section: Annotated[str, Option(metavar="NAME", help="The linker section for the weights.")] = "",
     time_axis: Annotated[Texts, Option(metavar="[INPUT=]N", help="The axis to stream over, if not detected.")] = None,
     hop: Annotated[
@@ -102,6 +122,10 @@ def _run(
             name=name,
             emit=emit or "c",
             target=target,
+            optimize=optimize,
+            max_ram=max_ram,
+            max_flash=max_flash,
+            self_test=self_test,
             weights_section=weights_section,
             streaming=streaming,
             hop=hop,
@@ -167,6 +191,8 @@ def _convert(
     output: Annotated[
         Path | None, Option("-o", "--output", metavar="DIR", help="Output folder. By default, named after MODEL.")
     ] = None,
+    cmake_dir: Annotated[bool, _path_option("--cmake-dir", firmware.CMAKE_DIR, "the CMake package's folder")] = False,
+    make_rules: Annotated[bool, _path_option("--make-rules", firmware.MAKE_RULES, "the Make rules' file")] = False,
 ) -> Outcome:
     """Compile MODEL to C or LLVM that runs in static memory, one frame at a time with --streaming.
 

@@ -7,16 +7,20 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from codegen import c_printer, header, llvm_printer, stack
 from converter import manifest, summary
 from converter.files import write_all
+from converter.firmware import budgets
 from converter.loaded import LoadedModel, require_runnable
-from converter.options import Options, identifier
+from converter.options import Options, identifier, parse_size
 from converter.pipeline import Compiled, Source, compile_model
 from midlevel_tosa.errors import Refusal
 from reactive import printer as lus_printer
+
+if TYPE_CHECKING:
+    from converter.firmware.vectors import Vectors
 
 _Objects: TypeAlias = str | os.PathLike[str] | Mapping[str, object]
 _SUFFIXES = {"c": ".c", "obj": ".o", "llvm": ".ll", "lus": ".lus"}
@@ -29,6 +33,10 @@ def convert(
     name: str | None = None,
     emit: str | Sequence[str] = "c",
     target: str = "host",
+    optimize: str = "speed",
+    max_ram: int | str | None = None,
+    max_flash: int | str | None = None,
+    self_test: bool = False,
     weights_section: str = "",
     streaming: bool = False,
     time_axis: int | Mapping[Any, int] | None = None,
@@ -52,6 +60,9 @@ def convert(
     name: the prefix of every file and C symbol; by default, from the file's name.
     emit: what `save` writes beside NAME.h and NAME.json: any of "c", "llvm", "obj" and "lus".
     target: the processor to generate code for.
+    optimize: "speed", or "size" for less code and RAM.
+    max_ram, max_flash: refuse a model that takes more; bytes, or a text such as "64K".
+    self_test: adds NAME_self_test.c, with vectors from the model's own runtime.
     weights_section: the linker section for the weights; by default, that of other constants.
     streaming: one step takes one frame, not a whole sequence.
     time_axis: overrides detection: one axis for any input, or {input: axis}.
@@ -75,6 +86,10 @@ def convert(
         name=identifier(name) if name else default_name(path_or_model),
         emit=(emit,) if isinstance(emit, str) else tuple(emit),
         target=target,
+        optimize=optimize,
+        max_ram=parse_size("--max-ram", max_ram),
+        max_flash=parse_size("--max-flash", max_flash),
+        self_test=self_test,
         weights_section=weights_section,
         streaming=streaming,
         time_axes={None: time_axis} if isinstance(time_axis, int) else dict(time_axis or {}),
@@ -90,7 +105,9 @@ def convert(
         custom_objects=tuple(item if isinstance(item, Mapping) else os.fspath(item) for item in custom_objects),
     )
     with naming_file(path_or_model):
-        return Conversion(path_or_model, options, compile_model(path_or_model, options, verify_ir, dump_ir))
+        conversion = Conversion(path_or_model, options, compile_model(path_or_model, options, verify_ir, dump_ir))
+        budgets.enforce(conversion.usages)
+    return conversion
 
 
 def default_name(source: Source) -> str:
@@ -125,7 +142,10 @@ class Conversion:
         """The contents of NAME.json."""
         sources = [self.name + _SUFFIXES[kind] for kind in _CODE_KINDS if kind in self.options.emit]
         return manifest.describe(
-            self.compiled, self.name, sources[:1], None if "c" in self.options.emit else self._stack
+            self.compiled,
+            self.name,
+            sources[:1] + [f"{self.name}_self_test.c"] * self.options.self_test,
+            None if "c" in self.options.emit else self._stack,
         )
 
     @property
@@ -136,11 +156,17 @@ class Conversion:
     def files(self) -> dict[str, bytes]:
         """What `save` writes, by file name."""
         with naming_file(self.source):
-            files = {f"{self.name}.h": header.header(self.compiled.program).encode()}
+            program, declarations, tests = self.compiled.program, [], {}
+            if self._vectors:
+                from converter.firmware import self_test
+
+                declarations = self_test.declaration(program)
+                tests[f"{self.name}_self_test.c"] = self_test.source(program, self._vectors).encode()
+            files = {f"{self.name}.h": header.header(program, declarations).encode()}
             for kind, suffix in _SUFFIXES.items():
                 if kind in self.options.emit:
                     files[self.name + suffix] = self._emit(kind)
-        return files | {f"{self.name}.json": (json.dumps(self.manifest, indent=2) + "\n").encode()}
+        return files | tests | {f"{self.name}.json": (json.dumps(self.manifest, indent=2) + "\n").encode()}
 
     def save(self, folder: str | os.PathLike[str] | None = None) -> list[Path]:
         """Writes all the files or none, and returns their paths. The folder is by default named after the model."""
@@ -180,6 +206,15 @@ class Conversion:
         from codegen.llvm import assembly
 
         return stack.bound(assembly(self._llvm_text, target))
+
+    @cached_property
+    def _vectors(self) -> "Vectors | None":
+        if not self.options.self_test:
+            return None
+        from converter.firmware.vectors import make_vectors
+
+        with naming_file(self.source):
+            return make_vectors(self)
 
     @cached_property
     def _llvm_text(self) -> str:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from reactive.streaming import StreamOptions
 
 EMIT_KINDS = ("c", "llvm", "obj", "lus")
+GOALS = ("speed", "size")
 
 # With the output folder on the include path, NAME.h would hide the system header of the same name.
 _SYSTEM_HEADERS = re.compile(
@@ -51,6 +52,10 @@ class Options:
     continuous: bool = False
     frames_per_step: int | None = None
     reset_each_window: bool = False
+    optimize: str = "speed"
+    max_ram: int | None = None
+    max_flash: int | None = None
+    self_test: bool = False
     weights_section: str = ""
 
     @property
@@ -83,6 +88,9 @@ class Options:
         for kind in self.emit:
             _one_of("--emit", kind, EMIT_KINDS)
         _one_of("--target", self.target, NAMES)
+        _one_of("--optimize", self.optimize, GOALS)
+        if self.self_test and not {"c", "obj", "llvm"} & set(self.emit):
+            raise UsageError("--self-test has no code to test: add --emit c, llvm or obj.")
         if not self.emit:
             raise UsageError(f"--emit needs at least one of {', '.join(EMIT_KINDS)}.")
         if self.weights_section and not _SECTION.fullmatch(self.weights_section):
@@ -120,6 +128,16 @@ def identifier(text: str) -> str:
     if not name[:1].isalpha() or _SYSTEM_HEADERS.fullmatch(name):
         return f"model_{name}".rstrip("_")
     return name
+
+
+def parse_size(flag: str, size: int | str | None) -> int | None:
+    """Bytes, from a number or from a text such as 64K or 1.5MB."""
+    if size is None:
+        return None
+    match = re.fullmatch(r"(\d+(?:\.\d+(?= ?[KM]))?) ?(?:([KM])I?)?B?", str(size).strip().upper())
+    if not match:
+        raise UsageError(f"{flag} {size!r} is not a size such as 2048, 64K or 1.5M.")
+    return int(float(match[1]) * {None: 1, "K": 1 << 10, "M": 1 << 20}[match[2]])
 
 
 def parse_time_axes(items: Iterable[str]) -> dict[str | None, int]:

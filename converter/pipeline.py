@@ -53,7 +53,7 @@ def compile_model(
             _verify(ir)
         return ir
 
-    target = targets.resolve(options.target)
+    target = targets.resolve(options.target, options.optimize)
     importing = options.importing
 
     model = after("import", frontends.load(os.fspath(source) if isinstance(source, os.PathLike) else source, importing))

@@ -1,5 +1,6 @@
 """Says in plain words what a conversion's step computes."""
 
+from collections.abc import Iterable
 from fractions import Fraction
 
 from codegen.stack import Stack
@@ -24,6 +25,7 @@ def describe(compiled: Compiled, name: str, stack: Stack | None) -> str:
         ("Memory", ", ".join(f"{what} {size:,} B" for what, size in memory.items())),
         *([("Stack", _stack(stack, name))] if stack else []),
         *(("Work", line) for line in _work(compiled)),
+        *more,
         *(("Note", note) for note in (*compiled.model.notes, *plan.notes)),
     ]
     return "\n".join([f"{name}: {_meaning(compiled)}", *(f"  {label:7} {text}" for label, text in rows)])
@@ -42,7 +44,8 @@ def _meaning(compiled: Compiled) -> str:
     }[plan.mode]
 
 
-def _stack(stack: Stack, name: str) -> str:
+def _stack(stack: Stack, name: str, more: Iterable[tuple[str, str]] = ()) -> str:
+    """`more` holds further rows, each a label and its text."""
     outside = f", plus the deepest of its library calls: {', '.join(stack.excludes)}" if stack.excludes else ""
     return f"at most {stack.bytes:,} B in {name}.o{outside}"
 

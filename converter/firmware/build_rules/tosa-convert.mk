@@ -1,0 +1,31 @@
+# $(eval $(call tosa_convert,NAME,MODEL,FOLDER,OPTIONS))
+#
+# Converts MODEL into FOLDER, and again whenever it or an option changes. Sets NAME_SOURCES, the files to compile or
+# link, and NAME_HEADER. Put options that hold a comma in a variable.
+
+ifeq ($(filter grouped-target,$(.FEATURES)),)
+$(error tosa-convert.mk needs GNU Make 4.3 or later)
+endif
+
+TOSA_CONVERT ?= tosa-convert
+
+# The kinds that the options emit, and the suffix of the one to build.
+tosa_kinds = $(patsubst --emit=%,%,$(filter --emit=%,$(subst --emit ,--emit=,$(strip $1))))
+tosa_suffix = $(if $(filter c,$(or $(call tosa_kinds,$1),c)),c,$(if $(filter obj,$(call tosa_kinds,$1)),o,ll))
+
+define tosa_convert
+tosa_goal := $$(.DEFAULT_GOAL)
+$1_COMMAND := $2 -o $3 --name $1 $4
+$1_HEADER := $3/$1.h
+$1_SOURCES := $3/$1.$(call tosa_suffix,$4) $(if $(filter --self-test,$4),$3/$1_self_test.c)
+
+$$($1_SOURCES) $$($1_HEADER) $3/$1.json &: $2 $(wildcard $2/*.pb $2/variables/*) $3/$1.options
+	$$(TOSA_CONVERT) $$($1_COMMAND)
+
+# This file changes only when the options do.
+$3/$1.options: tosa_always
+	@mkdir -p $3; printf '%s\n' $$($1_COMMAND) | cmp -s - $$@ || printf '%s\n' $$($1_COMMAND) > $$@
+
+.PHONY: tosa_always
+.DEFAULT_GOAL := $$(tosa_goal)
+endef
