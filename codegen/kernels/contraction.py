@@ -21,14 +21,13 @@ from codegen.loops.expr import (
     index,
     load,
     minimum,
-    recast,
     splat,
     vector,
 )
 from codegen.planning.tasks import Task
 from codegen.planning.views import Counter, View
 from codegen.targets.description import Dot
-from midlevel_tosa.ir import F32, I8, I32, I64, Array
+from midlevel_tosa.ir import F32, I8, I32, Array
 from midlevel_tosa.ops.window import windows
 
 # A sum of at most this many multiply-add instructions is written out in full.
@@ -242,8 +241,7 @@ class _Product:
             if not self.is_staged:
                 word = k.let(load(first + row * pitch, Type(I32), memory=I32), "word")
                 return [k.let(apply(name, word), "x") for name in ("even_bytes", "odd_bytes")]
-            pair = k.let(load(recast(first + row * pitch, I64), Type(I64)), "pair")
-            return [k.let(convert(word, I32), "x") for word in (pair, pair >> 32)]
+            return k.two_words(first + row * pitch, "x")
 
         for channel, weight in enumerate(weights):
             parts = [k.let(weight, "w")]

@@ -97,6 +97,9 @@ class Rescale:
         return (maximum(value, self.low - zero_point) if self.low - zero_point > _LOWEST else value) + zero_point
 
     def _saturated(self, value: Expr) -> Expr:
+        bits = {(-128, 127): 8, (-32768, 32767): 16}.get((self.low, self.high))
+        if self.k.target.has(f"saturate{bits}", value.type):
+            return apply(f"saturate{bits}", value)
         value = maximum(value, self.low) if self.low > _LOWEST else value
         return minimum(value, self.high) if self.high < _HIGHEST else value
 
@@ -113,6 +116,10 @@ class Rescale:
         if is_double and self.low < self.op.attrs["output_zp"]:
             # The first rounding leans away from zero. After a ReLU the negative side does not matter.
             word = (_scaled(self.k, x, scale, True, 31) + (x >> 31)) >> 1
+        elif x.type.lanes == 1:  # one multiply-add of 64 bits rounds both times
+            nudge = self.fetch((offset.astype(I64) << 32) + (is_double << 30), "nudge")
+            word = convert((apply("mul_low", convert(x, I64), convert(scale, I64)) + nudge) >> 32, I32)
+            return word >> self.fetch((shift - 32).astype(I32), "right")
         else:
             word = _scaled(self.k, x, scale, is_double, 32)
         return (word + self.fetch(offset, "offset")) >> self.fetch((shift - 32).astype(I32), "right")

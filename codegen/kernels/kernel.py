@@ -7,12 +7,27 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
-from codegen.loops.expr import Expr, Operand, Type, Var, apply, const, index, load, number, pointer_to, select, splat
+from codegen.loops.expr import (
+    Expr,
+    Operand,
+    Type,
+    Var,
+    apply,
+    const,
+    convert,
+    index,
+    load,
+    number,
+    pointer_to,
+    recast,
+    select,
+    splat,
+)
 from codegen.loops.function import FunctionBuilder
 from codegen.planning.tasks import Task
 from codegen.planning.views import Buffer, Counter, View, merged
 from codegen.targets import Target
-from midlevel_tosa.ir import BOOL, I32, U8, Array, DType
+from midlevel_tosa.ir import BOOL, I32, I64, U8, Array, DType
 
 
 def in_register(dtype: DType) -> DType:
@@ -163,6 +178,11 @@ class Kernel(FunctionBuilder):
 
     def accumulate(self, total: Var, a: Expr, b: Expr) -> None:
         self.assign(total, apply("fma_now" if self.target.has("fma_now", total.type) else "fma", a, b, total))
+
+    def two_words(self, pointer: Expr, name: str) -> list[Expr]:
+        """With one load, from an address aligned for it."""
+        pair = self.let(load(recast(pointer, I64), Type(I64)), "pair")
+        return [self.let(convert(word, I32), name) for word in (pair, pair >> 32)]
 
     def read(self, pointer: Expr, dtype: DType, span: Span, stride: int = 1) -> Expr:
         """The span's elements, in their register type. `pointer` is the address of the first."""

@@ -23,7 +23,7 @@ from codegen.loops.expr import (
 )
 from codegen.planning.tasks import Task
 from codegen.planning.views import View
-from midlevel_tosa.ir import F32, I8, I32
+from midlevel_tosa.ir import F32, I8, I16, I32
 from midlevel_tosa.ops.pooling import lowest
 from midlevel_tosa.ops.window import Window, windows
 
@@ -73,7 +73,10 @@ class _Sliding:
             is_narrow = self.dtype == I32 and x.dtype.itemsize == 1
             # Against a weight whose high half is zero, the 16-bit dot product is a fast multiply-add.
             self.in_low_halves = is_narrow and known.itemsize <= 2 and k.target.has("dot_i16", Type(I32, 4))
-            self.in_words = x.dtype == known.dtype == I8 and x.strides[3] == 1 and k.target.has("dot_low", Type(I32))
+            is_in_fours = x.strides[3] == 1 and x.shape[3] % 4 == 0
+            self.in_words = x.dtype == known.dtype == I8 and is_in_fours and k.target.has("dot_low", Type(I32))
+            if self.in_words:  # widened here, in the order in which the inputs will be
+                known = known.astype(I16).reshape(-1, 2, 2).swapaxes(1, 2).reshape(known.shape)
             weights = View.of(known.astype(I32) & 0xFFFF if self.in_low_halves else known)
         self.weights = k.tensor(weights, "weights")
         self.bias = (
@@ -135,14 +138,12 @@ class _Sliding:
 
     def tap(self, pixel: Expr, ky: Expr, kx: Expr, spans: list[Span], totals: list[Var], zero_point: int) -> None:
         k, x = self.k, self.x
-        if self.weights and self.in_words and len(spans) == 4:
-            # Four channels from one word of each, as two pairs of halves.
-            inputs, weights = (
-                k.let(load(pointer, Type(I32), memory=I32), "word")
-                for pointer in (pixel + spans[0].start, self.weights.at(ky, kx, spans[0].start))
-            )
+        if self.weights and self.in_words:
+            # Four channels from one word, as two pairs of halves.
+            inputs = k.let(load(pixel + spans[0].start, Type(I32), memory=I32), "word")
+            weights = k.two_words(self.weights.at(ky, kx, spans[0].start), "w")
             for first, name in enumerate(("even_bytes", "odd_bytes")):
-                a, b = apply(name, inputs), k.let(apply(name, weights), "w")
+                a, b = apply(name, inputs), weights[first]
                 a = k.let(
                     apply("add_halves", a, (-zero_point << 16) | (-zero_point & 0xFFFF)) if zero_point else a, "x"
                 )

@@ -135,6 +135,8 @@ INTEGER = _ORDERED | {
     "mul_q31_down": Spelling("({T})(((int64_t){0} * {1}) >> 31)"),
     # A shift to the right by minus the second, which is from -31 to 0. Halves round upwards.
     "round_shift": Spelling("({T})((((int64_t){0} * 2 >> -{1}) + 1) >> 1)"),
+    "saturate8": Spelling("{0} < -128 ? -128 : {0} > 127 ? 127 : {0}"),
+    "saturate16": Spelling("{0} < -32768 ? -32768 : {0} > 32767 ? 32767 : {0}"),
     "dot_u8": _dot("uint8_t", "int8_t", 8),
 }
 

@@ -26,6 +26,8 @@ _DSP = {
     "dot_low_i32": _accumulating("smlabb"),
     "dot_high_i32": _accumulating("smlatt"),
     "add_halves_i32": _instruction("sadd16 %0, %1, %2", 2, "%r = call i32 @llvm.arm.sadd16(i32 {0}, i32 {1})"),
+    "saturate8_i32": _instruction("ssat %0, #8, %1", 1, "%r = call i32 @llvm.arm.ssat(i32 {0}, i32 8)"),
+    "saturate16_i32": _instruction("ssat %0, #16, %1", 1, "%r = call i32 @llvm.arm.ssat(i32 {0}, i32 16)"),
     "even_bytes_i32": _instruction("sxtb16 %0, %1", 1, "%r = call i32 @llvm.arm.sxtb16(i32 {0})"),
     "odd_bytes_i32": _instruction("sxtb16 %0, %1, ror #8", 1, _ROTATED + "%r = call i32 @llvm.arm.sxtb16(i32 %t)"),
 }
