@@ -28,7 +28,7 @@ class Constant:
 
 @dataclass(frozen=True)
 class Allocation:
-    """A buffer in the scratch arena, alive from `first` to `last` in program order. `role` is "result" or "workspace"."""
+    """A buffer in the arena, alive from `first` to `last` in program order. `role` is "result" or "workspace"."""
 
     layer: str
     role: str

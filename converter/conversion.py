@@ -151,7 +151,24 @@ class Conversion:
     @property
     def summary(self) -> str:
         """What a step computes, its time axis, state, latency and costs, in plain words."""
-        return summary.describe(self.compiled, self.name, self._stack)
+        rows = [("Budget", str(usage)) for usage in self.usages]
+        if vectors := self._vectors:
+            size = f"{vectors.ticks} tick{'s' * (vectors.ticks != 1)} in {vectors.nbytes:,} B"
+            rows.append(("Test", f"{self.name}_self_test runs {size}, with expected values from {vectors.origin}"))
+        return summary.describe(self.compiled, self.name, self._stack, rows)
+
+    @cached_property
+    def usages(self) -> list[budgets.Usage]:
+        """What the model takes of each memory that has a budget."""
+        program, options, usages = self.compiled.program, self.options, []
+        if options.max_ram is not None:
+            usages.append(budgets.ram(program, options.max_ram))
+        if options.max_flash is not None:
+            vector_bytes = self._vectors.nbytes if self._vectors else 0
+            usages.append(
+                budgets.flash(program, options.max_flash, self._emit("obj"), "c" in options.emit, vector_bytes)
+            )
+        return usages
 
     def files(self) -> dict[str, bytes]:
         """What `save` writes, by file name."""

@@ -11,7 +11,8 @@ from reactive.machine import StepPort
 from reactive.streaming import Mode
 
 
-def describe(compiled: Compiled, name: str, stack: Stack | None) -> str:
+def describe(compiled: Compiled, name: str, stack: Stack | None, more: Iterable[tuple[str, str]] = ()) -> str:
+    """`more` holds further rows, each a label and its text."""
     machine, program, plan = compiled.machine, compiled.program, compiled.streamed.plan
     pairs = [f"{output!r} feeds {fed!r}" for fed, output in plan.state_pairs]
     variables = [repr(variable.name) for variable in compiled.model.variables]
@@ -44,8 +45,7 @@ def _meaning(compiled: Compiled) -> str:
     }[plan.mode]
 
 
-def _stack(stack: Stack, name: str, more: Iterable[tuple[str, str]] = ()) -> str:
-    """`more` holds further rows, each a label and its text."""
+def _stack(stack: Stack, name: str) -> str:
     outside = f", plus the deepest of its library calls: {', '.join(stack.excludes)}" if stack.excludes else ""
     return f"at most {stack.bytes:,} B in {name}.o{outside}"
 

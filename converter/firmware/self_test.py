@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 def declaration(program: Program) -> list[str]:
     return [
-        "/* Runs the vectors in the self-test's file, and leaves the state reset. Gives 0 if all is well, and otherwise",
+        "/* Runs embedded vectors, and leaves the state reset. Gives 0 if all is well, and otherwise",
         "   1 plus the index of a wrong output. */",
         f"{_prototype(program)};",
     ]
