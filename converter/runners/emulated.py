@@ -167,9 +167,9 @@ def emulated_runners(conversion: Conversion) -> list[EmulatedRunner]:
     """One for each back end that the conversion emits. Its target must be one of `BOARDS`."""
     runners = []
     for name, kind in back_ends(conversion).items():
-        files = replace(conversion, options=replace(conversion.options, emit=(kind,))).files()
-        code = {file: data for file, data in files.items() if file.endswith((".h", ".c", ".o"))}
-        runners.append(EmulatedRunner(name, conversion, code))
+        files = replace(conversion, options=replace(conversion.options, emit=(kind,), self_test=False)).files()
+        wanted = [conversion.name + suffix for suffix in (".h", ".c" if kind == "c" else ".o")]
+        runners.append(EmulatedRunner(name, conversion, {file: files[file] for file in wanted}))
     return runners
 
 
