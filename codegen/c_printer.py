@@ -179,6 +179,12 @@ class _Printer:
                 return f"{self.prelude.access('load', access)}({self.expr(pointer)})"
             case Op(_, "offset", (pointer, count)):
                 return f"{self.operand(pointer)} + {self.operand(count)}"
+            case Op(type, "pin", (Op(_, "offset", (pointer, count)),)):
+                # It may lie outside the array, which C allows only of an integer.
+                address = (
+                    f"(uintptr_t){self.operand(pointer)} + {self.operand(count)} * sizeof({Type(type.dtype).element})"
+                )
+                return f"{self.prelude.primitive(expr)}(({self.prelude.type(type)})({address}))"
             case Op(type, "add", (left, right)) if type.kind == "index":
                 if (amount := number(right) or 0) < 0:
                     return f"{self.term(left)} - {-amount}"

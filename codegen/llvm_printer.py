@@ -53,6 +53,7 @@ class _Printer:
         self.lines: list[str] = []
         self.values: dict[str, str] = {}
         self.count = 0
+        self.in_order = False
 
     def type(self, type: Type) -> str:
         if type.kind != "number":
@@ -79,6 +80,8 @@ class _Printer:
         return f"{self.type(expr.type)} {self.expr(expr)}"
 
     def function(self, function: Function, public: bool) -> str:
+        # With so few registers, loads that LLVM moves ahead of their place in the kernel end up spilled.
+        self.in_order = self.target.bare_metal and self.target.lanes == 1 and not (public or function.inline)
         self.values = {var.name: f"%{var.name}" for var in function.parameters}
         parameters = ", ".join(f"{self.type(var.type)} %{var.name}" for var in function.parameters)
         self.block(function.body)
@@ -174,13 +177,14 @@ class _Printer:
     def primitive(self, op: Op) -> str:
         args, source, result = [self.expr(arg) for arg in op.args], op.args[0].type, self.type(op.type)
         if (native := self.target.natives.get(native_key(op))) and native.llvm:
-            return self.expand(native.llvm, op.type, source, [*args, *map(str, op.attrs)])
+            value = self.expand(native.llvm, op.type, source, [*args, *map(str, op.attrs)])
+            return self.pinned(value, op.type) if self.in_order and op.name.startswith("dot") else value
         match op.name:
             case "offset":
                 element, count = self.type(Type(source.dtype)), self.type(op.args[1].type)
                 return self.value(f"getelementptr {element}, ptr {args[0]}, {count} {args[1]}")
             case "pin":
-                return args[0]
+                return self.pinned(args[0], op.type)
             case "align":
                 size = f"i{self.target.pointer_bits}"
                 negated = self.value(f"sub {size} 0, {self.value(f'ptrtoint ptr {args[0]} to {size}')}")
@@ -202,6 +206,10 @@ class _Printer:
                 return self.shuffle(args[0], source, op.attrs)
         return self.expand(spelling(op).llvm, op.type, source, args)
 
+    def pinned(self, value: str, type: Type) -> str:
+        """The same value, computed by this point, and from where the optimiser cannot tell."""
+        return self.value(f'call {self.type(type)} asm sideeffect "", "=r,0"({self.type(type)} {value})')
+
     def expand(self, template: str, result: Type, source: Type, args: list[str]) -> str:
         prefix, vector = self.fresh(), f"v{result.lanes}" if result.lanes > 1 else ""
         text = re.sub(r"%(\w+)", rf"%{prefix}.\1", template)
@@ -221,7 +229,9 @@ class _Printer:
     def load(self, pointer: str, access: Access, alignment: int) -> str:
         stored, part = access.type.of(access.memory), Type(access.memory, access.count)
         if access.is_whole:
-            value = self.value(f"load {self.type(stored)}, ptr {pointer}, align {alignment}")
+            value = self.value(
+                f"load {'volatile ' * self.in_order}{self.type(stored)}, ptr {pointer}, align {alignment}"
+            )
         elif access.stride == 1 and access.count > 1:
             value = self.value(f"load {self.type(part)}, ptr {pointer}, align {alignment}")
             value = self.shuffle(value, part, tuple(min(lane, access.count) for lane in range(stored.lanes)))

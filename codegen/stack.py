@@ -14,7 +14,7 @@ _LOWERS = (
     re.compile(r"st.*\[sp, #-(\d+)()\]!"),
 )
 _RAISES = re.compile(r"add\S* sp, (sp, )?#?\d+(, lsl #12)?|ld.*\[sp\], #\d+")
-_WRITES_POINTER = re.compile(r"\S+ sp[,!].*|.*\[sp[^]]*\][!,].*")
+_WRITES_POINTER = re.compile(r"\S+ sp!.*|(?!v?stm|v?ldm)\S+ sp,.*|.*\[sp[^]]*\][!,].*")
 _REGISTER_BYTES = {"d": 8, "q": 16}
 
 

@@ -92,12 +92,12 @@ def _helium() -> dict[str, Native]:
 
 
 def _cortex(name: str, architecture: str, fpu: str, features: str) -> Target:
-    flags = (f"-mcpu={name}", "-mthumb", "-mfloat-abi=hard", f"-mfpu={fpu}")
+    flags = (f"-mcpu={name}", "-mthumb", "-mfloat-abi=hard", *[f"-mfpu={fpu}"] * bool(fpu))
     return Target(
         name,
         f"{architecture}-unknown-none-eabihf",
         name,
-        features,
+        f"{features},-slowfpvfmx".lstrip(","),  # so that LLVM fuses multiply-adds, as GCC does
         flags,
         c_condition="defined(__ARM_FEATURE_DSP)",
         pointer_bits=32,
@@ -124,7 +124,7 @@ CORTEX_M4 = _cortex("cortex-m4", "thumbv7em", "fpv4-sp-d16", "")
 CORTEX_M7 = _cortex("cortex-m7", "thumbv7em", "fpv5-sp-d16", "-fp64")
 CORTEX_M33 = _cortex("cortex-m33", "thumbv8m.main", "fpv5-sp-d16", "")
 CORTEX_M55 = replace(
-    _cortex("cortex-m55", "thumbv8.1m.main", "auto", "+mve.fp"),
+    _cortex("cortex-m55", "thumbv8.1m.main", "", "+mve.fp"),
     c_condition="defined(__ARM_FEATURE_MVE) && __ARM_FEATURE_MVE == 3",
     c_header="arm_mve.h",
     widths=(1, 4),
