@@ -4,12 +4,15 @@ MODEL := models/spoken_digits/spoken_digits.onnx
 # Without a C compiler, the demo checks and times the LLVM back end alone.
 BACK_ENDS := $(if $(shell command -v $(firstword $(CC))),--emit c) --emit llvm
 
-.PHONY: demo test lint docs clean
+.PHONY: demo firmware test lint docs clean
 
 demo: .venv/installed
 	$(BIN)/tosa-convert $(MODEL) --streaming --emit c --emit lus -o build/spoken_digits
 	$(BIN)/tosa-convert check $(MODEL) --streaming $(BACK_ENDS)
 	$(BIN)/tosa-convert bench $(MODEL) --streaming $(BACK_ENDS)
+
+firmware: .venv/installed
+	$(MAKE) -C models/spoken_digits/firmware BUILD=../../../build/firmware TOSA_CONVERT=../../../$(BIN)/tosa-convert
 
 test: .venv/installed-test
 	$(BIN)/pytest $(PYTEST_FLAGS)
