@@ -12,6 +12,7 @@ _DESCRIPTIONS = {
     "reset": "Starts a new stream. Call it before the first step, and after flushing.",
     "step": "Runs one tick. Bit i of the result says that output i was written. The arrays must not overlap.",
     "flush": "Ends the stream, giving the outputs that are still due. Call it until it returns 0.",
+    "checksum": "A checksum of the weights as they lie in memory, which the self-test compares.",
     "frames": "How many leading frames the last call wrote to an output whose bit was set.",
 }
 
@@ -26,7 +27,7 @@ def prototype(program: Program, function: Function) -> str:
         element = f"{program.name}_{var.name}" if var.name in ("state", "scratch") else c_type(var.type.dtype)
         qualifier = "const " if var.type.kind == "const pointer" else ""
         parameters.append(f"{qualifier}{element} *{var.name}" if var.type.is_pointer else f"int {var.name}")
-    return f"{'uint32_t' if function.result else 'void'} {function.name}({', '.join(parameters)})"
+    return f"{'uint32_t' if function.result else 'void'} {function.name}({', '.join(parameters) or 'void'})"
 
 
 def _port_macros(prefix: str, port: StepPort, is_output: bool) -> list[str]:

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 import frontends
 from codegen import c_printer, targets
 from codegen import lowering as code_lowering
+from codegen.checksum import with_checksum
 from codegen.program import Program
 from converter.options import Options
 from converter.work import Work, work_of
@@ -65,6 +66,8 @@ def compile_model(
     machine = after("schedule", to_machine(streamed.program))
     program = after("lower", code_lowering.lower(machine, options.name, target))
     program.weights_section = options.weights_section
+    if options.self_test:
+        program = with_checksum(program)
     return Compiled(model, streamed, machine, program, target)
 
 

@@ -58,7 +58,8 @@ def ram(program: Program, limit: int) -> Usage:
 
 def flash(program: Program, limit: int, object_file: bytes, is_c: bool, vector_bytes: int) -> Usage:
     code = "code (an estimate for C, from LLVM's object)" if is_c else "code"
-    parts = {"weights": program.weight_bytes, code: _code_bytes(object_file, program.weight_bytes)}
+    weight_bytes, code_bytes = _measured(program, object_file)
+    parts = {"weights": program.weight_bytes if is_c else weight_bytes, code: code_bytes}
     return Usage(
         "flash",
         limit,
@@ -68,18 +69,20 @@ def flash(program: Program, limit: int, object_file: bytes, is_c: bool, vector_b
     )
 
 
-def _code_bytes(object_file: bytes, weight_bytes: int) -> int:
-    """Instructions, and whatever is read-only beside the weights, such as literal pools and padding."""
+def _measured(program: Program, object_file: bytes) -> tuple[int, int]:
+    """Bytes of weights, of which LLVM may have folded some away, and of code with its literal pools and padding."""
     from llvmlite import binding
 
     code = constants = 0
     file = binding.ObjectFileRef.from_data(object_file)
     for section in file.sections():
+        name = section.name() or b""
         if section.is_text():
             code += section.size()
-        elif (section.name() or b"").startswith(_READ_ONLY):
+        elif name.startswith(_READ_ONLY) or (name and name.decode() == program.weights_section):
             constants += section.size()
-    return code + max(constants - weight_bytes, 0)
+    weights = min(constants, program.weight_bytes)
+    return weights, code + constants - weights
 
 
 def _table(title: str, rows: list[tuple[int, str]]) -> list[str]:

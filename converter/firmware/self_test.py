@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from codegen.checksum import checksum
 from codegen.header import c_type
 from codegen.program import Program
 from codegen.text import comment
@@ -19,8 +20,8 @@ if TYPE_CHECKING:
 
 def declaration(program: Program) -> list[str]:
     return [
-        "/* Runs embedded vectors, and leaves the state reset. Gives 0 if all is well, and otherwise",
-        "   1 plus the index of a wrong output. */",
+        "/* Runs embedded vectors, and leaves the state reset. Gives 0 if all is well,",
+        "   1 plus the index of a wrong output, or -1 if the outputs are right but a weight is damaged. */",
         f"{_prototype(program)};",
     ]
 
@@ -71,7 +72,7 @@ def source(program: Program, vectors: "Vectors") -> str:
             f"!seen[{i}].frames" if expectation.only_last else f"seen[{i}].frames != {len(expectation.frames)}u"
         )
         lines.append(f"    if (seen[{i}].wrong || {miscounted}) return {i + 1};")
-    return "\n".join([*lines, "    return 0;", "}", ""])
+    return "\n".join([*lines, f"    return {name}_checksum() == {checksum(program)}u ? 0 : -1;", "}", ""])
 
 
 def _most_flushes(vectors: "Vectors") -> int:
