@@ -14,7 +14,7 @@ $(eval $(call tosa_convert,digits,../spoken_digits_int8.tflite,$(BUILD),$(OPTION
 .PHONY: run
 run: $(BUILD)/digits.elf
 	$(if $(shell command -v qemu-system-arm),,$(error qemu-system-arm is missing: install the package of that name))
-	qemu-system-arm -M mps2-an386 -display none -monitor none -nic none -serial stdio -semihosting -kernel $< </dev/null
+	qemu-system-arm -M mps2-an386 -display none -monitor none -nic user,restrict=on -serial stdio -semihosting -kernel $< </dev/null
 
 SOURCES := main.c log_mel.c board.c recording.S $(digits_SOURCES)
 $(BUILD)/digits.elf: $(SOURCES) $(digits_HEADER) log_mel.h board.h board.ld digits.wav
