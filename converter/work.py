@@ -2,22 +2,47 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import accumulate, pairwise
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from midlevel_tosa.cost import op_macs
 from midlevel_tosa.dims import at
-from midlevel_tosa.ir import BOOL, Graph, Operation, TensorType, Value
-from reactive.interpreter import MachineInterpreter
+from midlevel_tosa.ir import BOOL, I32, Array, Operation, Value
 from reactive.machine import Guard, Machine
 from reactive.streaming import Mode, Plan
 
-_MAX_OPERATIONS = 300_000  # that the clocks may take to repeat; a few seconds at most
+State: TypeAlias = tuple[int, ...]
+Tick: TypeAlias = Callable[..., tuple[State, int, bool]]
+"""From a state to the next, the tick's multiply-adds, and whether another tick follows."""
+
+_MAX_OPERATIONS = 12_000_000  # that the clocks may take to repeat; a fraction of a second
+_FRAME_OVERHEAD = 30  # noting a frame's state takes as long as this many operations
 _WRITES = ("step.store", "step.push")
+# All that clocks are made of. Only numbers and names of our own are filled in, never text from a model.
+_STATEMENTS = {
+    "step.load": "{y} = {slot}",
+    "step.store": "{slot} = {0}",
+    "step.again": "again = {0}",
+    "step.merge": "{y} = {1} if {0} else {2}",
+    "select": "{y} = {1} if {0} else {2}",
+    "add": "{y} = {0} + {1}",
+    "sub": "{y} = {0} - {1}",
+    "mul": "{y} = {0} * {1}",
+    "intdiv": "{y} = int({0} / {1})",
+    "rem": "{y} = {0} - int({0} / {1}) * {1}",
+    "minimum": "{y} = min({0}, {1})",
+    "maximum": "{y} = max({0}, {1})",
+    "equal": "{y} = {0} == {1}",
+    "greater": "{y} = {0} > {1}",
+    "greater_equal": "{y} = {0} >= {1}",
+    "logical_and": "{y} = {0} and {1}",
+    "logical_or": "{y} = {0} or {1}",
+    "logical_not": "{y} = not {0}",
+}
 
 
 @dataclass(frozen=True)
@@ -39,41 +64,64 @@ def work_of(machine: Machine, plan: Plan) -> Work:
         window_ends = -(-frames // plan.window) if plan.window and plan.mode == Mode.WINDOWS else 0
         return Work((frames + window_ends * plan.drain) * _busiest_tick(costs), None)
     lead, cycle = found
-    laps = frames // math.gcd(frames, len(cycle)) + frames // len(cycle) + 1  # a step starts at each place it can
-    totals = [0, *accumulate(lead + cycle * laps)][::frames]
-    return Work(max(b - a for a, b in pairwise(totals)), Fraction(sum(cycle), len(cycle)))
+    totals = np.cumsum([0, *lead, *cycle])
 
+    def before(frame: Array) -> Array:
+        laps = np.maximum(frame - len(lead), 0) // len(cycle)
+        return np.asarray(totals[frame - laps * len(cycle)] + laps * sum(cycle))
 
-class _Clocks(MachineInterpreter):
-    def state(self) -> tuple[bytes, ...]:
-        return tuple(np.asarray(value).tobytes() for value in self._slots.values())
+    steps = len(lead) // frames + 1 + len(cycle) // math.gcd(frames, len(cycle))  # one starts at each place it can
+    return Work(int(np.diff(before(np.arange(steps + 1) * frames)).max()), Fraction(sum(cycle), len(cycle)))
 
 
 def _frame_costs(machine: Machine, costs: dict[Guard, int]) -> tuple[list[int], list[int]] | None:
     """The work that each frame brings, with any ticks that drain a window: a lead, then a cycle."""
     ops = _clock_operations(machine, costs)
-    arguments = machine.step.arguments[len(machine.inputs) :]  # whether the tick has a frame
-    used = {value for op in ops for value in op.operands} | {value for guard in costs for value, _ in guard}
+    used = {value for op in ops for value in op.operands}
+    used |= {value for guard in (*costs, *map(machine.guard, ops)) for value, _ in guard}
     if used.intersection(machine.step.arguments[: len(machine.inputs)]):
         return None
-    # One output for each guard shows when it holds.
-    mark = Value(TensorType(BOOL, ()))
-    probes = {Operation("step.output", [mark], {"index": index}): guard for index, guard in enumerate(costs)}
-    slots = list(dict.fromkeys(op.attrs["slot"] for op in ops if op.name == "step.load"))
-    graph = Graph([*arguments, mark], [*ops, *probes])
-    clocks = _Clocks(Machine(graph, [], machine.outputs[:1] * len(probes), slots, machine.guards | probes))
-
-    seen: dict[tuple[bytes, ...], int] = {}
+    if (compiled := _as_python(machine, ops, costs)) is None:
+        return None
+    tick, state = compiled
+    seen: dict[State, int] = {}
     totals: list[int] = []
-    while (state := clocks.state()) not in seen:
-        if len(totals) * len(graph.ops) > _MAX_OPERATIONS:
+    while state not in seen:
+        if len(totals) * (len(ops) + len(costs) + _FRAME_OVERHEAD) > _MAX_OPERATIONS:
             return None
         seen[state], total, again = len(totals), 0, True
         while again:
-            marks, again = clocks.tick([np.array(True)] * len(graph.arguments))
-            total += sum(macs for macs, value in zip(costs.values(), marks, strict=True) if value is not None)
+            state, macs, again = tick(*state)
+            total += macs
         totals.append(total)
     return totals[: seen[state]], totals[seen[state] :]
+
+
+def _as_python(machine: Machine, ops: list[Operation], costs: dict[Guard, int]) -> tuple[Tick, State] | None:
+    """One tick of the clocks, and their first state. Plain Python is a hundred times faster than NumPy on scalars."""
+    slots = list(dict.fromkeys(op.attrs["slot"] for op in ops if op.name == "step.load"))
+    names = dict.fromkeys(machine.step.arguments[len(machine.inputs) :], "True")  # whether the tick has a frame
+    lines, state = ["macs, again = 0, False"], "".join(f"s{index}, " for index in range(len(slots)))
+
+    def guarded(guard: Guard, statement: str) -> str:
+        return f"if {' and '.join(f'{names[value]} == {on}' for value, on in guard) or True}: {statement}"
+
+    for index, op in enumerate(ops):
+        if any(value.type.static_shape or value.dtype not in (BOOL, I32) for value in op.results):
+            return None
+        if op.name == "const":
+            names[op.result] = f"({op.attrs['value'].item()})"
+        elif op.name in _STATEMENTS and not op.attrs.get("shift"):
+            names |= dict.fromkeys(op.results, f"v{index}")
+            slot = f"s{slots.index(op.attrs['slot'])}" if "slot" in op.attrs else None
+            statement = _STATEMENTS[op.name].format(*(names[value] for value in op.operands), y=f"v{index}", slot=slot)
+            lines.append(guarded(machine.guard(op), statement))
+        else:
+            return None
+    lines += [guarded(guard, f"macs += {macs}") for guard, macs in costs.items()]
+    scope: dict[str, Any] = {}
+    exec("\n ".join([f"def tick({state}):", *lines, f"return ({state}), macs, again"]), scope)
+    return scope["tick"], tuple(slot.initial.item() for slot in slots)
 
 
 def _clock_operations(machine: Machine, guards: Iterable[Guard]) -> list[Operation]:

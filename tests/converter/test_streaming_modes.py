@@ -120,6 +120,12 @@ def test_work_follows_the_clocks(length, frames, macs):
     assert f"{mean} multiply-adds per frame on average; unstreamed, the model takes {mean}" in conversion.summary
 
 
+def test_work_is_exact_for_a_second_of_raw_audio():
+    conversion = convert(strided(16_000))
+    assert conversion.manifest["macs_per_step"] == 2 * FINE + COARSE
+    assert f"{FINE + COARSE // 2} multiply-adds per frame on average" in conversion.summary
+
+
 def test_clocks_too_long_to_follow_give_an_upper_bound(monkeypatch):
     monkeypatch.setattr("converter.work._MAX_OPERATIONS", 0)
     conversion = convert(strided(12))
