@@ -43,13 +43,13 @@ def import_model(model: Layer, options: ImportOptions) -> Model:
     try:
         _check_layers(model)
         declared = [_declared(layer) for layer in _input_layers(model)]
-        return inputs.resolve(declared, options, lambda binding: _build(model, binding))
+        return inputs.resolve(declared, options, lambda binding: _build(model, binding, options.streaming))
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise Refusal(f"the model's description is damaged or of an unknown form ({error!r})", DAMAGED) from error
 
 
-def _build(model: Layer, binding: inputs.Binding) -> Model:
-    b, states = Builder(), States()
+def _build(model: Layer, binding: inputs.Binding, streaming: bool) -> Model:
+    b, states = Builder(), States(streaming=streaming)
     given = [Tensor(b.argument(x, name) if isinstance(x, TensorType) else b.const(x)) for name, x in binding.items()]
     results = [tensor.value for tensor in apply(Call(b, model, [given], {}, states))]
     graph = b.finish([*results, *flatten(list(states.current.values()))])

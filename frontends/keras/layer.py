@@ -73,6 +73,7 @@ class States:
     mask_readers: dict[Value, list[tuple[str, Value]]] = field(default_factory=dict)
     """For each masked value, the kind and the result of each layer that has taken it."""
     notes: dict[str, None] = field(default_factory=dict)
+    streaming: bool = False
 
 
 def flatten(item: Any) -> list[Any]:

@@ -8,6 +8,7 @@ from frontends.keras.layer import Call, in_1d_and_2d, lowers
 from frontends.keras.windows import spatial
 from frontends.layers import convolution, padding
 from frontends.layers.tensors import along, fixed
+from frontends.layers.upsampling import upsample
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import product
 from midlevel_tosa.errors import Refusal
@@ -77,6 +78,8 @@ def _upsample(b: Builder, call: Call, x: Value) -> Value:
     for axis, factor in enumerate(call.sizes("size", x.rank - 2), 1):
         if method == "nearest":
             x = repeat(b, x, axis, factor)
+        elif call.states.streaming:
+            x = upsample(b, x, axis, factor, centred=True)
         else:
             x = _resized(b, x, axis, fixed(x.shape[axis], "the size of a resized image") * factor, method)
     return x

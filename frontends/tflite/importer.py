@@ -25,7 +25,7 @@ def import_model(subgraphs: list[Subgraph], options: ImportOptions) -> Model:
     outputs = list(map(_port, _distinct([x.name for x in main.outputs]), main.outputs))
 
     def build(binding: inputs.Binding, changing: dict[Hashable, Variable] = variables) -> Model:
-        b, walker = Builder(), _Walker(graphs)
+        b, walker = Builder(), _Walker(graphs, options.streaming)
         given = [b.argument(x, name) if isinstance(x, TensorType) else b.const(x) for name, x in binding.items()]
         before: State = {
             key: b.argument(TensorType(x.initial.dtype, x.initial.shape), x.name)
@@ -77,12 +77,12 @@ def _initial_variables(graphs: dict[int, Subgraph]) -> dict[Hashable, Variable]:
 
 
 class _Walker:
-    def __init__(self, graphs: dict[int, Subgraph]) -> None:
-        self.graphs, self.resources = graphs, resources_of(graphs)
+    def __init__(self, graphs: dict[int, Subgraph], streaming: bool = False) -> None:
+        self.graphs, self.resources, self.streaming = graphs, resources_of(graphs), streaming
         self.notes: list[str] = []
 
     def call(self, b: Builder, index: int, arguments: Sequence[Value], state: State) -> list[Value]:
-        graph, context = self.graphs[index], Context(self.call, state, self.resources, self.notes)
+        graph, context = self.graphs[index], Context(self.call, state, self.resources, self.notes, self.streaming)
         require(len(arguments) == len(graph.inputs), f"subgraph {index} cannot take {len(arguments)} values")
         scope = dict(zip(graph.inputs, arguments, strict=True))
         used = {*graph.outputs, *(x for op in graph.operators for x in op.inputs)}

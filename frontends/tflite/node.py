@@ -36,6 +36,7 @@ class Context:
     resources: list[str]
     """The names of all the file's resource variables."""
     notes: list[str]
+    streaming: bool
 
 
 class Node:

@@ -4,6 +4,7 @@ import numpy as np
 
 from frontends.layers import numeric
 from frontends.layers.tensors import along, fixed
+from frontends.layers.upsampling import upsample, whole_factor
 from frontends.tflite.node import Node, lowering
 from midlevel_tosa.builder import MAX_ELEMENTS, Builder
 from midlevel_tosa.dims import Dim, Length
@@ -51,6 +52,9 @@ def _bilinear(b: Builder, node: Node) -> Value:
     x, centred = node[0], node.get("half_pixel_centers")
     require(x.dtype == F32 and not (centred and node.get("align_corners")), "it takes floats, and one alignment")
     for axis, new in _sizes(node):
+        if node.context.streaming and not node.get("align_corners") and (factor := whole_factor(x.shape[axis], new)):
+            x = upsample(b, x, axis, factor, bool(centred))
+            continue
         sources = _sources(node, x.shape[axis], new) - np.float32(0.5 * centred)
         low, high = _picked(b, x, axis, np.floor(sources)), _picked(b, x, axis, np.ceil(sources))
         x = b.add(low, b.mul(b.sub(high, low), along(b, b.const(sources - np.floor(sources), F32), axis, 4)))

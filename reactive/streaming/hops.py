@@ -16,10 +16,11 @@ from midlevel_tosa.rewrite import copy
 from reactive.streaming.delays import Reading
 from reactive.streaming.frames import axis_from, frame_by_frame, resized, static_chunk
 from reactive.streaming.labels import Final, Label, Static, Stream
+from reactive.streaming.sliding import slid
 from reactive.streaming.timeline import Timeline
 from reactive.streaming.timing import Beat, Timing
 from reactive.streaming.walk import Walk
-from reactive.streaming.windows import first_stream, slid
+from reactive.streaming.windows import first_stream
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

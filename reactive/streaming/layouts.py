@@ -13,9 +13,10 @@ from midlevel_tosa.ops.layout import replaced
 from midlevel_tosa.ops.window import Window
 from reactive.streaming.delays import Reading, not_before
 from reactive.streaming.labels import Final, Label, Static, Stream, as_head, head_of
+from reactive.streaming.sliding import slid
 from reactive.streaming.timing import Beat, Timing, earliest
 from reactive.streaming.walk import Walk
-from reactive.streaming.windows import first_stream, keeps_within, slid
+from reactive.streaming.windows import first_stream, keeps_within
 
 
 def slice_of_time(walk: Walk, op: Operation, operands: list[Label]) -> list[Label] | None:

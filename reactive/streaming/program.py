@@ -12,6 +12,7 @@ from midlevel_tosa.rewrite import inline, with_length
 from reactive.lus import NodeBuilder, Program
 from reactive.machine import StepPort
 from reactive.streaming.main_node import frame_per_step
+from reactive.streaming.margins import margins_of
 from reactive.streaming.memories import memories_of, without_variables
 from reactive.streaming.plan import Mode, Plan, Streamed, StreamOptions
 from reactive.streaming.state_pairs import Pairs, detected_pairs, given_pairs
@@ -101,7 +102,7 @@ def _state_holds_the_past(model: Model, pairs: Pairs) -> bool:
         if op.name == "scan" and isinstance(op.attrs["length"], Length):
             if op.attrs["reverse"] or not stateful.issuperset(op.operands[: op.attrs["carries"]]):
                 return False
-        elif op.operands and any(_reaches_past_the_ends(op, axis) for axis in unbounded_axes(op.operands[0])):
+        elif any(_reaches_past_the_ends(op, axis) for x in op.operands for axis in unbounded_axes(x)):
             return False
         if stateful.intersection(op.operands):
             stateful.update(op.results)
@@ -112,6 +113,8 @@ def _reaches_past_the_ends(op: Operation, axis: int) -> bool:
     if op.name in WINDOW_OPS and axis in (1, 2):
         window = windows(op)[axis - 1]
         return bool(window.before or window.after)
+    if op.name == "concat":
+        return op.attrs["axis"] == axis and margins_of(op) is not None
     if op.name == "pad":
         return bool(op.attrs["padding"][axis] != (0, 0))
     return op.name == "reverse" and op.attrs["axis"] == axis

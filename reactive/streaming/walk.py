@@ -15,6 +15,8 @@ from midlevel_tosa.rewrite import copy
 from reactive.streaming.delays import Delays
 from reactive.streaming.frames import frame_by_frame, static_chunk
 from reactive.streaming.labels import Final, Label, Static, Stream
+from reactive.streaming.margins import Margins, Padded, margins_of
+from reactive.streaming.sliding import before_padding, padded
 from reactive.streaming.timeline import Timeline
 from reactive.streaming.timing import Beat
 
@@ -39,6 +41,8 @@ class Walk:
 
     def __post_init__(self) -> None:
         self.delays = Delays(self.timeline)
+        self.padded: dict[Stream, Padded] = {}
+        self._margins: dict[Operation, tuple[Value, Margins]] = {}
         self._used: set[Value] = set()
         self._readers: dict[Value, list[Operation]] = {}
 
@@ -70,13 +74,40 @@ class Walk:
         for op in graph.ops:
             for operand in op.operands:
                 self._readers.setdefault(operand, []).append(op)
+        self._margins |= {op: found for op in graph.ops if "concat" in self.rules and (found := margins_of(op))}
+        # The pieces of a margin may not stream on their own, so they get labels only if someone asks.
+        needed, spare = set(graph.results), set()
+        for op in reversed(graph.ops):
+            if needed.intersection(op.results) or not spare.intersection(op.results):
+                needed.update([self._margins[op][0]] if op in self._margins else op.operands)
+            spare.update(op.operands)
         for op in graph.ops:
-            with self.timeline.b.at(op.location):
-                results = self.label(op, [self.labels[operand] for operand in op.operands])
-            for old, label in zip(op.results, results, strict=True):
-                self.labels[old] = label
-                label.value.name = label.value.name or old.name
+            if needed.intersection(op.results) or not spare.intersection(op.results):
+                self._visit(op)
         return [self.labels[result] for result in graph.results]
+
+    def _visit(self, op: Operation) -> None:
+        with self.timeline.b.at(op.location):
+            results: Sequence[Label] | None = self._with_margins(op)
+            if results is None:
+                for operand in op.operands:
+                    if operand not in self.labels and operand.op:
+                        self._visit(operand.op)
+                results = self.label(op, [self.labels[operand] for operand in op.operands])
+        for old, label in zip(op.results, results, strict=True):
+            self.labels[old] = label
+            label.value.name = label.value.name or old.name
+
+    def _with_margins(self, op: Operation) -> list[Label] | None:
+        if op not in self._margins:
+            return None
+        body, margins = self._margins[op]
+        if not isinstance(x := self.labels.get(body), Stream) or x.axis != op.attrs["axis"]:
+            return None
+        old = body.shape[x.axis]
+        if not self.timeline.window and isinstance(old, int) and 2 * max(margins.before + margins.after) >= old:
+            return None  # it may as well count from the other end
+        return [padded(self, x, margins)]
 
     def instead(
         self, sources: Sequence[Value], labels: Sequence[Label], build: Callable[[Builder, list[Value]], Value]
@@ -101,7 +132,7 @@ class Walk:
 
     def label(self, op: Operation, operands: list[Label]) -> Sequence[Label]:
         b, kinds = self.timeline.b, {type(operand) for operand in operands}
-        for rule in (frame_by_frame, *self.rules.get(op.name, ())):
+        for rule in (before_padding, frame_by_frame, *self.rules.get(op.name, ())):
             if (results := rule(self, op, operands)) is not None:
                 return results
         if kinds <= {Static}:
@@ -138,15 +169,13 @@ def _refusal(op: Operation, uses_final: bool) -> Refusal:
         return Refusal(problem, f"{remedy}.")
     if op.name == "slice" and is_fixed:
         problem = "it picks a frame by its place, and the file does not say whether from the start or from the end"
-        return Refusal(problem, f"{remedy}. If it is padding that repeats a frame, pad with a constant instead.")
+        return Refusal(problem, f"{remedy}.")
     if op.name == "slice" or (op.name == "reverse" and op.operands[0].made_by("slice")):
         problem = "it picks frames by their place in the whole sequence, which is not streamed"
-        return Refusal(
-            problem, f"{remedy}. If it is padding that repeats or mirrors frames, pad with a constant instead."
-        )
+        return Refusal(problem, f"{remedy}. If it is circular padding, pad with a constant or the edge instead.")
     if op.name == "take":
-        problem = "it picks frames at uneven or computed places, as interpolation does, which is not streamed"
-        return Refusal(problem, f"{remedy}. To upsample a stream, repeat its frames or use a transposed convolution.")
+        problem = "it picks frames at uneven or computed places, as resizing does, which is not streamed"
+        return Refusal(problem, f"{remedy}. To upsample a stream, use a whole factor and do not align the corners.")
     if op.name == "reverse" or op.attrs.get("reverse"):
         problem = "it runs backward over an unbounded time axis, as a bidirectional layer does, so it needs the future"
         return Refusal(problem, f"{remedy}, or train it in the forward direction only.")

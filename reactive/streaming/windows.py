@@ -1,6 +1,5 @@
 """Streaming rules for operators that slide along time: convolution, pooling and framing."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -13,10 +12,9 @@ from midlevel_tosa.ops.layout import replaced
 from midlevel_tosa.ops.pooling import lowest
 from midlevel_tosa.ops.window import Window, windows
 from midlevel_tosa.passes.polyphase import transposed_as_convolution
-from reactive.streaming.delays import Reading, not_before
 from reactive.streaming.labels import Final, Label, Static, Stream, as_head, head_of
 from reactive.streaming.progressions import progression
-from reactive.streaming.timing import earliest
+from reactive.streaming.sliding import slid
 from reactive.streaming.walk import Walk
 
 
@@ -24,29 +22,6 @@ def first_stream(operands: list[Label]) -> Stream | None:
     """The first operand, if it is a stream and all the others are static."""
     x, *rest = operands
     return x if isinstance(x, Stream) and all(isinstance(other, Static) for other in rest) else None
-
-
-def slid(walk: Walk, x: Stream, window: Window, length: Dim, fill: float = 0) -> Stream:
-    """A stream of `length` outputs. Its value is not their chunk yet, but the padded input that the chunk reads."""
-    if window.after and not _is_head_certain(walk, x):
-        x = walk.delays.plain(x, certain=True)
-    timing, shared = x.timing, math.gcd(x.timing.chunk, window.stride)
-    timing = earliest(
-        timing.period * window.stride // shared,
-        timing.chunk // shared,
-        lambda output: x.timing.tick(output * window.stride - window.before + window.span - 1),
-        not_before=not_before(x),
-    )
-    first, count = -timing.skip * window.stride - window.before, (timing.chunk - 1) * window.stride + window.span
-    reading = Reading(first, count, timing.chunk * window.stride, fill, window.before > 0, window.after > 0)
-    return Stream(walk.delays.gather(x, walk.timeline.beat(timing, length), reading), x.axis, length, timing)
-
-
-def _is_head_certain(walk: Walk, x: Stream) -> bool:
-    """Whether it has a head that even one frame leaves whole, and no element comes before it is known to exist."""
-    if x.head is None or isinstance(x.length, int):
-        return x.head is not None
-    return x.length.at(1) >= len(x.head) and walk.timeline.slack(x.timing, x.length, x.timing.chunk - 1) >= 0
 
 
 def settled(walk: Walk, y: Stream, old_length: Dim) -> list[Label] | None:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from frontends.layers import padding, upsampling
 from midlevel_tosa import dims, regions
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import InvalidOperation
@@ -10,9 +11,11 @@ from midlevel_tosa.model import Model, Port
 
 
 class RandomModel:
-    """Images are [1, time, width, channels]. `whole` allows layers that need a fixed length."""
+    """Images are [1, time, width, channels]. `whole` allows layers that need a fixed length, and `margins`
+    those that pad with frames."""
 
-    def __init__(self, seed, length, integer, whole):
+    def __init__(self, seed, length, integer, whole, margins=False):
+        self.margins = margins
         self.rng, self.b, self.dtype, self.whole = np.random.default_rng(seed), Builder(), I8 if integer else F32, whole
         shape = (1, length, self.pick(1, 3), self.pick(1, 2, 5))
         inputs = [self.b.argument(TensorType(self.dtype, shape)) for _ in range(self.pick(1, 1, 1, 2))]
@@ -44,6 +47,7 @@ class RandomModel:
     def layers(self):
         common = [self.convolution, self.convolution, self.pool, self.transposed, self.upsample, self.pad, self.cut]
         common += [self.residual, self.skip, self.shifted, self.recurrence, self.sideways, self.padded_stack]
+        common += [self.copied_margins, self.copied_margins, self.interpolated] * self.margins
         return common + [self.frames, self.overlapping, self.positional, self.backward] * self.whole
 
     def heads(self):
@@ -110,9 +114,21 @@ class RandomModel:
         return self.b.reshape(spread, (1, -1, *x.shape[2:]))
 
     def pad(self, x):
-        padding = ((0, 0), (self.pick(0, 1, 3), self.pick(0, 0, 2)), (0, self.pick(0, 1)), (0, 0))
-        padded = self.b.op("pad", x, padding=padding, value=self.pick(0, 3))
+        amounts = ((0, 0), (self.pick(0, 1, 3), self.pick(0, 0, 2)), (0, self.pick(0, 1)), (0, 0))
+        padded = self.b.op("pad", x, padding=amounts, value=self.pick(0, 3))
         return self.pick(padded, self.b.op("abs", padded))
+
+    def copied_margins(self, x):
+        amounts = ((0, 0), (self.pick(0, 1, 2, 3), self.pick(0, 1, 2)), (0, self.pick(0, 0, 1)), (0, 0))
+        y = padding.pad(self.b, x, amounts, self.pick("edge", "reflect", "symmetric"))
+        y, kernel = self.pick(y, y, self.b.op("abs", y)), self.pick(0, 2, 3, 4)
+        return self.convolve(y, kernel, **self.geometry(kernel) | {"pad": (0, 0, 1, 0)}) if kernel else y
+
+    def interpolated(self, x):
+        def blend(low, high, weights):
+            return self.b.sub(high, self.b.mul(low, self.array(len(weights), 1, 1)))
+
+        return upsampling.upsample(self.b, x, 1, self.pick(2, 3), self.pick(False, True), blend)
 
     def cut(self, x):
         start, chomp, stride = self.pick(0, 1, 2), self.pick(0, 1, 2), self.pick(1, 1, 2)

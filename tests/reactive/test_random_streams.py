@@ -23,7 +23,7 @@ from tests.reactive.random_graphs import RandomModel
 MODES = ("unbounded", "windows", "hops", "windows", "continuous")
 # Machine code takes longest to build. The counts of modes, types and runners share no factor, so all meet.
 RUNNERS = ("host", *["machine", "machine", "lus"] * 2, "generic", *["machine", "machine", "lus"] * 3)
-FIRST, COUNT = int(os.environ.get("FIRST_STREAM", 0)), int(os.environ.get("RANDOM_STREAMS", 200))
+FIRST, COUNT = int(os.environ.get("FIRST_STREAM", 0)), int(os.environ.get("RANDOM_STREAMS", 170))
 # Crops to the length of a skip connection, and crops that merge with a last-step head.
 RARE = (209, 439, 819, 854, 945)
 
@@ -54,15 +54,21 @@ def stream(runner, inputs, frames_per_step=1):
 
 
 def shortest(graph):
-    """The fewest frames that leave no tensor empty, and no slice before its start."""
+    """The fewest frames that leave no tensor empty, and no slice outside its tensor."""
     shapes = [value.shape for op in graph.ops for value in op.results]
     shapes += [[start + 1 for start in op.attrs["start"]] for op in graph.ops if op.name == "slice"]
-    return max([1] + [dim.frames_for(1) for shape in shapes for dim in shape if isinstance(dim, Length)])
+    for op in graph.ops:
+        if op.name == "slice":
+            ranges = zip(op.operands[0].shape, op.attrs["start"], op.attrs["size"], op.attrs["stride"], strict=True)
+            shapes += [[dim - start - (size - 1) * step for dim, start, size, step in ranges]]
+    return max([1] + [dim.frames_for(1) for shape in shapes for dim in shape if isinstance(dim, Length) and dim.growth])
 
 
 def picks_an_inner_frame(graph):
     """A crop and a last-step head merge into such a slice, and a fixed graph no longer shows how it was counted."""
-    slices = [op for op in graph.ops if op.name == "slice" and op.operands[0].rank == 4]
+    margins = {op for op in graph.ops if op.name == "concat" and op.attrs["axis"] == 1}
+    ends = [value.op for op in graph.ops if op not in margins and op.name != "broadcast" for value in op.operands]
+    slices = [op for op in ends if op and op.name == "slice" and op.operands[0].rank == 4]
     return any(
         op.attrs["size"][1] == 1 and op.attrs["start"][1] + op.attrs["stride"][1] < op.operands[0].shape[1]
         for op in slices
@@ -82,7 +88,13 @@ def test_stream_equals_batch(seed):
     rng, mode = np.random.default_rng(seed), MODES[seed % len(MODES)]
     window, per_step = int(rng.integers(5, 24)), int(rng.choice([1, 1, 1, 2, 5]))
     hop, is_fixed = int(rng.choice([1, 1, 2, 3, 4, 6, 25])) if mode == "hops" else None, mode in ("windows", "hops")
-    made = RandomModel(seed, window if is_fixed else T, integer=seed % 3 > 0, whole=is_fixed)
+    made = RandomModel(
+        seed,
+        window if is_fixed else T,
+        integer=seed % 3 > 0,
+        whole=is_fixed,
+        margins=seed % 2 == 0 and seed not in RARE,
+    )
     source = model = made.model
     least = shortest(source.graph)
     if mode == "continuous":

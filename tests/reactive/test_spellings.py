@@ -1,4 +1,4 @@
-"""Framing and cropping as exporters write them, against onnxruntime on the whole sequence."""
+"""Framing, padding, resizing and cropping as exporters write them, against their runtimes on the whole sequence."""
 
 import numpy as np
 import onnx
@@ -6,6 +6,7 @@ import onnxruntime
 import pytest
 
 import converter
+from tests.frontends.tflite_support import Net, Options, i32, micro
 
 RNG = np.random.default_rng(0)
 CONSTANTS = {
@@ -17,6 +18,9 @@ CONSTANTS = {
     "filters": RNG.normal(size=(2, 5, 2)).astype(np.float32),
     "bias": RNG.normal(size=3).astype(np.float32),
     "twice": np.array([1, 1, 2], np.float32),
+    "around": np.array([0, 0, 1, 0, 0, 1]),
+    "back": np.array([-2]),
+    "far": np.array([1 << 40]),
     "margin": np.array([0, 0, 2, 0, 0, 0]),
 }
 FILTERED = "f = Gather<axis=1>(x, {}) g = Transpose<perm=[0,2,1]>(f) y = Conv<pads=[1,0]>(g, filters)"
@@ -84,12 +88,68 @@ def test_a_slice_that_may_mean_the_last_few_frames_is_pointed_out(tmp_path):
     assert "4 of 24 frames pass" in converter.convert(path, streaming=True, continuous=True).summary
 
 
-@pytest.mark.parametrize("mode", ["edge", "reflect"])
+@pytest.mark.parametrize(("length", "continuous"), [(24, False), (24, True), ("T", False)])
+@pytest.mark.parametrize(
+    ("padding", "first_tick"),
+    [
+        ('Pad<mode="edge">(x, margin)', 1),
+        ('Pad<mode="reflect">(x, margin)', 3),
+        ('Pad<mode="edge">(x, around)', 2),
+        ('Pad<mode="reflect">(x, around)', 2),
+        ("Concat<axis=2>(first, first, x)", 1),
+    ],
+)
+def test_padding_with_frames_streams(tmp_path, padding, first_tick, length, continuous):
+    body = f"first = Slice(x, v0, v1, v2) padded = {padding} y = Conv(padded, w, bias)"
+    conversion = converter.convert(model_of(tmp_path, f"[1, 3, {length}]", body), streaming=True, continuous=continuous)
+    runner, free = conversion.load(), model_of(tmp_path, "[1, 3, T]", body)
+    assert runner.outputs[0].first_tick == first_tick and "buffered" not in conversion.summary
+    for frames in (3, 4, 31) if continuous or length == "T" else (24,):
+        assert_streams(runner, free, (1, 3, frames))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "factor", "centred", "continuous"),
+    [(np.float32, 3, True, True), (np.float32, 2, False, False), (np.int8, 2, True, False), (np.int8, 4, False, True)],
+)
+def test_bilinear_upsampling_streams(tmp_path, dtype, factor, centred, continuous):
+    def network(frames):
+        net, described = Net(), {"scale": 0.1, "zero_point": -7} if dtype == np.int8 else {}
+        x = net.input(RNG.integers(-128, 128, (1, frames, 5, 3)).astype(dtype), **described)
+        options, out = Options("ResizeBilinear", half_pixel_centers=centred), net.like(x, (1, frames * factor, 10, 3))
+        net.output(net.op("RESIZE_BILINEAR", x, i32(frames * factor, 10), out=out, options=options))
+        return net
+
+    (path := tmp_path / "resize.tflite").write_bytes(network(9).content())
+    runner = converter.convert(path, streaming=True, time_axis=1, continuous=continuous).load()
+    assert (runner.outputs[0].first_tick, runner.outputs[0].period) == (1, 1)
+    for net in map(network, (1, 2, 14) if continuous else (9,)):
+        ((wanted,),), (x,) = micro(net.content(), [net.feeds]), net.feeds
+        runner.reset()
+        calls = [runner.step(frame) for frame in np.split(x, x.shape[1], 1)] + runner.flush()
+        given = np.concatenate([y for (y,) in calls], 1)
+        np.testing.assert_allclose(given, wanted, 0, 5e-5 * 128 * (dtype == np.float32), strict=True)
+
+
+def test_edge_padding_before_a_state_port_does_not_restart_on_each_call(tmp_path):
+    model = onnx.parser.parse_model(
+        """<ir_version: 8, opset_import: ["": 17]>
+        g (float[1, 3, T] x, float[1, 3, 1] h) => (float[1, 3, T] y, float[1, 3, 1] hn)
+        <int64[6] margin = {0, 0, 1, 0, 0, 0}, float[3, 1, 2] w = {1, 2, 3, 4, 5, 6}>
+        { p = Pad<mode="edge">(x, margin) c = Conv<group=3>(p, w) y = Add(c, h) hn = Identity(h) }"""
+    )
+    onnx.save(model, path := tmp_path / "state.onnx")
+    runner, x = converter.convert(path, streaming=True).load(), RNG.normal(size=(1, 3, 7)).astype(np.float32)
+    wanted, _ = onnxruntime.InferenceSession(path).run(None, {"x": x, "h": np.zeros((1, 3, 1), np.float32)})
+    given = np.concatenate([runner.step(frame)[0] for frame in np.split(x, 7, 2)], 2)
+    np.testing.assert_allclose(given, wanted, 0, 5e-5 * np.abs(wanted).max(), strict=True)
+
+
 @pytest.mark.parametrize("length", [24, "T"])
-def test_padding_with_frames_is_refused_on_an_endless_stream(tmp_path, mode, length):
-    path = model_of(tmp_path, f"[1, 3, {length}]", f'padded = Pad<mode="{mode}">(x, margin) y = Conv(padded, w, bias)')
-    with pytest.raises(converter.Refusal, match=r"(?s)padded.*once per window.*pad with a constant"):
-        converter.convert(path, streaming=True, continuous=length != "T")
+def test_circular_padding_is_refused_on_an_endless_stream(tmp_path, length):
+    body = "last = Slice(x, back, far, v2) padded = Concat<axis=2>(last, x) y = Conv(padded, w, bias)"
+    with pytest.raises(converter.Refusal, match="once per window"):
+        converter.convert(model_of(tmp_path, f"[1, 3, {length}]", body), streaming=True, continuous=length != "T")
 
 
 @pytest.mark.parametrize("length", [24, "T"])

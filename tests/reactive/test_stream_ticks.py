@@ -28,7 +28,7 @@ def _agreement(longer, ended):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_outputs_come_once_no_later_frame_can_change_them(seed):
-    made = RandomModel(seed, T, integer=False, whole=False)
+    made = RandomModel(seed, T, integer=False, whole=False, margins=seed % 2 == 0)
     graph, runner = made.model.graph, ProgramInterpreter(program := program_of(made.model))
     ports = program.outputs
     first, count = 2 * shortest(graph) + 24, max(port.period for port in ports)
@@ -53,7 +53,7 @@ def test_outputs_come_once_no_later_frame_can_change_them(seed):
 
 @pytest.mark.parametrize("seed", range(60))
 def test_too_few_frames_give_no_more_than_the_length_of_the_result(seed):
-    made = RandomModel(seed, T, integer=True, whole=False)
+    made = RandomModel(seed, T, integer=True, whole=False, margins=seed % 2 == 0)
     graph, runner = made.model.graph, ProgramInterpreter(program_of(made.model))
     for frames in range(min(shortest(graph), 4)):
         calls = stream(runner, [made.array(1, frames, *value.shape[2:]) for value in graph.arguments])

@@ -125,7 +125,9 @@ def _resize(b: Builder, node: Node) -> Value:
         node.note("A uint8 RESIZE_BILINEAR is computed in float, as in LiteRT. Halves may round the other way.")
         return convert(b, b.add(plain(b, node, b.cast(node[0], F32)), 0.5), U8)
     sizes = node.ints(1, "the new size")
-    return resize_bilinear(b, node[0], sizes, node.get("align_corners"), node.get("half_pixel_centers"))
+    return resize_bilinear(
+        b, node[0], sizes, node.get("align_corners"), node.get("half_pixel_centers"), node.context.streaming
+    )
 
 
 @integer_lowering("SOFTMAX")
