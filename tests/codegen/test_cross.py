@@ -8,6 +8,7 @@ from functools import cache
 import numpy as np
 import pytest
 
+import converter
 from codegen import c_printer, header, llvm, llvm_printer, stack, targets
 from codegen.lowering import lower
 from midlevel_tosa.interpreter import run
@@ -191,3 +192,18 @@ def test_the_stack_bound_names_library_calls_and_gives_up_on_unknown_frames():
     assert stack.bound(assembly("push\t{r4, lr}", "sub\tsp, #16", "bl\tsinf")) == stack.Stack(24, ("sinf",))
     for line in ("add\tsp, r6", "mov\tsp, r4", "sub\tsp, sp, a0", "blx\tr3"):
         assert stack.bound(assembly(line)) is None
+
+
+def test_the_options_reach_the_files():
+    from onnx import helper, numpy_helper
+
+    x, y = (helper.make_tensor_value_info(name, 1, [1, 37]) for name in "xy")
+    weights = numpy_helper.from_array(Case().array((37, 37)), "w")
+    model = helper.make_model(helper.make_graph([helper.make_node("MatMul", "xw", "y")], "g", [x], [y], [weights]))
+    built = converter.convert(model, emit=["obj", "llvm"], target="cortex-m4", weights_section=".far")
+    assert b'section ".far"' in built.files()["model.ll"]
+    assert f"at most {built.manifest['stack_bytes']:d} B in model.o" in built.summary
+    assert converter.convert(model, emit=["c", "obj"], target="cortex-m4").manifest["stack_bytes"] is None
+    for section in ('a"b', ".bss", ".text.weights", "two words"):
+        with pytest.raises(converter.UsageError, match="--weights-section"):
+            converter.convert(model, weights_section=section)
