@@ -76,14 +76,13 @@ class Walk:
                 self._readers.setdefault(operand, []).append(op)
         self._margins |= {op: found for op in graph.ops if "concat" in self.rules and (found := margins_of(op))}
         # The pieces of a margin may not stream on their own, so they get labels only if someone asks.
-        needed, spare = set(graph.results), set()
+        needed, wanted = set(graph.results), []
         for op in reversed(graph.ops):
-            if needed.intersection(op.results) or not spare.intersection(op.results):
+            if needed.intersection(op.results) or not any(value in self._readers for value in op.results):
                 needed.update([self._margins[op][0]] if op in self._margins else op.operands)
-            spare.update(op.operands)
-        for op in graph.ops:
-            if needed.intersection(op.results) or not spare.intersection(op.results):
-                self._visit(op)
+                wanted.append(op)
+        for op in reversed(wanted):
+            self._visit(op)
         return [self.labels[result] for result in graph.results]
 
     def _visit(self, op: Operation) -> None:
