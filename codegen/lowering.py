@@ -45,8 +45,8 @@ def lower(machine: Machine, name: str, target: Target) -> Program:
     functions = [entries.reset(), entries.step(), entries.flush(), entries.frames()]
     fields, library = list(entries.fields.values()), entries.library
     sizes = _size(fields), max(entries.scratch_bytes, SCRATCH_ALIGNMENT)
-    code = library.constants, library.kernels, functions
-    return Program(name, target, machine.inputs, machine.outputs, fields, *sizes, *code, arena=entries.arena)
+    ports, shared = (machine.inputs, machine.outputs), (library.constants, library.kernels)
+    return Program(name, target, *ports, fields, *sizes, *shared, functions, arena=entries.arena)
 
 
 class _Entries:

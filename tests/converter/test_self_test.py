@@ -46,7 +46,18 @@ def looking_ahead():
     return make_model([node], {"x": [1, 3, "time"]}, {"y": [1, 5, "time"]}, [weights])
 
 
+def running_answers():
+    """The reference gives only some of the answers, as each costs it a call."""
+    weights = numpy_helper.from_array(np.random.default_rng(0).standard_normal((5, 3, 1)).astype("f"), "w")
+    nodes = [
+        helper.make_node("Conv", ["x", "w"], ["z"]),
+        helper.make_node("ReduceMax", ["z"], ["y"], axes=[2], keepdims=0),
+    ]
+    return make_model(nodes, {"x": [1, 3, "time"]}, {"y": [1, 5]}, [weights])
+
+
 CASES = {
+    "running answers": (running_answers, {"streaming": True}),
     "one call": (lambda: sample(1, "last_step", ["GRU"]).model, {}),
     "windows": (lambda: sample(1, "last_step", ["LSTM"]).model, {"streaming": True, "emit": "obj"}),
     "hops": (lambda: sample(1, "last_step", ["GRU"]).model, {"streaming": True, "hop": 1}),
