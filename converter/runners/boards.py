@@ -87,7 +87,7 @@ BOARDS = {
     "cortex-m4": _mps("mps2-an386", 0, 0x2100_0000, 16, 25, 0x4002_8018),
     "cortex-m7": _mps("mps2-an500", 0, 0x6000_0000, 16, 25, 0x4002_8018),
     "cortex-m33": _mps("mps2-an505", 0x1000_0000, 0x8000_0000, 16, 20, 0x5030_2018),
-    "cortex-m55": _mps("mps3-an547", 0, 0x6000_0000, 256, 32, 0x5930_2018),
+    "cortex-m55": _mps("mps3-an547", 0, 0x6000_0000, 256, 20, 0x5930_2018),
     "rv32imc": _virt(
         _RISCV,
         Tool("qemu-system-riscv32", "qemu-system-misc"),

@@ -23,6 +23,7 @@ from reactive.machine import StepPort
 PATIENCE_SECONDS = 20.0  # for one call of a small model
 _SLOWEST_RATE = 20e6  # emulated instructions per second, on a busy machine
 _MOST_PER_ITEM = 300  # instructions for a multiply-add or a byte of the buffers, even in software floats
+_YARDSTICK = 2000  # instructions that the driver times first, to prove the counter's rate
 _MOST_FLUSHES = 1 << 16
 _REPORT = "Do not use this code; please report it with the model."
 
@@ -137,13 +138,18 @@ class EmulatedRunner:
         per_count = 1e9 / self.board.counter_hz / 2**self._shift
         flash, overhead, tick, calls = 0, 0, 0, list[_Call]()
         while len(record := records.read(_RECORD.size)) == _RECORD.size:
-            kind, first, second, stack = _RECORD.unpack(record)
+            kind, first, second, third = _RECORD.unpack(record)
             when = f"after {tick} step{'s' * (tick != 1)}"
             match kind:
                 case _Kind.END:
                     return flash, calls
                 case _Kind.HELLO:
                     flash, overhead = first, round(second * per_count)
+                    if abs(third * per_count - overhead - _YARDSTICK) > 10 + 2 * per_count:
+                        raise Refusal(
+                            f"this QEMU's {self.board.machine} does not count time at the rate of version 7.2's",
+                            "Use QEMU 7.2, and please report your version.",
+                        )
                 case _Kind.FAULT:
                     raise self._failure(f"faulted {when}, at address {second:#x} with cause {first:#x}")
                 case _Kind.OVERRUN:
@@ -156,7 +162,7 @@ class EmulatedRunner:
                     tick = 0 if kind == _Kind.RESET else tick + (kind == _Kind.STEP)
                     ports = enumerate(self._program.outputs)
                     outputs = [_output(port, records) if first >> index & 1 else None for index, port in ports]
-                    calls.append(_Call(kind, outputs, max(0, round(second * per_count) - overhead), stack))
+                    calls.append(_Call(kind, outputs, max(0, round(second * per_count) - overhead), third))
         raise self._failure("stopped the emulator early")
 
     def _failure(self, what: str) -> Refusal:

@@ -69,7 +69,8 @@ def build_image(conversion: Conversion, files: Mapping[str, bytes], board: Board
 
         layout = {"BOOT_ORIGIN": board.boot, "MAIN_ORIGIN": board.origin, "MAIN_SIZE": board.size}
         symbols = [f"-Wl,--defsym={key}={value}" for key, value in (layout | {"STACK_SIZE": MIB // 4}).items()]
-        libraries = ["-lm"] * has_libm + ["-lc"] * toolchain.has_libc + ["-lgcc"]
+        has_libc = toolchain.has_libc or (has_libm and bool(toolchain.libm_specs))  # picolibc's holds its libm
+        libraries = ["-lm"] * has_libm + ["-lc"] * has_libc + ["-lgcc"]
         linking = ["-nostdlib", "-static", "-Wl,--gc-sections,--build-id=none,-n", *symbols]
         run(*linking, "-T", _FIRMWARE / "image.ld", *(f"{file}.o" for file in own), code, *libraries, "-o", "image")
         return (folder / "image").read_bytes()

@@ -67,10 +67,16 @@ def test_instructions_are_counted_exactly(target):
     stream = [[np.full((1, 3), n, np.uint32).view(np.float32)] for n in (1, 2, 201, 3, 1)]
     measured = stand_in(target, step).measure(stream)
     one, two, many, three, again = measured.instructions
-    assert 103 <= two - one <= 105  # the loop takes two to four of its own
+    assert 102 <= two - one <= 105  # the loop takes one (the M55) to four of its own
     assert (three - two, many - one, again) == (two - one, 200 * (two - one), one)
     assert one < 125
     assert (measured.worst_tick, measured.worst_instructions) == (3, many)
+
+
+def test_a_counter_of_another_rate_is_noticed(monkeypatch):
+    monkeypatch.setitem(BOARDS, "cortex-m4", replace(BOARDS["cortex-m4"], counter_hz=26_000_000))
+    with pytest.raises(converter.Refusal, match="does not count time"):
+        stand_in("cortex-m4", "").measure([[ONES]])
 
 
 @pytest.mark.parametrize("target", FAMILIES)

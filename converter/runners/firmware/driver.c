@@ -70,6 +70,8 @@ static void check_guards(void) {
         *stack = 4 * (top - word);                                          \
         return present;                                                     \
     }
+__attribute__((noinline)) static void yardstick(void) { __asm__ volatile(".rept 2000\n nop\n .endr"); }
+TIMED(timed_yardstick, (yardstick(), 0))
 TIMED(timed_nothing, 0)
 TIMED(timed_reset, (CALL_RESET, 0))
 TIMED(timed_step, CALL_STEP)
@@ -93,13 +95,14 @@ static uint32_t call(uint32_t kind, uint32_t stack) {
 }
 
 void drive(void) {
-    uint32_t kind, elapsed, no_stack = 0, limits[2]; /* bytes of stack to watch, and calls of flush to allow */
+    uint32_t kind, elapsed, known, no_stack = 0, limits[2]; /* bytes of stack to watch, and calls of flush to allow */
     commands = open_file("commands", 8, 1);
     records = open_file("records", 7, 5);
     transfer(SYS_READ, commands, limits, sizeof limits);
     start_counter();
     timed_nothing(&elapsed, &no_stack);
-    record(HELLO, model_end - model_start, elapsed, 0);
+    timed_yardstick(&known, &no_stack);
+    record(HELLO, model_end - model_start, elapsed, known);
     poison_from(0);
     for (;;) {
         transfer(SYS_READ, commands, &kind, sizeof kind);
