@@ -222,7 +222,7 @@ def _bench(
     frames: Frames = None,
     seconds: Annotated[float, Option(metavar="S", help="About how long to measure.")] = 2.0,
 ) -> Outcome:
-    """Convert MODEL and time one step of the code beside the source runtime, on one thread each."""
+    """Convert MODEL and time a step beside the source runtime; for a cross target, count instructions under QEMU."""
     result = converter.bench(conversion, frames=frames, seconds=seconds)
     return Outcome(str(result), {"bench": result.to_json()})
 
