@@ -187,6 +187,10 @@ class Prelude:
     def _vector_access(self, is_load: bool, access: Access) -> str:
         type, element = self.type(access.type), Type(access.memory).element
         places = [f"(({'const ' * is_load}{element} *)p)[{i * access.stride}]" for i in range(access.count)]
+        gather = self.target.natives.get(f"gather_{access.type}")
+        if is_load and gather and access.count == access.type.lanes and access.memory == access.type.dtype:
+            offsets = ", ".join(str(i * access.stride * access.memory.itemsize) for i in range(access.count))
+            return f"return {gather.c.format('p', offsets, T=type)};"
         if is_load and not access.is_whole:
             return f"return ({type}){{{', '.join(places)}}};"
         if access.stride != 1:

@@ -69,6 +69,10 @@ def _helium() -> dict[str, Native]:
             f"({{T}}){instruction}q_s32({words}{{0}}, {words}{{1}})",
             f"%r = call {{T}} @llvm.arm.mve.{instruction}.v4i32({{T}} {{0}}, {{T}} {{1}})",
         )
+    for key in ("f32x4", "i32x4"):
+        offsets = f'"w"({words}{{{{{{1}}}}}})'
+        gather = f'"vldrw.u32 %q0, [%1, %q2]" : "=&w"(r) : "r"({{0}}), {offsets} : "memory"'
+        natives[f"gather_{key}"] = Native(_statement("{T} r", gather))
     kinds = [("f32x4", "w", "f32", "float32x4_t"), ("i32x4", "w", "s32", "int32x4_t")]
     kinds += [("i32x4_i8", "b", "s32", "int32x4_t"), ("i32x4_u8", "b", "u32", "uint32x4_t")]
     kinds += [

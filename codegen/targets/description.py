@@ -11,7 +11,7 @@ class Native:
     """A target's own spelling of a primitive, as in `loops.primitives`. An empty one keeps the portable spelling.
 
     For a load or a store, {0} is the address, {1} the value stored, {count} the number of lanes and
-    {offset} the access's offset.
+    {offset} the access's offset. For a gather, {1} lists the lanes' offsets in bytes.
     """
 
     c: str = ""

@@ -83,6 +83,7 @@ def case():
         scale = c.const(ones, I32, 1 << 30), c.const(ones, I8, 39, 40)
         results.append(c.b.op("rescale", total, *scale, dtype=I8, double_round=True, input_zp=0, output_zp=5))
     dense = c.b.op("linear", x, c.const((257, 21), low=-0.1, high=0.1), c.const(257))
+    results.append(c.b.op("abs", c.b.transpose(c.input((9, 5)), (1, 0))))
     graph = c.b.finish([*results, c.b.op("tanh", dense), c.b.op("sqrt", x)])
     return graph, c.inputs
 
