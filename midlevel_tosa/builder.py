@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -13,13 +12,13 @@ from midlevel_tosa.dims import Dim, Length, product
 from midlevel_tosa.errors import NOWHERE, Location, Refusal, require
 from midlevel_tosa.interpreter import evaluate
 from midlevel_tosa.ir import DTYPE_NAMES, Array, Attrs, DType, Graph, Operation, TensorType, Value
+from midlevel_tosa.limits import MAX_GENERATED, check_tensor
 from midlevel_tosa.ops import definition
 from midlevel_tosa.ops.layout import replaced
 from midlevel_tosa.simplify import simplify
 
 # Folding must not turn a small constant into a large one: that would cost flash for nothing.
 MAX_FOLDED_GROWTH = 4096
-MAX_ELEMENTS = 1 << 29
 
 
 class Builder:
@@ -47,6 +46,7 @@ class Builder:
             self.location = outer
 
     def argument(self, type: TensorType, name: str = "") -> Value:
+        check_tensor(type.shape)
         self.graph.arguments.append(Value(type, name=name))
         return self.graph.arguments[-1]
 
@@ -80,7 +80,8 @@ class Builder:
         rules = definition(op)
         op.attrs = {key: _plain(item) for key, item in (rules.defaults | (attrs or {})).items()}
         op.results = [Value(type, op) for type in rules.infer(op)]
-        _check_sizes(op)
+        for result in op.results:
+            check_tensor(result.shape)
         if rules.evaluate is None:
             self.graph.ops.append(op)
             return op.results
@@ -103,7 +104,8 @@ class Builder:
         if not definition(op).symbolic and any(array.dtype == object for array in arrays):
             return None
         grows = op.name in ("broadcast", "tile") or definition(op).pointwise
-        if grows and op.result.type.size > sum(array.size for array in arrays) + MAX_FOLDED_GROWTH:
+        growth = sum(result.type.size for result in op.results) - sum(array.size for array in arrays)
+        if growth > (MAX_FOLDED_GROWTH if grows else MAX_GENERATED):
             return None
         return [self.const(array, value.dtype) for array, value in zip(evaluate(op, arrays), op.results, strict=True)]
 
@@ -167,13 +169,6 @@ class Builder:
     def index(self, x: Value, axis: int, position: Dim) -> Value:
         """One element along `axis`, which is dropped."""
         return self.squeeze(self.slice(x, axis, position, 1), axis)
-
-
-def _check_sizes(op: Operation) -> None:
-    for result in op.results:
-        if math.prod(dim for dim in result.shape if isinstance(dim, int)) > MAX_ELEMENTS:
-            problem = f"a tensor of shape {list(result.shape)} is over the limit of {MAX_ELEMENTS} elements"
-            raise Refusal(problem, "Use smaller input shapes.")
 
 
 def _plain(item: Any) -> Any:

@@ -1,7 +1,6 @@
 """Reads `.keras` archives and `.h5` files into a tree of layers with their weights. It runs none of their code."""
 
 import io
-import json
 import re
 import zipfile
 import zlib
@@ -10,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import h5py
-import numpy as np
 
+from frontends.keras.containers import array_of, check_archive, check_h5, member, parse_json
 from frontends.keras.layer import DAMAGED, MODELS, Layer
+from midlevel_tosa import limits
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import Array
 
@@ -40,7 +40,7 @@ def _parse_model(description: str, version: Any) -> Layer:
     release = tuple(int(number) for number in _text(version).split(".")[:2])
     if release[0] not in (2, 3):
         raise Refusal(f"files of Keras {_text(version)} are not supported", "Save the model with Keras 2 or 3.")
-    model = parse(json.loads(description, object_hook=_untupled), release[0])
+    model = parse(parse_json(description, _untupled), release[0])
     for layer in model.walk():
         layer.release = release
     return model
@@ -52,7 +52,8 @@ def _untupled(item: dict[str, Any]) -> Any:
     return item
 
 
-def parse(entry: dict[str, Any], version: int) -> Layer:
+def parse(entry: dict[str, Any], version: int, depth: int = 0) -> Layer:
+    limits.check_nesting(depth)
     kind, config, module = entry["class_name"], entry["config"], entry.get("module") or ""
     if isinstance(config, list):  # the oldest form of a Sequential
         config = {"layers": config}
@@ -71,14 +72,8 @@ def parse(entry: dict[str, Any], version: int) -> Layer:
         forward = inner[0]["config"]
         turned = {"go_backwards": not forward.get("go_backwards"), "name": f"backward_{forward['name']}"}
         inner.append(inner[0] | {"config": forward | turned})
-    layer.children = [parse(item, version) for item in inner]
+    layer.children = [parse(item, version, depth + 1) for item in inner]
     return layer
-
-
-def _array(dataset: Any) -> Array:
-    if dataset.dtype.kind not in "fiub":  # bfloat16 or text, whose layer is refused later
-        return np.zeros(0)
-    return np.asarray(dataset)
 
 
 def _read_archive(path: Path) -> Layer:
@@ -89,9 +84,12 @@ def _read_archive(path: Path) -> Layer:
             raise Refusal("the file is a ZIP archive, but not a Keras model: it has no config.json", remedy)
         if "model.weights.h5" not in names:
             raise Refusal("the archive has no model.weights.h5", DAMAGED)
-        version = json.loads(archive.read("metadata.json"))["keras_version"]
-        model = _parse_model(_text(archive.read("config.json")), version)
-        with h5py.File(io.BytesIO(archive.read("model.weights.h5"))) as file:
+        check_archive(archive)
+        version = parse_json(_text(member(archive, "metadata.json")))["keras_version"]
+        model = _parse_model(_text(member(archive, "config.json")), version)
+        with h5py.File(io.BytesIO(member(archive, "model.weights.h5"))) as file:
+            check_h5(file)
+            unpacked = limits.Unpacked()
             groups: dict[str, list[Array]] = {}
 
             def note(name: str, item: Any) -> None:
@@ -100,7 +98,9 @@ def _read_archive(path: Path) -> Layer:
                     place = "".join(f"/{part}" for part in parts[:-1]).replace(
                         "layer_checkpoint_dependencies", "layers"
                     )
-                    groups[place] = [_array(item[key]) for key in sorted(item, key=lambda key: (len(key), key))]
+                    groups[place] = [
+                        array_of(item[key], unpacked) for key in sorted(item, key=lambda key: (len(key), key))
+                    ]
 
             file.visititems(note)
     _attach(model, "", groups, {})
@@ -147,6 +147,8 @@ def _attach(layer: Layer, place: str, groups: dict[str, list[Array]], seen: dict
 
 def _read_h5(path: Path) -> Layer:
     with h5py.File(path) as file:
+        check_h5(file)
+        unpacked = limits.Unpacked()
         if "model_config" not in file.attrs:
             if "layer_names" in file.attrs or "layers" in file or "vars" in file:
                 raise Refusal("this is a weights-only file: it has weights but no architecture", _WHOLE_MODEL)
@@ -160,7 +162,9 @@ def _read_h5(path: Path) -> Layer:
                 chunks = sorted(
                     (key for key in group.attrs if key.startswith("weight_names")), key=lambda k: (len(k), k)
                 )
-                _share_out(layer, [_array(group[_text(name)]) for key in chunks for name in group.attrs[key]])
+                _share_out(
+                    layer, [array_of(group[_text(name)], unpacked) for key in chunks for name in group.attrs[key]]
+                )
     return model
 
 

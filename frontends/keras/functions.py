@@ -11,6 +11,7 @@ from frontends.keras.layer import flatten
 from frontends.keras.reshaping import repeat
 from frontends.layers import activations, indexing, matmul, padding, tensors
 from frontends.layers.tensors import axes_of, axis_of, convert, reduce
+from midlevel_tosa import limits
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Refusal, require
 from midlevel_tosa.ir import BOOL, DTYPE_NAMES, F32, I32, I64, DType, Value
@@ -118,7 +119,7 @@ def _split_by_size(b: Builder, x: Value, num_or_size_splits: Any, axis: int = 0)
 
 def _unstack(b: Builder, x: Value, num: int | None = None, axis: int = 0) -> list[Value]:
     axis = axis_of(axis, x.rank)
-    return [b.index(x, axis, i) for i in range(num or tensors.fixed(x.shape[axis], "the number of parts"))]
+    return [b.index(x, axis, i) for i in limits.unrolled(num or tensors.fixed(x.shape[axis], "the number of parts"))]
 
 
 def _get_item(b: Builder, x: Value, key: Any = None, slice_spec: Any = None) -> Value:

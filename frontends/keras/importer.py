@@ -25,6 +25,7 @@ from frontends.keras.layer import (
 )
 from frontends.layers.tensors import convert
 from frontends.options import ImportOptions
+from midlevel_tosa import limits
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Refusal, require
 from midlevel_tosa.ir import TensorType
@@ -42,6 +43,7 @@ def supported() -> list[str]:
 def import_model(model: Layer, options: ImportOptions) -> Model:
     try:
         _check_layers(model)
+        limits.check_expansion(model, lambda layer: (1, [x for x in layer.children for _ in x.nodes or [None]]))
         declared = [_declared(layer) for layer in _input_layers(model)]
         return inputs.resolve(declared, options, lambda binding: _build(model, binding, options.streaming))
     except (LookupError, TypeError, ValueError, AttributeError) as error:

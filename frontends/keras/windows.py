@@ -10,6 +10,7 @@ from frontends.keras.layer import Call, in_1d_and_2d, lowers
 from frontends.layers import convolution
 from frontends.layers.convolution import Geometry
 from frontends.layers.tensors import convert, fixed, reduce
+from midlevel_tosa import limits
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import require
 from midlevel_tosa.ir import F32, Array, Value
@@ -120,6 +121,6 @@ def _adaptive_pool(b: Builder, call: Call, x: Value) -> Value:
     name = "reduce_max" if "Max" in call.kind else "reduce_mean"
     for axis, count in enumerate(call.sizes("output_size", x.rank - 2), 1):
         size = fixed(x.shape[axis], "the size of an adaptive pool's windows")
-        spans = [(i * size // count, -(-(i + 1) * size // count)) for i in range(count)]
+        spans = [(i * size // count, -(-(i + 1) * size // count)) for i in limits.unrolled(count)]
         x = b.concat([reduce(b, name, b.slice(x, axis, start, stop - start), [axis]) for start, stop in spans], axis)
     return x

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from midlevel_tosa import regions
-from midlevel_tosa.builder import MAX_ELEMENTS, Builder
+from midlevel_tosa import limits, regions
+from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import Dim, Length, Shape
 from midlevel_tosa.errors import Refusal, require
 from midlevel_tosa.ir import F32, DType, Value
 
 # Exporters write "to the end" as some number that no tensor could reach.
-NO_LIMIT = MAX_ELEMENTS
+NO_LIMIT = limits.MAX_ELEMENTS
 
 
 def axis_of(axis: int, rank: int) -> int:
@@ -96,7 +96,8 @@ def split(b: Builder, x: Value, axis: int, sizes: Sequence[Dim]) -> list[Value]:
 
 
 def split_evenly(b: Builder, x: Value, axis: int, count: int) -> list[Value]:
-    return split(b, x, axis, [x.shape[axis] // count] * count)
+    require(count > 0, f"cannot split into {count} parts")
+    return split(b, x, axis, [x.shape[axis] // count for _ in limits.unrolled(count)])
 
 
 def reduce(b: Builder, name: str, x: Value, axes: Sequence[int], keep: bool = True) -> Value:
@@ -111,8 +112,9 @@ def reduce(b: Builder, name: str, x: Value, axes: Sequence[int], keep: bool = Tr
 def arange(b: Builder, start: Dim | float, stop: Dim | float, step: float, dtype: DType) -> Value:
     require(step != 0, "a range's step is zero")
     if not isinstance(start, Length) and not isinstance(stop, Length):
+        require(math.isfinite((stop - start) / step), "a range has no finite length")
         size = max(math.ceil((stop - start) / step), 0)
-        require(size <= MAX_ELEMENTS, f"a range of {size} elements is too long")
+        limits.check_tensor([size], limits.MAX_GENERATED)
         return b.const(start + step * np.arange(size), dtype)
     if any(isinstance(number, float) and not number.is_integer() for number in (start, stop, step)):
         raise Refusal("a range over the unbounded length has fractions", "Fix the length with --input-shape.")

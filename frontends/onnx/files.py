@@ -9,6 +9,7 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import TensorProto, numpy_helper
 
+from midlevel_tosa import limits
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import BOOL, F32, I8, I16, I32, I64, U8, Array, DType
 
@@ -34,9 +35,11 @@ def read(path: Path) -> onnx.ModelProto:
     if not _is_text(model):
         raise Refusal("the file is damaged: a name in it is not text", DAMAGED)
     bodies: list[onnx.GraphProto | onnx.FunctionProto] = [model.graph, *model.functions]
-    for tensor in (tensor for body in bodies for tensor in _tensors(body)):
-        if tensor.data_location == TensorProto.EXTERNAL:
-            _read_external(tensor, path.parent)
+    external = [x for body in bodies for x in _tensors(body) if x.data_location == TensorProto.EXTERNAL]
+    unpacked = limits.Unpacked()
+    places = [_locate(tensor, path.parent, unpacked) for tensor in external]
+    for tensor, place in zip(external, places, strict=True):
+        _read_external(tensor, *place)
     return model
 
 
@@ -66,7 +69,8 @@ def _tensors(body: onnx.GraphProto | onnx.FunctionProto) -> Iterator[TensorProto
             yield from _tensors(graph)
 
 
-def _read_external(tensor: TensorProto, folder: Path) -> None:
+def _locate(tensor: TensorProto, folder: Path, unpacked: limits.Unpacked) -> tuple[Path, int, int]:
+    """The file, offset and length of external weights."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
     name = entries.get("location", "")
     try:
@@ -79,11 +83,19 @@ def _read_external(tensor: TensorProto, folder: Path) -> None:
         length = int(entries.get("length", size - offset))
         if min(offset, length) < 0 or offset + length > size:
             raise Refusal(f"the external weights file {name!r} is too short for {tensor.name!r}", DAMAGED)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:  # the last is a cycle of symbolic links
+        raise Refusal(f"cannot read the external weights file {name!r} ({error})", DAMAGED) from None
+    unpacked.add(length, tensor.name)
+    return path, offset, length
+
+
+def _read_external(tensor: TensorProto, path: Path, offset: int, length: int) -> None:
+    try:
         with path.open("rb") as file:
             file.seek(offset)
             tensor.raw_data = file.read(length)
-    except (OSError, ValueError, TypeError) as error:
-        raise Refusal(f"cannot read the external weights file {name!r} ({error})", DAMAGED) from None
+    except OSError as error:
+        raise Refusal(f"cannot read the external weights file {path.name!r} ({error.strerror})", DAMAGED) from None
     tensor.data_location = TensorProto.DEFAULT
 
 
@@ -99,6 +111,7 @@ def array_of(tensor: TensorProto) -> Array:
     dtype = F32 if tensor.data_type in _OTHER_FLOATS else dtype_of(tensor.data_type)
     if tensor.data_location == TensorProto.EXTERNAL:
         raise Refusal(f"the external weights {tensor.name!r} are not loaded", "Give the model's path instead.")
+    limits.check_tensor(list(tensor.dims))
     try:
         with np.errstate(over="ignore"):
             return numpy_helper.to_array(tensor).astype(dtype, copy=False)

@@ -7,6 +7,7 @@ import onnx
 import onnx.inliner
 
 from frontends.onnx.files import DAMAGED, subgraphs
+from midlevel_tosa import limits
 from midlevel_tosa.errors import Location, Refusal
 
 
@@ -15,6 +16,24 @@ def _walk(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
         yield node
         for graph in subgraphs(node):
             yield from _walk(graph.node)
+
+
+def check_expansion(model: onnx.ModelProto) -> None:
+    """Bounds what inlining the functions and tracing the loops will make."""
+    graphs: list[onnx.GraphProto | onnx.FunctionProto] = [model.graph, *model.functions]
+    functions = {(f.domain, f.name, f.overload): i + 1 for i, f in enumerate(model.functions)}
+
+    def contents(index: int) -> tuple[int, list[int]]:
+        callees: list[int] = []
+        for node in graphs[index].node:
+            for graph in subgraphs(node):
+                callees += [len(graphs)] * (limits.LOOP_TRACES if node.op_type == "Loop" else 1)
+                graphs.append(graph)
+            if callee := functions.get((node.domain, node.op_type, node.overload)):
+                callees.append(callee)
+        return len(graphs[index].node), callees
+
+    limits.check_expansion(0, contents)
 
 
 def inline_functions(model: onnx.ModelProto) -> onnx.ModelProto:

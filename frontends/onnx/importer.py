@@ -19,7 +19,7 @@ from frontends.onnx import (  # noqa: F401
     shapes,
 )
 from frontends.onnx.files import DAMAGED, array_of, dtype_of, subgraphs
-from frontends.onnx.functions import inline_functions
+from frontends.onnx.functions import check_expansion, inline_functions
 from frontends.onnx.node import OPERATORS, Node
 from frontends.onnx.tracking import TrackingBuilder
 from frontends.options import ImportOptions
@@ -36,6 +36,7 @@ _STANDARD = ("", "ai.onnx")
 def import_model(model: onnx.ModelProto, options: ImportOptions) -> Model:
     if not model.graph.output:
         raise Refusal("the file is damaged, or is not an ONNX model: it has no graph with outputs", DAMAGED)
+    check_expansion(model)
     if model.functions:
         model = inline_functions(model)
     graph, opset = model.graph, _opset(model)

@@ -12,6 +12,7 @@ import flatbuffers
 import numpy as np
 import tflite
 
+from midlevel_tosa import limits
 from midlevel_tosa.errors import Location, Refusal
 from midlevel_tosa.ir import DTYPE_NAMES, I8, I16, U8, Array, DType
 
@@ -101,6 +102,21 @@ class Subgraph:
     operators: list[Operator]
 
 
+class _Weights:
+    """The file's buffers. Many tensors may name the same one, so each reading counts."""
+
+    def __init__(self, buffers: list[Any], content: bytes) -> None:
+        self.buffers, self.content, self.unpacked = buffers, content, limits.Unpacked()
+
+    def raw(self, index: int, name: str) -> Array:
+        buffer = self.buffers[index] if index else None
+        raw = _vector(buffer, "Data", np.uint8)
+        if buffer and buffer.Offset() > 1:  # large models keep their weights behind the flatbuffer
+            raw = np.frombuffer(self.content, np.uint8, buffer.Size(), buffer.Offset())
+        self.unpacked.add(raw.size, name)
+        return raw
+
+
 @cache
 def names_of(enum: type) -> dict[int, str]:
     return {code: name for name, code in vars(enum).items() if isinstance(code, int) and not name.startswith("_")}
@@ -117,7 +133,8 @@ def parse(content: bytes) -> list[Subgraph]:
         if model.Version() != 3:
             raise Refusal(f"version {model.Version()} of the TFLite schema is not supported", DAMAGED)
         codes, buffers = _tables(model, "OperatorCodes"), _tables(model, "Buffers")
-        subgraphs = [_subgraph(graph, codes, buffers, content) for graph in _tables(model, "Subgraphs")]
+        weights = _Weights(buffers, content)
+        subgraphs = [_subgraph(graph, codes, weights) for graph in _tables(model, "Subgraphs")]
     except (struct.error, IndexError, TypeError, ValueError, OverflowError):
         raise Refusal("the file is damaged or truncated", DAMAGED) from None
     if not subgraphs or not subgraphs[0].outputs:
@@ -145,8 +162,8 @@ def _item(items: Sequence[_Item], index: int) -> _Item:
     return items[index]
 
 
-def _subgraph(graph: Any, codes: list[Any], buffers: list[Any], content: bytes) -> Subgraph:
-    tensors = [_tensor(tensor, i, buffers, content) for i, tensor in enumerate(_tables(graph, "Tensors"))]
+def _subgraph(graph: Any, codes: list[Any], weights: _Weights) -> Subgraph:
+    tensors = [_tensor(tensor, i, weights) for i, tensor in enumerate(_tables(graph, "Tensors"))]
 
     def listed(owner: Any, name: str) -> list[Tensor]:
         return [_item(tensors, index) for index in _vector(owner, name)]
@@ -164,7 +181,7 @@ def _subgraph(graph: Any, codes: list[Any], buffers: list[Any], content: bytes) 
     return Subgraph(listed(graph, "Inputs"), listed(graph, "Outputs"), operators)
 
 
-def _tensor(tensor: Any, index: int, buffers: list[Any], content: bytes) -> Tensor:
+def _tensor(tensor: Any, index: int, weights: _Weights) -> Tensor:
     name = _text(tensor.Name()) or f"tensor_{index}"
     kind = names_of(tflite.TensorType).get(tensor.Type(), f"type {tensor.Type()}").lower()
     shape = tuple(_vector(tensor, "Shape").tolist())
@@ -176,10 +193,7 @@ def _tensor(tensor: Any, index: int, buffers: list[Any], content: bytes) -> Tens
     if "int" not in kind or not zero_points.size:  # TFLite Micro ignores such metadata
         scales = scales[:0]
     axis = quantization.QuantizedDimension() if scales.size > 1 and len(shape) > 1 else 0
-    buffer = buffers[tensor.Buffer()] if tensor.Buffer() else None
-    raw = _vector(buffer, "Data", np.uint8)
-    if buffer and buffer.Offset() > 1:  # large models keep their weights behind the flatbuffer
-        raw = np.frombuffer(content, np.uint8, buffer.Size(), buffer.Offset())
+    raw = weights.raw(tensor.Buffer(), name)
     if tensor.Sparsity() is not None:
         raise Refusal(f"the weights {name!r} are sparse", "Export the model without EXPERIMENTAL_SPARSITY.")
     data = _decode(raw, kind, shape) if raw.size else None

@@ -9,10 +9,10 @@ from frontends.tflite.files import DAMAGED, Operator, Subgraph, Tensor
 from frontends.tflite.node import Context, Node, State, lowering_of
 from frontends.tflite.patterns import tidied
 from frontends.tflite.variables import declared_variables, resources_of, setup_subgraphs
-from midlevel_tosa import interpreter
+from midlevel_tosa import interpreter, limits
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Location, Refusal, require
-from midlevel_tosa.ir import TensorType, Value
+from midlevel_tosa.ir import Graph, TensorType, Value
 from midlevel_tosa.model import Model, Port, Variable
 
 
@@ -72,8 +72,22 @@ def _initial_variables(graphs: dict[int, Subgraph]) -> dict[Hashable, Variable]:
     state: State = {key: b.const(x.initial) for key, x in variables.items()}
     for index in setup_subgraphs(graphs):
         _Walker(graphs).call(b, index, [], state)
-    values = interpreter.run(b.finish(list(state.values())), [])
+    setup = b.finish(list(state.values()))
+    limits.unrolled(_loop_steps(setup))
+    values = interpreter.run(setup, [])
     return {key: Variable(x.name, value) for (key, x), value in zip(variables.items(), values, strict=True)}
+
+
+def _loop_steps(graph: Graph) -> int:
+    """How many steps the loops of the initialisation take in all."""
+    steps = 0
+    for op in graph.ops:
+        if op.name == "while_loop":
+            problem = "a loop that initialises variables has no known number of steps"
+            raise Refusal(problem, "Initialise the variables from constants.", op.location)
+        inner = sum(map(_loop_steps, op.regions))
+        steps += op.attrs["length"] * (1 + inner) if op.name == "scan" else inner
+    return steps
 
 
 class _Walker:

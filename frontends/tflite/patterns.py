@@ -6,6 +6,7 @@ from typing import TypeAlias
 import tflite
 
 from frontends.tflite.files import DAMAGED, Operator, Subgraph, Tensor
+from midlevel_tosa import limits
 from midlevel_tosa.errors import Refusal
 
 Producers: TypeAlias = dict[Tensor | None, Operator]
@@ -16,7 +17,6 @@ MARGINS = "SPACE_TO_BATCH_ND+BATCH_TO_SPACE_ND"
 """Takes a tensor, what the first operator would pad, and what the second would crop. It pads the difference."""
 OWN_KINDS = {SPLICE, MARGINS}
 
-MAX_NESTING = 16
 _WITH_EFFECTS = ("ASSIGN_VARIABLE", "CALL_ONCE", "IF", "WHILE")
 _WEIGHTED = ("BATCH_MATMUL", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
 
@@ -26,7 +26,8 @@ def tidied(subgraphs: list[Subgraph]) -> dict[int, Subgraph]:
     found: dict[int, Subgraph] = {}
 
     def visit(index: int, callers: tuple[int, ...]) -> None:
-        if index in callers or len(callers) > MAX_NESTING or not 0 <= index < len(subgraphs):
+        limits.check_nesting(len(callers))
+        if index in callers or not 0 <= index < len(subgraphs):
             raise Refusal(f"the file is damaged: subgraph {index} is missing or calls itself", DAMAGED)
         if index not in found:
             found[index] = _tidied(subgraphs[index])
@@ -34,7 +35,12 @@ def tidied(subgraphs: list[Subgraph]) -> dict[int, Subgraph]:
                 for callee in op.callees:
                     visit(callee, (*callers, index))
 
+    def contents(index: int) -> tuple[int, list[int]]:
+        ops = found[index].operators
+        return len(ops), [x for op in ops for x in op.callees * (limits.LOOP_TRACES if op.kind == "WHILE" else 1)]
+
     visit(0, ())
+    limits.check_expansion(0, contents)
     return found
 
 

@@ -6,10 +6,11 @@ from frontends.layers import numeric
 from frontends.layers.tensors import along, fixed
 from frontends.layers.upsampling import upsample, whole_factor
 from frontends.tflite.node import Node, lowering
-from midlevel_tosa.builder import MAX_ELEMENTS, Builder
+from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import Dim, Length
 from midlevel_tosa.errors import require
 from midlevel_tosa.ir import F32, I32, Array, Value
+from midlevel_tosa.limits import MAX_ELEMENTS
 
 
 def _sizes(node: Node) -> list[tuple[int, Dim]]:

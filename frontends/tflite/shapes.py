@@ -6,6 +6,7 @@ from frontends.layers import indexing, padding
 from frontends.layers.tensors import arange, axes_of, axis_of, shape_constant, split, split_evenly
 from frontends.tflite.node import Node, lowering
 from frontends.tflite.patterns import MARGINS
+from midlevel_tosa import limits
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import Dim
 from midlevel_tosa.errors import require
@@ -117,7 +118,7 @@ def _pack(b: Builder, node: Node) -> Value:
 def _unpack(b: Builder, node: Node) -> list[Value]:
     x, axis, count = node[0], axis_of(node.get("axis"), node[0].rank), node.get("num")
     require(x.shape[axis] == count, f"the shape {list(x.shape)} does not hold {count} parts")
-    return [b.index(x, axis, i) for i in range(count)]
+    return [b.index(x, axis, i) for i in limits.unrolled(count)]
 
 
 @lowering("SPLIT", any_type=True)

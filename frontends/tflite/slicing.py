@@ -8,6 +8,7 @@ from frontends.layers import indexing
 from frontends.layers.tensors import axis_of, fixed, python_slice
 from frontends.tflite.node import Node, lowering
 from frontends.tflite.patterns import SPLICE
+from midlevel_tosa import limits
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import Dim, product
 from midlevel_tosa.errors import Refusal, require
@@ -21,7 +22,7 @@ def _positions(b: Builder, vector: Value, count: int | None = None) -> list[Posi
     """Takes a vector apart, so that one position that depends on the data does not hide the others."""
     require(vector.rank == 1 and vector.dtype.kind == "i", f"{vector.type} is no list of positions")
     require(count in (None, vector.shape[0]), f"it needs {count} positions, not {vector.shape[0]}")
-    scalars = [b.index(vector, 0, i) for i in range(vector.type.size)]
+    scalars = [b.index(vector, 0, i) for i in limits.unrolled(vector.type.size)]
     return [x if (number := whole_number(x)) is None else number for x in scalars]
 
 

@@ -6,8 +6,8 @@ from collections.abc import Hashable
 import numpy as np
 
 from frontends.tflite.files import Operator, Subgraph, Tensor
-from midlevel_tosa.builder import MAX_ELEMENTS
-from midlevel_tosa.errors import Refusal, require
+from midlevel_tosa import limits
+from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import I8
 from midlevel_tosa.model import Variable
 
@@ -46,8 +46,8 @@ def declared_variables(graphs: dict[int, Subgraph]) -> dict[Hashable, Variable]:
 
 
 def _cleared(name: str, x: Tensor) -> Variable:
-    require(math.prod(x.shape) <= MAX_ELEMENTS, f"the variable {name!r} is over the limit of {MAX_ELEMENTS} elements")
-    return Variable(name, np.full(x.shape, x.zero_point if x.dtype == I8 else 0).astype(x.dtype))
+    limits.check(math.prod(x.shape), limits.MAX_GENERATED, "elements", f"the variable {name!r}", "Use a smaller state.")
+    return Variable(name, np.full(x.shape, np.int64(x.zero_point if x.dtype == I8 else 0).astype(x.dtype)))
 
 
 def setup_subgraphs(graphs: dict[int, Subgraph]) -> list[int]:
