@@ -200,6 +200,7 @@ def _convert(
     Other commands, each with its own --help:
       tosa-convert check MODEL   build, run, and compare with the source runtime
       tosa-convert bench MODEL   time it, beside the source runtime
+      tosa-convert zoo MANIFEST  check many models and their accuracy, for CI
     """
     paths = [str(path) for path in conversion.save(output)]
     return Outcome(f"Wrote {', '.join(paths)}", {"files": paths})
@@ -237,5 +238,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     words = list(sys.argv[1:] if arguments is None else arguments)
     if words and words[0] in _SUBCOMMANDS:
         _command(_SUBCOMMANDS[words[0]])(words[1:], prog_name=f"{PROGRAM} {words[0]}")
+    elif words[:1] == ["zoo"]:
+        from converter.zoo.command import app
+
+        app(words[1:], prog_name=f"{PROGRAM} zoo")
     else:
         _command(_convert)(words, prog_name=PROGRAM)

@@ -1,0 +1,1 @@
+"""`tosa-convert zoo`: checks many models, their accuracy and their budgets."""

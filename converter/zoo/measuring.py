@@ -1,0 +1,132 @@
+"""Converts one model, and runs it beside its source runtime."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from converter.checking import TOLERANCE, Expectation, expectations
+from converter.conversion import Conversion, convert
+from converter.loaded import Outputs
+from converter.options import UsageError
+from converter.references import reference_for
+from converter.runners import Runner, Stream, board_for, runners_for
+from converter.runners.emulated import EmulatedRunner
+from converter.workload import _trial, make_trials, variety
+from converter.zoo import metrics
+from converter.zoo.jobs import Difference, Job, Measured
+from converter.zoo.manifest import Metric
+from converter.zoo.samples import load_samples
+from converter.zoo.stored import hint
+from midlevel_tosa.errors import Refusal
+from midlevel_tosa.ir import Array
+from reactive.machine import StepPort
+
+_REPORT = "Do not use this code; please report it with the model."
+
+
+def measure(job: Job, model: Path, data_file: Path | None, label_file: Path | None) -> Measured:
+    entry, keywords = job.entry, job.entry.options.model_dump()
+    keywords["custom_objects"] = [
+        job.places.base / item if item.endswith(".py") else item for item in entry.options.custom_objects
+    ]
+    conversion = convert(model, name="model", target=job.target, **keywords)
+    if job.budget.instructions and not board_for(conversion):
+        raise UsageError(f"Instructions are counted under QEMU, which does not run {job.target}. Move that budget.")
+    ports = conversion.compiled.machine.outputs
+    names = [port.port.name for port in ports]
+    if entry.output and entry.output not in names:
+        raise UsageError(f"The model has no output {entry.output!r}. {hint(entry.output, names)}")
+    scored = names.index(entry.output or names[0])
+
+    samples = load_samples(conversion.compiled, entry.data, data_file, label_file) if entry.data and data_file else None
+    runners, reference = runners_for(conversion), reference_for(conversion)
+    if samples:
+        trials = [_trial(conversion, reference, blocks) for blocks in samples.streams]
+    else:
+        trials = make_trials(conversion, reference, entry.frames, seed=0)
+    labels = None if samples is None or samples.labels is None else list(samples.labels)
+    wanted = list(zip(*(expectations(conversion, reference, [trial], 0) for trial in trials), strict=True))
+    theirs = [[_known(port, e.frames, e) for e in column] for port, column in zip(ports, wanted, strict=True)]
+    if not all(np.isfinite(value).all() for column in theirs for value in column):
+        raise Refusal(f"{reference.name} gives NaN or infinity", "Check the model's weights and the samples' range.")
+
+    differences, scores = [], []
+    for runner in runners:
+        runs = runner.run([trial.ticks for trial in trials])
+        for index, port in enumerate(ports):
+            ours = [_gathered(port, index, run, expected) for run, expected in zip(runs, wanted[index], strict=True)]
+            differences.append(_difference(runner.name, port, ours, theirs[index], wanted[index]))
+            if entry.metric and index == scored:
+                scores.append(_score(entry.metric, port, ours, theirs[index], labels))
+    source_score = None
+    if entry.metric and labels:
+        source_score = _score(entry.metric, ports[scored], theirs[scored], theirs[scored], labels)
+    notes = [*reference.notes, *filter(None, [reference.rounding])]
+    if not variety(trials):
+        notes.append("An output hardly varies on these inputs, so the comparison says little about it.")
+    return Measured(
+        reference=reference.name,
+        samples=len(trials),
+        differences=differences,
+        score=(max if entry.metric == "max-error" else min)(scores, default=None),
+        source_score=source_score,
+        costs=_costs(job, conversion, runners, trials[0].ticks),
+        notes=notes,
+    )
+
+
+def _gathered(port: StepPort, index: int, run: Sequence[Outputs], expected: Expectation) -> Array:
+    frames = [value for outputs in run if (value := outputs[index]) is not None]
+    if port.time_axis is not None:
+        frames = [frame for value in frames for frame in np.moveaxis(value, port.time_axis, 0)]
+    frames = frames[-1:] if expected.only_last else frames
+    if len(frames) != len(expected.frames):
+        raise Refusal(f"the output {port.port.name!r} gave {len(frames)} frames, not {len(expected.frames)}", _REPORT)
+    return _known(port, frames, expected)
+
+
+def _known(port: StepPort, frames: Sequence[Array | None], expected: Expectation) -> Array:
+    """The frames that the source runtime has computed, in the output's own layout."""
+    kept = [a for a, b in zip(frames, expected.frames, strict=True) if a is not None and b is not None]
+    if not kept:
+        raise UsageError(f"The input is too short for the output {port.port.name!r} to give anything.")
+    return np.stack(kept, port.time_axis or 0)
+
+
+def _difference(
+    back_end: str, port: StepPort, ours: list[Array], theirs: list[Array], expected: Sequence[Expectation]
+) -> Difference:
+    name, errors = port.port.name, []
+    for sample, (a, b) in enumerate(zip(ours, theirs, strict=True)):
+        if (a.dtype, a.shape) != (b.dtype, b.shape):
+            raise Refusal(f"the output {name!r} is {a.dtype}{list(a.shape)}, not {b.dtype}{list(b.shape)}", _REPORT)
+        if not np.isfinite(a).all():
+            raise Refusal(f"the {back_end} code's output {name!r} is not finite on sample {sample}", _REPORT)
+        errors.append(float(np.abs(a.astype(np.float64) - b).max(initial=0)))
+    peak = max(float(np.abs(value.astype(np.float64)).max(initial=0)) for value in theirs)
+    allowed = max(TOLERANCE * peak * (port.type.dtype.kind == "f"), *(item.bound or 0 for item in expected))
+    worst = int(np.argmax(errors))
+    return Difference(back_end=back_end, output=name, error=errors[worst], peak=peak, allowed=allowed, sample=worst)
+
+
+def _score(metric: Metric, port: StepPort, ours: list[Array], theirs: list[Array], labels: list[Array] | None) -> float:
+    def real(value: Array) -> Array:
+        scale = port.port.scale
+        return scale * (value.astype(np.float64) - (port.port.zero_point or 0)) if scale else value
+
+    truths = labels or [metrics.classes(real(value)) if metric == "top-1" else real(value) for value in theirs]
+    return metrics.score(metric, list(map(real, ours)), truths)
+
+
+def _costs(job: Job, conversion: Conversion, runners: Sequence[Runner], stream: Stream) -> dict[str, int]:
+    if counts := [runner.measure(stream) for runner in runners if isinstance(runner, EmulatedRunner)]:
+        return {
+            "ram": max(count.ram_bytes for count in counts),
+            "flash": max(count.flash_bytes for count in counts),
+            "instructions": max(count.worst_instructions for count in counts),
+        }
+    # Here flash takes another compilation, so it is worked out only for a budget.
+    options = replace(conversion.options, max_ram=0, max_flash=job.budget.flash)
+    return {usage.memory.lower(): usage.total for usage in replace(conversion, options=options).usages}

@@ -1,0 +1,33 @@
+"""Holds a measurement to its entry's thresholds and budgets."""
+
+from collections.abc import Iterator
+
+from converter.zoo.jobs import Result
+from converter.zoo.metrics import loss, show
+
+COSTS = {"ram": "bytes of RAM", "flash": "bytes of flash", "instructions": "instructions in a step"}
+
+
+def failures(result: Result) -> Iterator[str]:
+    entry, measured = result.job.entry, result.reply.measured
+    if not measured:
+        return
+    for item in measured.differences:
+        allowed = item.allowed if entry.tolerance is None else entry.tolerance * item.peak
+        if item.error > allowed:
+            yield (
+                f"the {item.back_end} code's output {item.output!r} is {item.error:.3g} from {measured.reference} "
+                f"on sample {item.sample}, where {allowed:.3g} is allowed."
+            )
+    metric, score, source = entry.metric, measured.score, measured.source_score
+    if metric and score is not None and not result.reply.lacks_data:
+        ours = f"{metric} is {show(metric, score)}"
+        if entry.threshold is not None and loss(metric, score, entry.threshold) > 0:
+            theirs = "" if source is None else f" The source model gets {show(metric, source)}."
+            yield f"{ours}, and the threshold is {show(metric, entry.threshold)}.{theirs}"
+        most = 0 if entry.max_loss is None and metric == "top-1" else entry.max_loss
+        if source is not None and most is not None and loss(metric, score, source) > most:
+            yield f"{ours}, and the source's is {show(metric, source)}; 'max_loss' is {most:g}."
+    for cost, limit in result.job.budget.model_dump(exclude_none=True).items():
+        if measured.costs[cost] > limit:
+            yield f"takes {measured.costs[cost]:,} {COSTS[cost]}, and the budget is {limit:,}."
