@@ -34,6 +34,11 @@ def check_tensor(shape: Sequence[Dim], limit: int = MAX_ELEMENTS) -> None:
         check(size, limit, "elements", f"a tensor of shape {list(shape)}", "Use smaller shapes.")
 
 
+def reading_seconds(file_bytes: int) -> int:
+    """The processor time that a library may take to read a file."""
+    return 2 + file_bytes // 50_000
+
+
 def check_nesting(depth: int) -> None:
     check(depth, MAX_NESTING, "levels", "the nesting of graphs", "Export the model with a flatter structure.")
 

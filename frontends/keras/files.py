@@ -11,6 +11,7 @@ from typing import Any
 import h5py
 
 from frontends.keras.containers import array_of, check_archive, check_h5, member, parse_json
+from frontends.keras.isolation import isolated
 from frontends.keras.layer import DAMAGED, MODELS, Layer
 from midlevel_tosa import limits
 from midlevel_tosa.errors import Refusal
@@ -22,13 +23,17 @@ _HEADS = ("MultiHeadAttention", "GroupedQueryAttention", "GroupQueryAttention")
 
 
 def read(path: Path) -> Layer:
+    return isolated(lambda: _read(path), limits.reading_seconds(path.stat().st_size))
+
+
+def _read(path: Path) -> Layer:
     try:
         with path.open("rb") as file:
             is_archive = file.read(2) == b"PK"
         return _read_archive(path) if is_archive else _read_h5(path)
-    except (OSError, EOFError, zipfile.BadZipFile, zlib.error, RuntimeError) as error:
+    except (OSError, EOFError, zipfile.BadZipFile, zlib.error, RuntimeError, MemoryError) as error:
         raise Refusal(f"the file is damaged or cut short ({error})", DAMAGED) from None
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise Refusal(f"the file is damaged, or is not a Keras model ({error!r})", DAMAGED) from None
 
 

@@ -60,7 +60,8 @@ def _build(model: Layer, binding: inputs.Binding, streaming: bool) -> Model:
         Variable(name, np.zeros(x.type.static_shape, x.dtype)) for name, x in zip(names, states.arguments, strict=True)
     ]
     ports = [Port(name) for name, x in binding.items() if isinstance(x, TensorType)]
-    return Model(graph, ports, [Port(name) for name in _output_names(model, len(results))], variables, [*states.notes])
+    outputs = [Port(name) for name in _output_names(model, len(results))]
+    return Model(graph, ports, outputs, variables, [*states.notes], b.layers)
 
 
 def _unique(names: list[str]) -> list[str]:
@@ -133,7 +134,14 @@ def _sequential(b: Builder, call: Call) -> list[Tensor]:
     tensors = _model_inputs(call)
     for layer in call.layer.children:
         tensors = apply(call.child(layer, [tensors if tensors[1:] else tensors[0]]))
+        _mark(b, call.layer, layer, tensors)
     return tensors
+
+
+def _mark(b: Builder, model: Layer, layer: Layer, tensors: list[Tensor]) -> None:
+    with b.at(layer.location):
+        for index, tensor in enumerate(tensors):
+            b.mark(f"{model.name}/{layer.name}/{index}", tensor.value)
 
 
 def _model_inputs(call: Call) -> list[Tensor]:
@@ -178,6 +186,8 @@ def _arguments(node: Any) -> tuple[list[Any], dict[str, Any]]:
         return [_decode(item) for item in node["args"]], _decode(node.get("kwargs", {}))
     first = node
     while not _is_reference(first):
+        if not first or not isinstance(first, dict | list):
+            raise Refusal("a call of one of its layers names no input", DAMAGED)
         first = next(iter(first.values())) if isinstance(first, dict) else first[0]
     return [_decode(node)], _decode(first[3]) if first[3:] else {}
 
@@ -223,4 +233,5 @@ def _functional(b: Builder, call: Call) -> list[Tensor]:
             layer = layers[key[0]]
             inner = call.child(layer, *_substitute(calls[key], lookup))
             done[key] = operators.lower(inner, _decode) if operators.is_operator(layer) else apply(inner)
+            _mark(b, call.layer, layer, done[key])
     return [lookup(reference) for reference in outputs]

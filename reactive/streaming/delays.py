@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from midlevel_tosa import dims
+from midlevel_tosa import dims, limits
 from midlevel_tosa.dims import Dim, Length
 from midlevel_tosa.ir import I32, Array, Value
 from reactive.streaming.labels import Final, Label, Static, Stream
@@ -65,6 +65,7 @@ class Delays:
     def history(self, x: Stream, size: int, reading: Reading) -> Value:
         """On every tick, the last `size` elements, with time on axis 0. The ring turns on after the stream's end."""
         line, chunk = self.timeline, self.timeline.b.move_axis(x.value, x.axis, 0)
+        limits.check_tensor((size, *chunk.shape[1:]), limits.MAX_GENERATED)
         initial = np.full((size, *chunk.type.static_shape[1:]), reading.fill if reading.fills_start else 0, chunk.dtype)
         if x.head is not None:
             initial[-len(x.head) :] = x.head[-size:]
@@ -172,6 +173,7 @@ class Delays:
         # Each window fills the buffer exactly once, so it needs no rotating. Transposed twins share one.
         chunk, clock = b.move_axis(label.value, label.axis, 0), line.clock(line.beat(timing, length))
         size = length + timing.skip + -(length + timing.skip) % timing.chunk
+        limits.check_tensor((size, *chunk.shape[1:]), limits.MAX_GENERATED)
         past = self._ring(
             chunk, np.zeros((size, *chunk.type.static_shape[1:]), chunk.dtype), clock, clock, ordered=False
         )
