@@ -1,5 +1,6 @@
 """Writes a tree of tasks as calls of kernels. Identical kernels and identical constants are shared."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -16,9 +17,10 @@ from codegen.loops.function import Call, Comment, Function, FunctionBuilder, Let
 from codegen.planning.overwriting import Leads, leads
 from codegen.planning.tasks import Control, Item, Task, walk
 from codegen.planning.views import Buffer, Counter, View
-from codegen.program import Constant
+from codegen.program import Constant, Site
 from codegen.targets import Target
 from midlevel_tosa.cost import op_macs
+from midlevel_tosa.dims import at
 
 KERNELS: dict[str, Callable[[Kernel, Task], None]] = {
     **dict.fromkeys(("linear", "matmul", "conv2d"), contraction),
@@ -107,6 +109,7 @@ class Calls:
     present: Var | None = None
     again: Var | None = None
     counters: dict[Counter, Expr] = field(default_factory=dict)
+    sites: list[Site] = field(default_factory=list)
     _layer: str = ""
 
     def __post_init__(self) -> None:
@@ -131,7 +134,8 @@ class Calls:
             self._layer = layer
             named = zip(k.arguments, k.parameters, strict=True)
             arguments = [self.address(view, f"{var.name} of {layer or 'the model'}") for view, var in named]
-            self.f.block.append(Call(function.name, arguments))
+            self.f.block.append(call := Call(function.name, arguments))
+            self.sites.append(_site(call, item, k))
 
     def control(self, item: Control) -> None:
         f = self.f
@@ -164,3 +168,20 @@ class Calls:
 
     def condition(self, item: Control) -> Expr:
         return apply("ne", load(self.address(item.sources[0]), WORD), 0)
+
+
+def _site(call: Call, task: Task, k: Kernel) -> Site:
+    kernel, result = KERNELS[task.anchor.name] if task.anchor else None, task.writes[0][1]
+    most = math.inf  # indexing touches only a part of its table
+    if kernel is indexing.gather:
+        most = result.size
+    elif kernel in (indexing.scatter, indexing.append):
+        most = max(view.size for view in task.sources)
+    nbytes = 0
+    for view in k.arguments:
+        if view.buffer not in k.workspaces:
+            distinct = math.prod(dim for dim, stride in zip(view.shape, view.strides, strict=True) if stride)
+            nbytes += int(min(distinct, view.buffer.size, most)) * view.dtype.itemsize
+    macs = at(op_macs(task.anchor), 0) if task.anchor and task.anchor.results else 0
+    is_float = (task.sources[0] if task.sources else result).dtype.kind == "f"
+    return Site(call, task.location, list(k.arguments), macs, nbytes, is_float)

@@ -30,7 +30,7 @@ from codegen.planning.ordering import reorder
 from codegen.planning.tasks import Item, Task, walk
 from codegen.planning.views import Buffer, Counter, View
 from codegen.prepare import prepare
-from codegen.program import Allocation, Field, Program
+from codegen.program import Allocation, Field, Program, Site
 from codegen.targets import Target
 from codegen.text import identifier
 from midlevel_tosa.ir import F32, I32, U8, types_of
@@ -46,7 +46,7 @@ def lower(machine: Machine, name: str, target: Target) -> Program:
     fields, library = list(entries.fields.values()), entries.library
     sizes = _size(fields), max(entries.scratch_bytes, SCRATCH_ALIGNMENT)
     ports, shared = (machine.inputs, machine.outputs), (library.constants, library.kernels)
-    return Program(name, target, *ports, fields, *sizes, *shared, functions, arena=entries.arena)
+    return Program(name, target, *ports, fields, *sizes, *shared, functions, arena=entries.arena, sites=entries.sites)
 
 
 class _Entries:
@@ -76,6 +76,7 @@ class _Entries:
         if not target.spends_memory:
             reorder(self.tick)
         self.scratch_bytes, self.arena = 0, list[Allocation]()
+        self.sites: list[Site] = []
 
     def _entry(self, *ports: View, scratch: bool = True, writable: bool = True) -> Calls:
         f = FunctionBuilder()
@@ -119,6 +120,7 @@ class _Entries:
             calls.counters[self.frame] = frame
             with calls.f.repeat() if self.machine.pacing.drains else nullcontext() as calls.again:
                 calls.block(self.tick)
+        self.sites = calls.sites
         return calls.f.finish(f"{self.name}_step", present)
 
     def flush(self) -> Function:

@@ -2,8 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from codegen.loops.function import Function
+import numpy as np
+
+from codegen.loops.function import Call, Function
+from codegen.planning.views import View
 from codegen.targets import Target
+from midlevel_tosa.errors import Location
 from midlevel_tosa.ir import Array, DType
 from reactive.machine import StepPort
 
@@ -38,6 +42,19 @@ class Allocation:
     last: int
 
 
+@dataclass(frozen=True, eq=False)
+class Site:
+    """A place in NAME_step that calls a kernel. Its costs are those of one call."""
+
+    call: Call
+    location: Location
+    arguments: list[View]
+    macs: int
+    nbytes: int
+    """The least that it must read and write: each element of its operands, weights and results once."""
+    is_float: bool
+
+
 @dataclass
 class Program:
     name: str
@@ -53,13 +70,20 @@ class Program:
     entries: list[Function]
     """NAME_reset, NAME_step, NAME_flush and NAME_frames."""
     arena: list[Allocation] = field(default_factory=list)
+    sites: list[Site] = field(default_factory=list)
 
     @property
     def arena_peak(self) -> list[Allocation]:
         """The buffers alive when they cover the most bytes."""
-        moments = sorted({item.first for item in self.arena})
-        alive = ([item for item in self.arena if item.first <= moment <= item.last] for moment in moments)
-        return max(alive, key=_covered, default=[])
+        rows = sorted((item.offset, item.nbytes, item.first, item.last) for item in self.arena)
+        starts, sizes, firsts, lasts = np.array(rows, np.int64).reshape(-1, 4).T.copy()
+
+        def covered(moment: int) -> int:
+            alive = (firsts <= moment) & (moment <= lasts)
+            return _covered(starts[alive], starts[alive] + sizes[alive])
+
+        peak = max(sorted({item.first for item in self.arena}), key=covered, default=0)
+        return [item for item in self.arena if item.first <= peak <= item.last]
 
     weights_section: str = ""
     """The linker section of the constants, if not the compiler's own."""
@@ -69,10 +93,7 @@ class Program:
         return sum(constant.data.nbytes for constant in self.constants)
 
 
-def _covered(allocations: list[Allocation]) -> int:
-    """A result may lie over its operand, and those bytes count once."""
-    total = end = 0
-    for item in sorted(allocations, key=lambda item: item.offset):
-        total += max(item.offset + item.nbytes - max(item.offset, end), 0)
-        end = max(end, item.offset + item.nbytes)
-    return total
+def _covered(starts: Array, ends: Array) -> int:
+    """Bytes in ranges that are sorted by start. A result may lie over its operand, and those bytes count once."""
+    reached = np.maximum.accumulate(np.append(0, ends))[:-1]
+    return int(np.maximum(ends - np.maximum(starts, reached), 0).sum())

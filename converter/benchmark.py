@@ -5,6 +5,8 @@ from typing import Any
 
 from converter.conversion import Conversion, naming_file
 from converter.options import UsageError
+from converter.profiling import on_board, on_host
+from converter.profiling.results import Profile
 from converter.references import reference_for
 from converter.runners import board_for
 from converter.runners.emulated import Measurement, emulated_runners
@@ -79,14 +81,28 @@ class BoardResult:
 
 def bench(conversion: Conversion, *, frames: int | None = None, seconds: float = 2.0) -> BenchResult | BoardResult:
     """Spends about `seconds` on timing; or, for a target that is emulated, counts one pass through the frames."""
-    if not 0 < seconds < float("inf"):
-        raise UsageError("--seconds must be a positive number.")
+    _check_seconds(seconds)
     if not (board := board_for(conversion)):
         return _time(conversion, frames, seconds)
     with naming_file(conversion.source):
         stream = random_stream(conversion.compiled, frames, seed=0)
         measured = {runner.name: runner.measure(stream) for runner in emulated_runners(conversion)}
     return BoardResult(conversion.compiled.target.name, board.machine, measured)
+
+
+def bench_per_layer(conversion: Conversion, *, frames: int | None = None, seconds: float = 2.0) -> Profile:
+    """Each call of a kernel: its time against this machine's limits, or its instructions on an emulated board."""
+    _check_seconds(seconds)
+    with naming_file(conversion.source):
+        stream = random_stream(conversion.compiled, frames, seed=0)
+        if board_for(conversion):
+            return on_board.profile(conversion, stream)
+        return on_host.profile(conversion, stream, seconds)
+
+
+def _check_seconds(seconds: float) -> None:
+    if not 0 < seconds < float("inf"):
+        raise UsageError("--seconds must be a positive number.")
 
 
 def _time(conversion: Conversion, frames: int | None, seconds: float) -> BenchResult:

@@ -74,6 +74,15 @@ def work_of(machine: Machine, plan: Plan) -> Work:
     return Work(int(np.diff(before(np.arange(steps + 1) * frames)).max()), Fraction(sum(cycle), len(cycle)))
 
 
+def clock_rates(machine: Machine, guards: Iterable[Guard]) -> dict[Guard, Fraction] | None:
+    """How often each guard holds per step, once the stream is under way. None if the clocks cannot be followed."""
+    shifts = {guard: 32 * index for index, guard in enumerate(dict.fromkeys(guards))}  # one sum holds all the counts
+    if (found := _frame_costs(machine, {guard: 1 << shift for guard, shift in shifts.items()})) is None:
+        return None
+    total, steps = sum(found[1]), Fraction(len(found[1]), machine.pacing.frames)
+    return {guard: (total >> shift) % 2**32 / steps for guard, shift in shifts.items()}
+
+
 def _frame_costs(machine: Machine, costs: dict[Guard, int]) -> tuple[list[int], list[int]] | None:
     """The work that each frame brings, with any ticks that drain a window: a lead, then a cycle."""
     ops = _clock_operations(machine, costs)
@@ -118,7 +127,7 @@ def _as_python(machine: Machine, ops: list[Operation], costs: dict[Guard, int]) 
             lines.append(guarded(machine.guard(op), statement))
         else:
             return None
-    lines += [guarded(guard, f"macs += {macs}") for guard, macs in costs.items()]
+    lines += [guarded(guard, f"macs += {macs:#x}") for guard, macs in costs.items()]
     scope: dict[str, Any] = {}
     exec("\n ".join([f"def tick({state}):", *lines, f"return ({state}), macs, again"]), scope)
     return scope["tick"], tuple(slot.initial.item() for slot in slots)

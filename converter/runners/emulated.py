@@ -27,7 +27,7 @@ _YARDSTICK = 2000  # instructions that the driver times first, to prove the coun
 _MOST_FLUSHES = 1 << 16
 _REPORT = "Do not use this code; please report it with the model."
 
-_Kind = IntEnum("_Kind", ["END", "RESET", "STEP", "FLUSH", "HELLO", "FAULT", "OVERRUN", "ENDLESS"], start=0)
+_Kind = IntEnum("_Kind", ["END", "RESET", "STEP", "FLUSH", "HELLO", "FAULT", "OVERRUN", "ENDLESS", "PROBE"], start=0)
 _RECORD = struct.Struct("<4I")
 
 
@@ -70,6 +70,7 @@ class _Call:
     outputs: Outputs
     instructions: int
     stack_bytes: int
+    site: int = 0
 
 
 class EmulatedRunner:
@@ -100,6 +101,10 @@ class EmulatedRunner:
             raise self._failure(f"used more than {STACK_BYTES // 2:,} bytes of stack")
         steps, flushes = ([c.instructions for c in calls if c.kind == kind] for kind in (_Kind.STEP, _Kind.FLUSH))
         return Measurement(steps, flushes, flash, self._program.state_bytes, self._program.scratch_bytes, stack)
+
+    def probe(self, stream: Stream) -> list[tuple[int, int]]:
+        """For code that calls the driver's probes: the site and the instructions between each pair of them."""
+        return [(call.site, call.instructions) for call in self._execute([stream], 0)[1] if call.kind == _Kind.PROBE]
 
     def _execute(self, streams: Sequence[Stream], watched_stack: int) -> tuple[int, list[_Call]]:
         """The bytes of flash, and every call."""
@@ -150,6 +155,8 @@ class EmulatedRunner:
                             f"this QEMU's {self.board.machine} does not count time at the rate of version 7.2's",
                             "Use QEMU 7.2, and please report your version.",
                         )
+                case _Kind.PROBE:
+                    calls.append(_Call(kind, [], round(second * per_count), 0, site=first))
                 case _Kind.FAULT:
                     raise self._failure(f"faulted {when}, at address {second:#x} with cause {first:#x}")
                 case _Kind.OVERRUN:

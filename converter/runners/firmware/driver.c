@@ -15,7 +15,7 @@ typedef struct { uint32_t offset, size; } span;
 #include PORT
 
 enum { SYS_OPEN = 1, SYS_WRITE = 5, SYS_READ = 6, SYS_EXIT = 0x20 };
-enum { END, RESET, STEP, FLUSH, HELLO, FAULT, OVERRUN, ENDLESS };
+enum { END, RESET, STEP, FLUSH, HELLO, FAULT, OVERRUN, ENDLESS, PROBE };
 
 #define POISON 0xFFFFFFFFu /* as a float it is NaN */
 #define PAINT 0xC5A3E917u
@@ -45,6 +45,11 @@ static void finish(uint32_t kind, uint32_t a, uint32_t b) {
 }
 
 void fault(uintptr_t cause, uintptr_t address) { finish(FAULT, cause, address); }
+
+/* Only code that is being profiled calls these, around each kernel. */
+static uint32_t probe_start;
+void tosa_probe_begin(void) { probe_start = counter(); }
+void tosa_probe_end(int32_t site) { record(PROBE, site, counter() - probe_start, 0); }
 
 static void poison_from(uint32_t offset) {
     for (uint32_t i = offset / 4; i < COUNT(memory); i++) memory[i] = POISON;

@@ -1,0 +1,1 @@
+"""What each kernel of a program costs when it runs."""
