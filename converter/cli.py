@@ -19,6 +19,7 @@ from midlevel_tosa.errors import Refusal
 
 if TYPE_CHECKING:
     from converter.conversion import Conversion
+    from converter.report.markup import Markup
 
 PROGRAM = "tosa-convert"
 FAILED, WRONG_USAGE = 1, 2
@@ -36,6 +37,8 @@ class Outcome:
     text: str
     data: dict[str, Any]
     failure: Refusal | None = None
+    sections: Callable[[], dict[str, list["Markup"]]] = dict
+    """What the command adds to --report. It is worked out only for that."""
 
 
 def _show_version(wanted: bool) -> None:
@@ -102,6 +105,9 @@ def _run(
     custom_objects: Annotated[
         Texts, Option(metavar="FILE.py", help="A Python file or module that defines custom Keras layers. Repeatable.")
     ] = None,
+    report_file: Annotated[
+        Path | None, Option("--report", metavar="FILE.html", help="Write a page with the graph, memory and costs.")
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
     dump_ir: Annotated[bool, Option("--dump-ir", help="Print the IR after each pass on standard error.")] = False,
     verify_ir: Annotated[bool, Option("--verify-ir", help="Check the IR's invariants after each pass.")] = False,
@@ -111,6 +117,10 @@ def _run(
 ) -> None:
     """Converts the model, hands it to `action` and reports. Its options are those that every command has."""
     try:
+        if report_file:
+            from converter import report
+
+            report.require_writable(report_file)
         keywords: dict[str, Any] = {
             "time_axis": options.parse_time_axes(time_axis or ()),
             "state": options.parse_states(state or ()),
@@ -141,6 +151,11 @@ def _run(
         )
         result = {"manifest": conversion.manifest, "summary": conversion.summary}
         outcome = action(conversion)
+        if report_file:
+            machine, program = conversion.compiled.machine, conversion.compiled.program
+            report.save(report.render(machine, program, conversion.summary, outcome.sections()), report_file)
+            text, data = f"{outcome.text}\nWrote {report_file}", outcome.data | {"report": str(report_file)}
+            outcome = Outcome(text, data, outcome.failure)
     except options.UsageError as error:
         _fail(WRONG_USAGE, str(error), as_json)
     except Refusal as refusal:
@@ -215,16 +230,26 @@ def _check(
     result, failure = converter.check(conversion, frames=frames, seed=seed), None
     if wrong := [comparison for comparison in result.comparisons if comparison.problem]:
         failure = Refusal(f"the check failed: {wrong[0]}", "Do not use this code; please report it with the model.")
-    return Outcome(str(result), {"check": result.to_json()}, failure)
+
+    def sections() -> dict[str, list["Markup"]]:
+        from converter.divergence import layer_errors
+        from converter.report import errors
+
+        return {"Error per layer": errors.section(str(result), layer_errors(conversion, frames=frames, seed=seed))}
+
+    return Outcome(str(result), {"check": result.to_json()}, failure, sections)
 
 
 def _bench(
     conversion: "Conversion",
     frames: Frames = None,
     seconds: Annotated[float, Option(metavar="S", help="About how long to measure.")] = 2.0,
+    per_layer: Annotated[bool, Option("--per-layer", help="Measure each call of a kernel, with its layer.")] = False,
 ) -> Outcome:
     """Convert MODEL and time a step beside the source runtime; for a cross target, count instructions under QEMU."""
-    result = converter.bench(conversion, frames=frames, seconds=seconds)
+    from converter.benchmark import bench, bench_per_layer
+
+    result = (bench_per_layer if per_layer else bench)(conversion, frames=frames, seconds=seconds)
     return Outcome(str(result), {"bench": result.to_json()})
 
 

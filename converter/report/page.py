@@ -8,6 +8,7 @@ from pathlib import Path
 
 from codegen.program import Program
 from converter.files import write_all
+from converter.options import UsageError
 from converter.report import arena, graph
 from converter.report.dataflow import is_counter, nodes_of
 from converter.report.markup import Markup, bar, layer, short, table, tag
@@ -18,6 +19,7 @@ from midlevel_tosa.errors import Location, Refusal
 from reactive.machine import Guard, Machine, Slot
 
 _COLOURS = ("#1f62b4", "#c25700", "#1a8046", "#a23bb0", "#c22f45", "#00808c", "#80661a", "#5b52d6", "#5d7a00")
+_REMEDY = "Give --report a file that you can write."
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 Rates = Mapping[Guard, Fraction] | None
@@ -72,12 +74,21 @@ def render(
     return "\n".join([*head, "</head>\n<body>", *body, "</body>\n</html>\n"])
 
 
+def require_writable(file: Path) -> None:
+    """Asked before any work, so that a wrong name neither replaces a model nor fails a run that has written code."""
+    if file.suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"--report takes the name of an HTML file, such as report.html, not {file}.")
+    folder = next(parent for parent in file.absolute().parents if os.path.exists(parent))
+    if os.path.isdir(file) or not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise Refusal(f"cannot write {file}", _REMEDY)
+
+
 def save(page: str, file: str | os.PathLike[str]) -> None:
     path = Path(file)
     try:
         write_all(path.parent, {path.name: page.encode()})
     except Refusal as refusal:
-        raise Refusal(refusal.problem, "Give --report a file that you can write.") from None
+        raise Refusal(refusal.problem, _REMEDY) from None
 
 
 def _figure(value: float) -> str:
