@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import io
 import json
 import os
 import sys
@@ -260,6 +261,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 0 on success, 1 if the model was refused or a check failed, and 2 on wrong usage."""
     for pool in ("INTRAOP", "INTEROP"):  # TensorFlow reads these once, when it starts
         os.environ.setdefault(f"TF_NUM_{pool}_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # names and paths may not fit the terminal's encoding
     words = list(sys.argv[1:] if arguments is None else arguments)
     if words and words[0] in _SUBCOMMANDS:
         _command(_SUBCOMMANDS[words[0]])(words[1:], prog_name=f"{PROGRAM} {words[0]}")
