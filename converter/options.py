@@ -18,7 +18,7 @@ GOALS = ("speed", "size")
 # With the output folder on the include path, NAME.h would hide the system header of the same name.
 _SYSTEM_HEADERS = re.compile(
     "alloca|assert|complex|ctype|endian|errno|features|fenv|float|inttypes|limits|locale|malloc|math|memory|setjmp"
-    "|signal|std(align|arg|bool|def|int|io|lib)|strings?|time|unistd|wchar|.*intrin|arm_(acle|mve|neon)",
+    "|signal|std(align|arg|bool|def|int|io|lib)|strings?|time|unistd|wchar|.*intrin|mm_malloc|arm_(acle|bf16|fp16|mve|neon)",
     re.IGNORECASE,
 )
 # Compilers reserve these for code or for other kinds of data.

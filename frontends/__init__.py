@@ -1,13 +1,13 @@
 """Reads model files into TOSA graphs."""
 
-import os
 from pathlib import Path
 
 from frontends.options import ImportOptions
+from frontends.sniffing import GIVE_A_MODEL, detect_format
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.model import Model
 
-_REMEDY = "Give an ONNX, Keras or TFLite model, or a SavedModel folder."
+__all__ = ["detect_format", "load"]
 
 
 def load(source: str | Path | object, options: ImportOptions | None = None) -> Model:
@@ -20,24 +20,6 @@ def load(source: str | Path | object, options: ImportOptions | None = None) -> M
     except Refusal as refusal:
         refusal.file = refusal.file or str(source)
         raise
-
-
-def detect_format(path: Path) -> str:
-    """One of "onnx", "tflite", "keras", "h5" and "saved_model". ONNX has no signature, so it is what remains."""
-    if os.path.isfile(path / "saved_model.pb") or (path.name == "saved_model.pb" and os.path.isfile(path)):
-        return "saved_model"
-    try:
-        with path.open("rb") as file:
-            head = file.read(32)
-    except OSError as error:
-        raise Refusal(f"cannot read the file ({error.strerror})", "Check the path of the model.") from None
-    if not head:
-        raise Refusal("the file is empty", "Export or download the model again.")
-    if head.startswith(b"version https://git-lfs"):
-        raise Refusal("the file is a Git LFS pointer, not a model", "Fetch the model with `git lfs pull`.")
-    if head[4:8] == b"TFL3":
-        return "tflite"
-    return "keras" if head.startswith(b"PK\x03\x04") else "h5" if head.startswith(b"\x89HDF") else "onnx"
 
 
 def _load_file(path: Path, options: ImportOptions) -> Model:
@@ -77,4 +59,4 @@ def _load_object(model: object, options: ImportOptions) -> Model:
 
         if isinstance(model, onnx.ModelProto):
             return import_model(model, options)
-    raise Refusal(f"a {type(model).__name__} is not a model that can be converted", _REMEDY)
+    raise Refusal(f"a {type(model).__name__} is not a model that can be converted", GIVE_A_MODEL)

@@ -1,7 +1,9 @@
 """Gives every input a shape or a value, from what the file declares, the user's options and the graph itself."""
 
+import difflib
 import itertools
 import re
+import shlex
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
@@ -78,7 +80,7 @@ def resolve(declared: Sequence[Declared], options: ImportOptions, build: Callabl
 
 def _needs_shape(item: Declared, verb: str = "Fix") -> Refusal:
     sizes = ",".join(str(dim) if isinstance(dim, int) else "N" for dim in item.dims)
-    remedy = f"{verb} the shape with --input-shape {item.name}={sizes}, giving a number for each N."
+    remedy = f"{verb} the shape with --input-shape {shlex.quote(f'{item.name}={sizes}')}, giving a number for each N."
     return Refusal(f"the input {item} has a free dimension", remedy)
 
 
@@ -86,7 +88,9 @@ def _check_names(declared: Sequence[Declared], options: ImportOptions) -> None:
     names = [item.name for item in declared]
     for name in (*options.input_shapes, *options.fixed, *options.time_axes, *options.state_inputs):
         if name is not None and name not in names:
-            raise Refusal(f"the model has no input named {name!r}", f"Its inputs are: {', '.join(names)}.")
+            guess = "".join(f"Did you mean {near!r}? " for near in difflib.get_close_matches(name, names, 1))
+            listed = ", ".join(real if re.fullmatch(r"[\w:/.-]+", real) else repr(real) for real in names)
+            raise Refusal(f"the model has no input named {name!r}", f"{guess}Its inputs are: {listed}.")
 
 
 def _value(item: Declared, given: Array | float) -> Array:

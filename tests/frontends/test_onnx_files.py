@@ -28,7 +28,7 @@ def test_exports_match_onnxruntime(path):
 
 @each(
     ("content", "message"),
-    [(None, "cannot read"), (b"", "empty"), (b"hello, world", "damaged"), (b"\x08\x07", "damaged")],
+    [(None, "cannot read"), (b"", "empty"), (b"hello, world", "is text"), (b"\x08\x07", "damaged")],
 )
 def test_a_file_that_is_no_model(tmp_path, content, message):
     path = tmp_path / "bad.onnx"
