@@ -1,19 +1,25 @@
-"""Writes a set of files so that a failure leaves the folder as it was."""
+"""Writes a set of files so that a failure or an interruption leaves the folder as it was."""
 
 import contextlib
 import errno
 import os
+import shutil
+import signal
 import tempfile
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from midlevel_tosa.errors import Refusal
 
+_STOPS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
 
 def write_all(folder: Path, files: Mapping[str, bytes]) -> list[Path]:
-    """Every file is complete on disk before the first one takes its name."""
+    """Every file is complete on disk before the first one takes its name, and all take their names or none."""
     try:
-        _write(folder, files)
+        with _held_signals() as received:
+            _write(folder, files, received)
     except OSError as error:
         raise Refusal(
             f"cannot write to {folder}: {error.strerror}", "Choose a folder that you can write to with -o."
@@ -21,19 +27,66 @@ def write_all(folder: Path, files: Mapping[str, bytes]) -> list[Path]:
     return [folder / name for name in files]
 
 
-def _write(folder: Path, files: Mapping[str, bytes]) -> None:
+@contextlib.contextmanager
+def _held_signals() -> Iterator[list[int]]:
+    """Collects requests to stop, and delivers them afterwards, so that none cuts the tidying up short."""
+    received: list[int] = []
+    stops = _STOPS if threading.current_thread() is threading.main_thread() else []
+    handlers = {stop: old for stop in stops if (old := signal.getsignal(stop)) not in (None, signal.SIG_IGN)}
+    try:
+        for stop in handlers:
+            signal.signal(stop, lambda number, _: received.append(number))
+        yield received
+    finally:
+        for stop, handler in handlers.items():
+            signal.signal(stop, handler)
+        for number in received:
+            signal.raise_signal(number)
+
+
+def _write(folder: Path, files: Mapping[str, bytes], signals: list[int]) -> None:
     missing = [path for path in (folder, *folder.parents) if not path.exists()]
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".tosa-convert-", dir=folder) as staging:
+            new, old = Path(staging, "new"), Path(staging, "old")
+            new.mkdir()
+            old.mkdir()
             for name, content in files.items():
-                if (folder / name).is_dir():
-                    raise IsADirectoryError(errno.EISDIR, f"{name} is a folder")
-                Path(staging, name).write_bytes(content)
-            for name in files:
-                os.replace(Path(staging, name), folder / name)
+                _keep(folder / name, old / name)
+                with (new / name).open("wb") as file:
+                    file.write(content)
+                    file.flush()
+                    os.fsync(file.fileno())  # a full disk may show only now
+            try:
+                for name in files:
+                    os.replace(new / name, folder / name)
+                if signals:
+                    raise InterruptedError(errno.EINTR, "the run was interrupted")
+            except BaseException:
+                _restore(folder, old, [name for name in files if not (new / name).exists()])
+                raise
     except BaseException:
         for path in missing:
             with contextlib.suppress(OSError):
                 path.rmdir()
         raise
+
+
+def _keep(path: Path, backup: Path) -> None:
+    if path.is_dir():
+        raise IsADirectoryError(errno.EISDIR, f"{path.name} is a folder")
+    if os.path.lexists(path):
+        try:
+            os.link(path, backup, follow_symlinks=False)
+        except (OSError, NotImplementedError):  # not every file system has hard links
+            shutil.copy2(path, backup, follow_symlinks=False)
+
+
+def _restore(folder: Path, backups: Path, names: Iterable[str]) -> None:
+    for name in names:
+        with contextlib.suppress(OSError):
+            if os.path.lexists(backups / name):
+                os.replace(backups / name, folder / name)
+            else:
+                (folder / name).unlink()
