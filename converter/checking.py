@@ -1,41 +1,29 @@
 """Compares the compiled code, frame by frame, with the source runtime on whole sequences."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from converter.comparing import TOLERANCE, Expectation, difference, expectation, given_frames, only_last_is_known
 from converter.conversion import Conversion, naming_file
-from converter.loaded import Outputs
+from converter.divergence import LayerError, first_divergence
 from converter.options import UsageError
 from converter.pipeline import Compiled
 from converter.references import Reference, reference_for
-from converter.runners import Runner, board_for, runners_for
-from converter.workload import (
-    Trial,
-    gives_running_answers,
-    is_quantized,
-    joined,
-    make_trials,
-    nudged,
-    source_axis,
-    variety,
-)
-from midlevel_tosa.ir import Array
-from reactive.machine import StepPort
+from converter.runners import Runner, back_ends, board_for, runners_for
+from converter.signals import Inputs
+from converter.workload import Trial, nudged, trials_for, variety
+from midlevel_tosa.errors import Refusal
 from reactive.streaming import Mode
 
-TOLERANCE = 5e-5  # of a float output's peak; integers must be equal
-_PREFIXES = 16
-_NUDGES = 2  # both sides round, so each may be one nudge away from the unrounded result
+__all__ = ["TOLERANCE", "CheckResult", "Comparison", "Expectation", "check", "expectations"]
+
 _BOUND = (
     "An output may therefore differ by twice as much as the reference's own does when every input moves by one "
     "quantization step, and an integer one by at least 1."
 )
-
-_Expected = list[Array | None]
-"""Each frame of an output. None stands for a frame that must be there, but is not compared."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +39,7 @@ class Comparison:
     error: float | None = None
     problem: str | None = None
     bound: float | None = None
+    frame: int | None = None  # the first with a wrong value, counted from 1
 
     def __str__(self) -> str:
         verdict = f"FAILED: {self.problem}" if self.problem else f"ok, error {self.error:.1e} of the peak"
@@ -65,6 +54,10 @@ class CheckResult:
     ticks: int
     comparisons: list[Comparison]
     notes: list[str]
+    warnings: list[str] = field(default_factory=list)
+    divergence: LayerError | None = None  # the first layer that is wrong
+    streams: int = 1
+    random: bool = True
 
     @property
     def passed(self) -> bool:
@@ -74,57 +67,50 @@ class CheckResult:
         return {"passed": self.passed, "tolerance": TOLERANCE, **asdict(self)}
 
     def __str__(self) -> str:
-        head = f"Checked against {self.reference} on {self.ticks} random ticks, through flush and again after a reset."
+        data = f"{self.ticks} random ticks" if self.random else f"{self.ticks} ticks of your data"
+        data += f" in {self.streams} streams" * (self.streams > 1)
+        head = f"Checked against {self.reference} on {data}, through flush and again after a reset."
         rule = f"floats may differ by {TOLERANCE:.0e} of the peak, and integers must be equal"
         if any(comparison.bound is not None for comparison in self.comparisons):
             rule = "the bounds are those above"
         verdict = f"{'Passed' if self.passed else 'Failed'}: {rule}."
-        return "\n".join([head, *self.notes, *(f"  {comparison}" for comparison in self.comparisons), verdict])
+        lines = [head, *self.notes, *(f"  {comparison}" for comparison in self.comparisons)]
+        if layer := self.divergence:
+            size = "" if layer.error is None else f", by up to {layer.error:.1e} of its peak"
+            lines.append(f"The first to diverge is {layer.layer}, in its frame {layer.frame}{size}.")
+        return "\n".join([*lines, *(f"Warning: {warning}" for warning in self.warnings), verdict])
 
 
-def check(conversion: Conversion, *, frames: int | None = None, seed: int = 0) -> CheckResult:
-    """Runs each emitted back end on `frames` random frames, rounded up to whole windows and steps."""
+def check(
+    conversion: Conversion, *, inputs: Inputs | None = None, frames: int | None = None, seed: int = 0, streams: int = 1
+) -> CheckResult:
+    """Runs each emitted back end on `inputs`, as `run` takes them, or on `streams` draws of `frames` random frames."""
     compiled = conversion.compiled
     notes = _limits(compiled)
     if board := board_for(conversion):
         notes.append(f"The code for {compiled.target.name} ran under QEMU, on the board {board.machine}.")
     with naming_file(conversion.source):
         runners, reference = runners_for(conversion), reference_for(conversion)
-        trials = make_trials(conversion, reference, frames, seed)
-        ports = compiled.machine.outputs
-        expected = [_expected(compiled, port, trials, reference) for port in ports]
-        bounds: list[float | None] = [None] * len(ports)
-        notes += reference.notes
-        if not variety(trials):
-            notes.append("An output hardly varies on random inputs, so this check says little about it.")
+        workload = trials_for(conversion, reference, inputs, frames, seed, streams)
+        trials = workload.trials
+        expected = expectations(conversion, reference, trials, seed)
+        notes += [*reference.notes, *workload.notes]
         if reference.rounding:
-            others = nudged(conversion, reference, trials, seed)
-            moved = [_expected(compiled, port, others, reference) for port in ports]
-            bounds = list(map(_bound, expected, moved))
             notes.append(f"{reference.rounding} {_BOUND}")
-        comparisons = [item for runner in runners for item in _compare(runner, compiled, trials, expected, bounds)]
-    return CheckResult(reference.name, sum(len(trial.ticks) for trial in trials), comparisons, notes)
-
-
-@dataclass(frozen=True)
-class Expectation:
-    """What one output must give. With `only_last`, `frames` holds the last answer of each stream."""
-
-    frames: _Expected
-    bound: float | None
-    only_last: bool
+        comparisons = [item for runner in runners for item in _compare(runner, compiled, trials, expected, seed)]
+    wrong = next((comparison for comparison in comparisons if comparison.frame), None)
+    layer = _locate(conversion, wrong.back_end, trials, seed, notes) if wrong else None
+    warnings = _warnings(compiled, trials, expected)
+    ticks = sum(len(trial.ticks) for trial in trials)
+    return CheckResult(reference.name, ticks, comparisons, notes, warnings, layer, len(trials), inputs is None)
 
 
 def expectations(conversion: Conversion, reference: Reference, trials: Sequence[Trial], seed: int) -> list[Expectation]:
-    """What `check` would ask of each output, for code that is compared elsewhere."""
-    compiled, found = conversion.compiled, []
+    """What `check` asks of each output."""
+    compiled = conversion.compiled
     _limits(compiled)  # refuses what cannot be compared
     others = nudged(conversion, reference, trials, seed) if reference.rounding else []
-    for port in compiled.machine.outputs:
-        frames = _expected(compiled, port, trials, reference)
-        bound = _bound(frames, _expected(compiled, port, others, reference)) if others else None
-        found.append(Expectation(frames, bound, _only_last_is_known(compiled, port)))
-    return found
+    return [expectation(compiled, port, reference, trials, others) for port in compiled.machine.outputs]
 
 
 def _limits(compiled: Compiled) -> list[str]:
@@ -137,102 +123,60 @@ def _limits(compiled: Compiled) -> list[str]:
             raise UsageError(f"{only}, so checking --continuous needs a --frames-per-step that divides {plan.window}.")
         notes.append(f"{only}, so each stream is that long. Longer ones are not checked.")
     for port in compiled.machine.outputs:
-        if _only_last_is_known(compiled, port):
+        if only_last_is_known(compiled, port):
             notes.append(
                 f"The output {port.port.name!r} answers as frames come; each stream's last answer is compared."
             )
     return notes
 
 
-def _only_last_is_known(compiled: Compiled, port: StepPort) -> bool:
-    """Whether no call of the source model stands for an earlier answer.
-
-    After look-ahead, such an answer has seen real frames where the model on a shorter stream has padding.
-    """
-    pacing = compiled.machine.pacing
-    is_fixed = compiled.streamed.plan.mode == Mode.CONTINUOUS
-    return gives_running_answers(compiled, port) and (is_fixed or pacing.flushes or pacing.frames > 1)
-
-
-def _bound(expected: _Expected, moved: _Expected) -> float | None:
-    """None for an output that gets no allowance: an index, a truth value, or a float that the nudge left as it was."""
-    pairs = [(a, b) for a, b in zip(expected, moved, strict=True) if a is not None and b is not None]
-    gap = max((float(np.abs(a.astype(np.float64) - b).max(initial=0)) for a, b in pairs), default=0)
-    if pairs and is_quantized(pairs[0][0].dtype):
-        return max(1, _NUDGES * gap)
-    return _NUDGES * gap if 0 < gap < np.inf and pairs[0][0].dtype.kind == "f" else None
+def _warnings(compiled: Compiled, trials: Sequence[Trial], expected: Sequence[Expectation]) -> list[str]:
+    """Code that ignores its inputs would pass on these outputs."""
+    warnings = []
+    for port, wanted in zip(compiled.machine.outputs, expected, strict=True):
+        if not (known := [frame for frame in wanted.frames if frame is not None]):
+            continue
+        values = np.stack(known).astype(np.float64)
+        allowed = max(wanted.bound or 0, TOLERANCE * np.abs(values).max(initial=0) * (known[0].dtype.kind == "f"))
+        is_still = len(known) > 1 and np.ptp(values, axis=0).max(initial=0) <= allowed
+        if is_still or not variety(trials, [port.port.name]):
+            warnings.append(
+                f"The output {port.port.name!r} hardly varies on these inputs, so this check says little about it. "
+                "Give realistic, varied data with --input."
+            )
+    return warnings
 
 
-def _expected(compiled: Compiled, port: StepPort, trials: Sequence[Trial], reference: Reference) -> _Expected:
-    if not gives_running_answers(compiled, port) or _only_last_is_known(compiled, port):
-        results = [call.results[port.port.name] for trial in trials for call in trial.calls]
-        return [*_frames(source_axis(compiled, port), results)]
-
-    # This output answers for the frames so far. Each answer costs the reference a call, so only some are compared.
-    (trial,) = trials
-    (call,), ticks = trial.calls, trial.ticks
-    due = range(port.first_tick, len(ticks) + 1, port.period)
-    expected: _Expected = [None] * len(due)
-    for index in np.unique(np.geomspace(1, len(due), _PREFIXES).round().astype(int) - 1) if due else ():
-        reference.reset()
-        feed = {**call.feed, **joined(compiled.machine.inputs, ticks[: due[index]])}
-        expected[index] = reference.call(feed)[port.port.name]
-    return expected
+def _locate(
+    conversion: Conversion, back_end: str, trials: Sequence[Trial], seed: int, notes: list[str]
+) -> LayerError | None:
+    options = replace(conversion.options, emit=(back_ends(conversion)[back_end],))
+    try:
+        layer = first_divergence(replace(conversion, options=options), trials, seed)
+    except Refusal as refusal:  # the verdict stands without it
+        notes.append(f"The layers could not be compared: {refusal.problem}.")
+        return None
+    if layer is None:
+        notes.append("No layer that both sides can show diverges. Showing a layer's result stops its fusion.")
+    return layer
 
 
 def _compare(
-    runner: Runner,
-    compiled: Compiled,
-    trials: Sequence[Trial],
-    expectations: Sequence[_Expected],
-    bounds: Sequence[float | None],
+    runner: Runner, compiled: Compiled, trials: Sequence[Trial], expected: Sequence[Expectation], seed: int
 ) -> list[Comparison]:
-    streams = [trial.ticks for trial in trials]
-    # The middle run stops inside a window, so the last reset has clocks to restart as well as values.
-    runs = runner.run([*streams, streams[0][: (len(trials[0].blocks[0]) + 1) // 2], *streams])
-    first, again = runs[: len(streams)], runs[-len(streams) :]
+    rng, streams = np.random.default_rng(seed), [trial.ticks for trial in trials]
+    # Each repeat follows a stream that stops inside a window, so its reset has clocks to restart as well as values.
+    stops = [int(rng.integers(1, max(2, len(trial.blocks[0])))) for trial in trials]
+    repeats = [part for stream, stop in zip(streams, stops, strict=True) for part in (stream[:stop], stream)]
+    runs = runner.run([*streams, *repeats])
+    first, again = runs[: len(streams)], runs[len(streams) + 1 :: 2]
     comparisons = []
-    for index, (port, expected, bound) in enumerate(zip(compiled.machine.outputs, expectations, bounds, strict=True)):
-        kept = slice(-1 if _only_last_is_known(compiled, port) else None, None)
-        got, repeated = (
-            [frame for ticks in side for frame in _frames(port.time_axis, _present(ticks, index))[kept]]
-            for side in (first, again)
-        )
-        error, problem = _difference(got, expected, bound)
+    for index, (port, wanted) in enumerate(zip(compiled.machine.outputs, expected, strict=True)):
+        got, repeated = given_frames(compiled, index, first), given_frames(compiled, index, again)
+        found = difference(got, wanted)
+        problem = found.problem
         if not problem and [frame.tobytes() for frame in got] != [frame.tobytes() for frame in repeated]:
             problem = "the same stream gave other values after a reset"
-        comparisons.append(Comparison(runner.name, port.port.name, len(expected), error, problem, bound))
+        name, count = port.port.name, len(wanted.frames)
+        comparisons.append(Comparison(runner.name, name, count, found.error, problem, wanted.bound, found.frame))
     return comparisons
-
-
-def _present(ticks: Sequence[Outputs], index: int) -> list[Array]:
-    return [value for outputs in ticks if (value := outputs[index]) is not None]
-
-
-def _frames(axis: int | None, values: Sequence[Array]) -> list[Array]:
-    """The values put end to end. Without a time axis, each value is one frame."""
-    if axis is None:
-        return list(values)
-    return [frame for value in values for frame in np.moveaxis(value, axis, 0)]
-
-
-def _difference(got: list[Array], expected: _Expected, bound: float | None) -> tuple[float | None, str | None]:
-    if not expected:
-        return None, "the stream is too short for the model to give any; raise --frames"
-    if len(got) != len(expected):
-        return None, f"the code gave {len(got)} frames"
-    known = {index: frame for index, frame in enumerate(expected) if frame is not None}
-    ours, theirs = np.stack([got[index] for index in known]), np.stack(list(known.values()))
-    if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
-        return None, f"a frame is {ours.dtype}{list(ours.shape[1:])}, not {theirs.dtype}{list(theirs.shape[1:])}"
-    gap = np.abs(ours.astype(np.float64) - theirs)
-    peak = float(np.abs(theirs.astype(np.float64)).max(initial=0))
-    wrong = ~(gap <= TOLERANCE * peak) if theirs.dtype.kind == "f" else ours != theirs
-    if bound is not None:
-        wrong &= ~(gap <= bound)
-    worst = float(gap.max(initial=0))
-    error = worst / (peak or 1) if np.isfinite(worst) else None
-    if wrong.any():
-        frame = list(known)[np.argwhere(wrong)[0, 0]] + 1
-        return error, f"off by {worst:.3g} where the peak is {peak:.3g}, first in frame {frame}"
-    return error, None

@@ -38,6 +38,8 @@ class Compiled:
     machine: Machine
     program: Program
     target: targets.Target
+    imported: Model | None = None
+    """Before any pass, with its layers' results."""
 
     @cached_property
     def work(self) -> Work:
@@ -47,6 +49,14 @@ class Compiled:
 def compile_model(
     source: Source, options: Options, verify_ir: bool = False, dump_ir: Callable[[str, str], None] | None = None
 ) -> Compiled:
+    targets.resolve(options.target, options.optimize)  # a wrong target is told before a long import
+    model = frontends.load(os.fspath(source) if isinstance(source, os.PathLike) else source, options.importing)
+    return compile_imported(model, options, verify_ir, dump_ir)
+
+
+def compile_imported(
+    imported: Model, options: Options, verify_ir: bool = False, dump_ir: Callable[[str, str], None] | None = None
+) -> Compiled:
     def after(name: str, ir: _IR) -> _IR:
         if dump_ir:
             dump_ir(name, _text(ir))
@@ -55,20 +65,19 @@ def compile_model(
         return ir
 
     target = targets.resolve(options.target, options.optimize)
-    importing = options.importing
 
-    model = after("import", frontends.load(os.fspath(source) if isinstance(source, os.PathLike) else source, importing))
+    model = after("import", imported)
     graph = optimize(roll_loops(model.graph))
     if options.hop or (target.spends_memory and not options.streaming):
         graph = hoist_from_scans(graph)
-    model = after("optimize", replace(model, graph=graph))
+    model = after("optimize", replace(model, graph=graph, layers=[]))
     streamed = after("stream", to_program(model, options.stream_options))
     machine = after("schedule", to_machine(streamed.program))
     program = after("lower", code_lowering.lower(machine, options.name, target))
     program.weights_section = options.weights_section
     if options.self_test:
         program = with_checksum(program)
-    return Compiled(model, streamed, machine, program, target)
+    return Compiled(model, streamed, machine, program, target, imported)
 
 
 def _text(ir: object) -> str:

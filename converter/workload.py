@@ -1,4 +1,4 @@
-"""Random inputs, arranged both as calls of the source model and as ticks of the compiled step."""
+"""Random inputs or the user's, arranged both as calls of the source model and as ticks of the compiled step."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -11,6 +11,7 @@ from converter.options import UsageError
 from converter.pipeline import Compiled
 from converter.references import Feed, Reference
 from converter.runners import Stream
+from converter.signals import Fitted, Inputs, fit
 from midlevel_tosa.cost import graph_macs
 from midlevel_tosa.dims import Length, at
 from midlevel_tosa.errors import Refusal
@@ -67,6 +68,66 @@ class Trial:
         return [tick for block in self.blocks for tick in block]
 
 
+@dataclass(frozen=True)
+class Workload:
+    trials: list[Trial]
+    notes: list[str]
+
+
+def trials_for(
+    conversion: Conversion, reference: Reference, inputs: Inputs | None, frames: int | None, seed: int, streams: int = 1
+) -> Workload:
+    """The user's inputs, or else `streams` draws of random ones."""
+    if streams < 1:
+        raise UsageError("--streams must be at least 1.")
+    if inputs is None:
+        drawn = [make_trials(conversion, reference, frames, seed + index) for index in range(streams)]
+        return Workload([trial for trials in drawn for trial in trials], [])
+    if frames is not None or streams > 1:
+        raise UsageError("--frames and --streams shape the random input, so they do not go with --input.")
+    data = fitted(conversion.compiled, inputs)
+    trials = [
+        _trial(conversion, reference, blocks)
+        for stream in data.streams
+        for blocks in _as_trials(conversion.compiled, stream)
+    ]
+    if not _is_finite(trials):
+        raise Refusal(f"{reference.name} gives NaN or infinity on these inputs", "Give inputs that the model accepts.")
+    left = sum(map(len, data.streams)) - sum(len(trial.ticks) for trial in trials)
+    return Workload(trials, data.notes + [f"{left} tick(s) complete no window, and were left out."] * bool(left))
+
+
+def fitted(compiled: Compiled, inputs: Inputs) -> Fitted:
+    plan = compiled.streamed.plan
+    window = plan.window if plan.mode == Mode.WINDOWS else None
+    return fit(compiled.machine.inputs, inputs, window, by_frame=plan.mode not in (Mode.ONE_CALL, Mode.STATE_IO))
+
+
+def _as_trials(compiled: Compiled, stream: Stream) -> list[list[Stream]]:
+    """The blocks of each trial, without the ticks for which the source model has no answer."""
+    plan, step = compiled.streamed.plan, compiled.machine.pacing.frames
+    if plan.mode in (Mode.ONE_CALL, Mode.STATE_IO):
+        return [[[tick] for tick in stream]]
+    if not plan.window:
+        return [[stream]]
+    least = -(-plan.window // step) if plan.hop else math.lcm(plan.window, step) // step
+    if len(stream) < least:
+        raise Refusal(f"the data has {len(stream) * step} frames, too few to compare", f"Give {least * step} or more.")
+    if plan.hop:
+        return [[stream]]
+    blocks = [stream[start : start + least] for start in range(0, len(stream) - least + 1, least)]
+    return [[block] for block in blocks] if plan.mode == Mode.CONTINUOUS else [blocks]
+
+
+def replayed(conversion: Conversion, reference: Reference, trials: Sequence[Trial]) -> list[Trial]:
+    """The same streams, with the results of another reference."""
+    return [_trial(conversion, reference, trial.blocks) for trial in trials]
+
+
+def _is_finite(trials: Sequence[Trial]) -> bool:
+    return all(np.isfinite(x).all() for trial in trials for call in trial.calls for x in call.results.values())
+
+
 def make_trials(conversion: Conversion, reference: Reference, frames: int | None, seed: int) -> list[Trial]:
     """Random streams of at least `frames` frames in all."""
     if frames is not None and frames < 1:
@@ -83,8 +144,7 @@ def make_trials(conversion: Conversion, reference: Reference, frames: int | None
                 _trial(conversion, reference, [_random_stream(ports, ticks, signal) for _ in range(blocks)])
                 for _ in range(streams)
             ]
-            results = (result for trial in trials for call in trial.calls for result in call.results.values())
-            if not all(np.isfinite(result).all() for result in results):
+            if not _is_finite(trials):
                 break
             if variety(trials) >= 1:
                 return trials
@@ -106,10 +166,10 @@ def random_stream(compiled: Compiled, frames: int | None, seed: int) -> Stream:
     return [tick for _ in range(blocks) for tick in _random_stream(compiled.machine.inputs, ticks, signal)]
 
 
-def variety(trials: Sequence[Trial]) -> float:
+def variety(trials: Sequence[Trial], names: Sequence[str] = ()) -> float:
     """From 0 if some output is stuck at one or two values, as behind a saturated softmax, to 1 if none is near that."""
     shares, calls = [1.0], [call for trial in trials for call in trial.calls]
-    for name in calls[0].results:
+    for name in names or calls[0].results:
         values = np.concatenate([call.results[name].ravel() for call in calls])
         if values.size > 2 and (values.dtype.kind == "f" or is_quantized(values.dtype)):
             levels = np.unique(np.round(values * (256 / (np.abs(values.astype(np.float64)).max() or 1)))).size

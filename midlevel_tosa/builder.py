@@ -13,6 +13,7 @@ from midlevel_tosa.errors import NOWHERE, Location, Refusal, require
 from midlevel_tosa.interpreter import evaluate
 from midlevel_tosa.ir import DTYPE_NAMES, Array, Attrs, DType, Graph, Operation, TensorType, Value
 from midlevel_tosa.limits import MAX_GENERATED, check_tensor
+from midlevel_tosa.model import LayerResult
 from midlevel_tosa.ops import definition
 from midlevel_tosa.ops.layout import replaced
 from midlevel_tosa.simplify import simplify
@@ -28,6 +29,7 @@ class Builder:
         self.graph = Graph()
         self.parent = parent
         self.location: Location = parent.location if parent else NOWHERE
+        self.layers: list[LayerResult] = []
         self._known: dict[Hashable, list[Value]] = {}
 
     def nested(self) -> Builder:
@@ -44,6 +46,10 @@ class Builder:
             raise
         finally:
             self.location = outer
+
+    def mark(self, key: str, value: Value) -> None:
+        """Notes a result of the present layer, so that `check` can compare it with the source runtime's."""
+        self.layers.append(LayerResult(key, self.location, value))
 
     def argument(self, type: TensorType, name: str = "") -> Value:
         check_tensor(type.shape)

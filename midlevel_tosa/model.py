@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from midlevel_tosa.ir import Array, Graph
+from midlevel_tosa.errors import Location
+from midlevel_tosa.ir import Array, Graph, Value
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,15 @@ class Variable:
     initial: Array
 
 
+@dataclass(frozen=True)
+class LayerResult:
+    """A value that the source runtime also computes, in the same layout, and can show when asked for `key`."""
+
+    key: str
+    location: Location
+    value: Value
+
+
 @dataclass
 class Model:
     """The graph's arguments are the inputs, then the variables; its results, the outputs, then the new variables."""
@@ -31,3 +41,4 @@ class Model:
     outputs: list[Port]
     variables: list[Variable] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # what the user should be told about the import
+    layers: list[LayerResult] = field(default_factory=list)  # of the graph as imported; no pass updates them

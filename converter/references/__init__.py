@@ -1,7 +1,7 @@
 """The runtimes that say what a source model computes. `check` and `bench` know them only through `Reference`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Protocol, TypeAlias
 
@@ -34,8 +34,16 @@ class Reference(Protocol):
         """What `time` gives for a model that does nothing."""
 
 
-def reference_for(conversion: Conversion, *, fastest: bool = False) -> Reference:
-    """The runtime that defines the model's results, or the `fastest` one, which is there to be timed."""
+def tap_name(key: str) -> str:
+    """The name of a layer's result among a call's outputs."""
+    return f"layer result {key}"
+
+
+def reference_for(conversion: Conversion, *, fastest: bool = False, taps: Sequence[str] = ()) -> Reference:
+    """The runtime that defines the model's results, or the `fastest` one, which is there to be timed.
+
+    `taps` are keys of layers' results. Each call also gives those that the runtime can show.
+    """
     source = conversion.source
     if isinstance(source, str | os.PathLike):
         kind = frontends.detect_format(Path(source))
@@ -44,11 +52,11 @@ def reference_for(conversion: Conversion, *, fastest: bool = False) -> Reference
     if kind == "onnx":
         from converter.references.onnx_runtime import OnnxRuntime
 
-        return OnnxRuntime(source, conversion.options)
+        return OnnxRuntime(source, conversion.options, taps)
     if kind == "tflite":
         from converter.references.tflite_choice import tflite_reference
 
-        return tflite_reference(conversion, fastest)
+        return tflite_reference(conversion, fastest, taps)
     from converter.references.tensorflow_runtime import TensorFlowRuntime
 
-    return TensorFlowRuntime(conversion)
+    return TensorFlowRuntime(conversion, taps)

@@ -1,6 +1,7 @@
 """onnxruntime as the reference for ONNX models."""
 
 import os
+from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,7 +12,7 @@ from onnx import helper
 
 from converter.options import Options
 from converter.pipeline import Source
-from converter.references import Feed
+from converter.references import Feed, tap_name
 from converter.references.ports import running
 from converter.timing import fastest_call_ns
 from midlevel_tosa.ir import Array
@@ -23,7 +24,7 @@ _ROUNDING = "onnxruntime requantizes in float, where the code uses integers, so 
 class OnnxRuntime:
     name = f"onnxruntime {ort.__version__}"
 
-    def __init__(self, source: Source, options: Options) -> None:
+    def __init__(self, source: Source, options: Options, taps: Sequence[str] = ()) -> None:
         model = onnx.ModelProto()
         if isinstance(source, str | os.PathLike):
             model = onnx.load(source, format="protobuf")
@@ -37,6 +38,11 @@ class OnnxRuntime:
         del model.graph.value_info[:]
         for port in model.graph.output:
             port.type.tensor_type.ClearField("shape")
+        computed = {name for node in model.graph.node for name in node.output}
+        for key in taps:
+            if key in computed:
+                model.graph.node.append(helper.make_node("Identity", [key], [tap_name(key)]))
+                model.graph.output.add(name=tap_name(key))
         self._model = model.SerializeToString()
 
     @cached_property

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from converter.conversion import Conversion
-from converter.references import Feed
+from converter.references import Feed, tap_name
 from frontends.tensorflow.runtime import refusing_failures
 from midlevel_tosa.ir import Array
 
@@ -21,7 +21,14 @@ class SourceInput:
 
 
 class Ports:
-    def __init__(self, conversion: Conversion, inputs: Sequence[SourceInput], outputs: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        conversion: Conversion,
+        inputs: Sequence[SourceInput],
+        outputs: Sequence[str] = (),
+        taps: Sequence[str] = (),
+    ) -> None:
+        """`taps` are the keys of the layers' results that follow the runtime's own outputs."""
         model, fixed = conversion.compiled.model, conversion.options.fixed
         self._constants = {
             i: _filled(x, fixed[name]) for i, x in enumerate(inputs) for name in fixed if name in x.names
@@ -29,6 +36,7 @@ class Ports:
         fed = {i: x.names for i, x in enumerate(inputs) if i not in self._constants}
         self._inputs = dict(zip(fed, _matched([port.name for port in model.inputs], [*fed.values()]), strict=True))
         self._outputs = _matched([port.name for port in model.outputs], [[name] for name in outputs])
+        self._outputs += map(tap_name, taps)
 
     def arguments(self, feed: Feed) -> list[Array]:
         values = self._constants | {i: feed[name] for i, name in self._inputs.items()}

@@ -5,6 +5,7 @@ from typing import Any
 
 from converter.conversion import Conversion
 from converter.references import Feed
+from converter.references.keras_layers import with_layer_outputs
 from converter.references.ports import Ports, SourceInput, running
 from converter.timing import fastest_call_ns
 from frontends.tensorflow.opening import open_model
@@ -14,11 +15,12 @@ from midlevel_tosa.ir import Array
 class TensorFlowRuntime:
     rounding: str | None = None
 
-    def __init__(self, conversion: Conversion) -> None:
-        self._function = function = open_model(conversion.source, conversion.options.importing)
+    def __init__(self, conversion: Conversion, taps: Sequence[str] = ()) -> None:
+        model, shown = with_layer_outputs(conversion, taps) if taps else (conversion.source, [])
+        self._function = function = open_model(model, conversion.options.importing)
         self.name, self.notes = function.runtime, list[str]()
         inputs = [SourceInput([spec.name], spec.dtype.as_numpy_dtype, spec.shape) for spec in function.inputs]
-        self._ports = Ports(conversion, inputs, function.output_names)
+        self._ports = Ports(conversion, inputs, () if shown else function.output_names, shown)
         self.reset()
 
     def reset(self) -> None:

@@ -1,6 +1,7 @@
 """Picks the runtime for a TFLite model."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +15,11 @@ from converter.references.tflite_file import File
 from midlevel_tosa.errors import Refusal
 
 
-def tflite_reference(conversion: Conversion, fastest: bool) -> Reference:
+def tflite_reference(conversion: Conversion, fastest: bool, taps: Sequence[str] = ()) -> Reference:
     assert isinstance(conversion.source, str | os.PathLike)
     file = File(Path(conversion.source).read_bytes())
-    ports = Ports(conversion, file.inputs())
+    file, shown = file.showing(taps) if taps else (file, [])
+    ports = Ports(conversion, file.inputs(), taps=shown)
     if fastest:
         return _peer(file, ports)
     notes = []

@@ -60,6 +60,17 @@ class File:
             graph.tensors.append(tensor)
         return File(_packed(model))
 
+    def showing(self, names: Sequence[str]) -> tuple["File", list[str]]:
+        """With the main graph's computed tensors of these names as further outputs, and the names that it has."""
+        model, indices = self._unpacked(), dict[str, list[int]]()
+        graph = model.subgraphs[0]
+        for operator in graph.operators or ():
+            for index in () if operator.outputs is None else operator.outputs:
+                indices.setdefault((graph.tensors[index].name or b"").decode(errors="replace"), []).append(index)
+        shown = [name for name in names if len(indices.get(name, ())) == 1]
+        graph.outputs = [*graph.outputs, *(indices[name][0] for name in shown)]
+        return File(_packed(model)), shown
+
     def reshaped(self, shapes: Mapping[int, Sequence[int]]) -> "File":
         """With these shapes for the main graph's tensors, by index."""
         model = self._unpacked()

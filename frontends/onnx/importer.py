@@ -53,7 +53,8 @@ def import_model(model: onnx.ModelProto, options: ImportOptions) -> Model:
             if code := output.type.tensor_type.elem_type:
                 dtype_of(code)  # a constant of another float type must not leave as float32
         outputs = [_port(b, output.name, result) for output, result in zip(graph.output, results, strict=True)]
-        return Model(b.finish(results), ports, outputs, notes=[dynamic.NOTE] if b.facts.dynamic else [])
+        notes = [dynamic.NOTE] if b.facts.dynamic else []
+        return Model(b.finish(results), ports, outputs, notes=notes, layers=b.layers)
 
     return inputs.resolve(declared, options, build)
 
@@ -147,6 +148,7 @@ def _lookup(scope: Scope, name: str) -> Value:
 
 def _lower_graph(b: Builder, graph: onnx.GraphProto, scope: Scope, opset: int) -> list[Value]:
     nodes, used = _live(graph)
+    is_main = len(scope.maps) == 1
     if graph.sparse_initializer:
         raise Refusal("sparse weights are not supported", "Export the model with dense weights.")
     for tensor in graph.initializer:
@@ -180,4 +182,6 @@ def _lower_graph(b: Builder, graph: onnx.GraphProto, scope: Scope, opset: int) -
                     if i >= len(results) or (result := results[i]) is None:
                         raise Refusal(f"its output {name!r} is not supported", "Export the model without using it.")
                     scope[name] = result
+                    if is_main and not node.stays_in_float:
+                        b.mark(name, result)
     return [_lookup(scope, output.name) for output in graph.output]

@@ -38,7 +38,7 @@ def open_model(source: object, options: ImportOptions) -> "Function":
 
         if detect_format(Path(source)) == "saved_model":
             return open_saved_model(Path(source), options)
-        source = _load_keras(Path(source), options)
+        source = load_keras(Path(source), options)
     with refusing_failures("TensorFlow cannot trace the model", "Check that the model runs inside a tf.function."):
         return _keras_function(source, options)
 
@@ -68,7 +68,7 @@ def _header(path: Path) -> tuple[str, str]:
     return version.decode() if isinstance(version, bytes) else version, json.dumps(json.loads(config))
 
 
-def _load_keras(path: Path, options: ImportOptions) -> Any:
+def load_keras(path: Path, options: ImportOptions) -> Any:
     version, config = _header(path)
     # Keras's safe mode does not cover every version and format.
     if _STORED_CODE.search(config) and not options.allow_code:

@@ -36,6 +36,7 @@ def trace(function: Function, options: ImportOptions) -> Model:
         except Refusal as refusal:
             refusal.file = ""
             raise
+    model.layers = []  # the source runtime knows none of the traced file's tensors
     if model.variables and not function.is_stateful:
         model = _without_state(model)
     model.notes.append(f"The model was traced by {function.runtime}, so layers are named as TFLite operators.")

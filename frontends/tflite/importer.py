@@ -42,7 +42,7 @@ def import_model(subgraphs: list[Subgraph], options: ImportOptions) -> Model:
             walker.notes.append("The file has subgraphs that its first one never calls. Only the first is converted.")
         ports = [port for port in map(_port, names, main.inputs) if isinstance(binding[port.name], TensorType)]
         graph = b.finish([*results, *(state[key] for key in changing)])
-        return Model(graph, ports, outputs, list(changing.values()), walker.notes)
+        return Model(graph, ports, outputs, list(changing.values()), walker.notes, b.layers)
 
     return inputs.resolve(declared, options, build)
 
@@ -114,7 +114,10 @@ class _Walker:
             with b.at(op.location):
                 operands = [lookup(x) if x else None for x in op.inputs]
                 node = Node(op, operands, [x in used for x in op.outputs], context)
-                scope.update(_lower(b, op, node))
+                for x, result in _lower(b, op, node).items():
+                    scope[x] = result
+                    if not index:
+                        b.mark(x.name, result)
         return [lookup(x) for x in graph.outputs]
 
 
