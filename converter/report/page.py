@@ -45,7 +45,7 @@ def render(
     ]
     key = (
         "Data flows down. A dot is a layer, a square is state and a triangle is a port, each in its clock's colour. "
-        "A dashed line writes state, which later ticks read."
+        "A dashed line writes state, which later ticks read. Clocks of one rate may start on different ticks."
     )
     sections = {
         **(results or {}),
