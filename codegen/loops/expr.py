@@ -34,6 +34,10 @@ class Type:
     def of(self, dtype: DType) -> Type:
         return Type(dtype, self.lanes)
 
+    def __repr__(self) -> str:
+        """Kernels are compared by their text, and NumPy is slow to print a dtype."""
+        return f"Type({self.dtype.str}, {self.lanes}, {self.kind})"
+
     def __str__(self) -> str:
         if self.kind != "number":
             return self.kind

@@ -1,5 +1,6 @@
 """Places temporary buffers in one arena, from their lifetimes."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -79,31 +80,35 @@ def _depths(
     order: list[Buffer], spans: Spans, alignment: int, leads: Mapping[tuple[Buffer, Buffer], int]
 ) -> dict[Buffer, int]:
     """How far below the top each starts, in the highest gap that is free all its life. Large ones are aligned."""
-    depths: dict[Buffer, int] = {}
-    table = np.array([spans[buffer] for buffer in order]).reshape(-1, 2)
+    numbers = {buffer: number for number, buffer in enumerate(order)}
+    firsts, lasts = np.array([spans[buffer] for buffer in order], np.int64).reshape(-1, 2).T
+    sizes, depths = np.array([buffer.nbytes for buffer in order], np.int64), np.zeros(len(order), np.int64)
+    partners: defaultdict[Buffer, set[Buffer]] = defaultdict(set)
+    for old, new in leads:
+        partners[old].add(new)
+        partners[new].add(old)
     for count, buffer in enumerate(order):
-        (first, last), size, placed = spans[buffer], buffer.nbytes, table[:count]
+        (first, last), size = spans[buffer], buffer.nbytes
         unit = max(min(alignment, 1 << (max(size, 1).bit_length() - 1)), buffer.dtype.itemsize)
-        barred = []  # open ranges of depths
-        for other in (order[i] for i in np.flatnonzero((placed[:, 0] <= last) & (placed[:, 1] >= first))):
-            above = min(other.nbytes, leads.get((buffer, other), other.nbytes))
-            barred.append((depths[other] - above, depths[other] + min(size, leads.get((other, buffer), size))))
-        depth = -(-size // unit) * unit
-        for start, end in sorted(barred):
-            if depth <= start:
-                break
-            depth = max(depth, -(-end // unit) * unit)
-        depths[buffer] = depth
-    return depths
+        starts, ends = depths[:count] - sizes[:count], depths[:count] + size  # open ranges of barred depths
+        for other in partners[buffer]:
+            if (i := numbers.get(other, count)) < count:
+                starts[i] = depths[i] - min(other.nbytes, leads.get((buffer, other), other.nbytes))
+                ends[i] = depths[i] + min(size, leads.get((other, buffer), size))
+        living = np.flatnonzero((firsts[:count] <= last) & (lasts[:count] >= first))
+        living = living[np.argsort(starts[living], kind="stable")]
+        tried = np.maximum.accumulate(-(-np.append(size, ends[living]) // unit) * unit)
+        depths[count] = tried[np.append(tried[:-1] <= starts[living], True).argmax()]
+    return dict(zip(order, depths.tolist(), strict=True))
 
 
 def check(placements: Sequence[Placement], leads: Mapping[tuple[Buffer, Buffer], int]) -> None:
     """Proves, apart from how they were chosen, that two living buffers share bytes only as `leads` allows."""
-    living: list[Placement] = []
-    for new in sorted(placements, key=lambda placement: placement.first):
-        living = [old for old in living if old.last >= new.first]
-        for old in living:
-            ahead = min(new.buffer.nbytes, leads.get((old.buffer, new.buffer), new.buffer.nbytes))
-            if old.offset < new.offset + ahead and new.offset < old.offset + old.buffer.nbytes:
+    born = sorted(placements, key=lambda placement: placement.first)
+    lasts, starts, sizes = np.array([(p.last, p.offset, p.buffer.nbytes) for p in born], np.int64).reshape(-1, 3).T
+    ends = starts + sizes
+    for count, new in enumerate(born):
+        meets = (lasts[:count] >= new.first) & (starts[:count] < ends[count]) & (new.offset < ends[:count])
+        for old in (born[i] for i in np.flatnonzero(meets)):
+            if old.offset < new.offset + leads.get((old.buffer, new.buffer), new.buffer.nbytes):
                 raise AssertionError(f"{old} overlaps {new}")
-        living.append(new)

@@ -10,6 +10,9 @@ from dataclasses import dataclass
 from codegen.planning.tasks import Control, Item, Task, accesses, walk
 from codegen.planning.views import Buffer, Relocation, View
 
+# A move is checked against every use of both buffers. Copies stay where that would take too long.
+_MAX_USERS = 256
+
 
 @dataclass(frozen=True)
 class _Use:
@@ -55,10 +58,15 @@ class _Block:
                 if view.buffer is buffer:
                     yield _Use(self.positions.get(item, -1), item, view, writes)
 
+    def is_crowded(self, copy: Task) -> bool:
+        return any(len(self.users[view.buffer]) > _MAX_USERS for view, _ in accesses(copy))
+
     def private_uses(self, view: View, copy: Task) -> list[_Use] | None:
         """The uses of a temporary that lives in this block alone."""
-        uses = list(self.uses(view.buffer, copy)) if view.buffer.home == "temporary" else None
-        return None if uses is None or any(use.position < 0 for use in uses) else uses
+        if view.buffer.home != "temporary":
+            return None
+        uses = list(self.uses(view.buffer, copy))
+        return None if any(use.position < 0 for use in uses) else uses
 
     def is_overwritten(self, view: View, copy: Task, uses: list[_Use]) -> bool:
         """Between the copy and the last of `uses`."""
@@ -68,14 +76,14 @@ class _Block:
 
     def read_in_place(self, copy: Task) -> bool:
         source, destination = copy.reads[0][1], copy.writes[0][1]
-        uses = self.private_uses(destination, copy)
+        uses = None if self.is_crowded(copy) else self.private_uses(destination, copy)
         if uses is None or any(use.writes for use in uses) or not source.is_dense:
             return False
         return not self.is_overwritten(source, copy, uses) and self.move(destination, source, copy, uses)
 
     def write_in_place(self, copy: Task) -> bool:
         source, destination = copy.reads[0][1], copy.writes[0][1]
-        uses, here = self.private_uses(source, copy), self.positions[copy]
+        uses, here = None if self.is_crowded(copy) else self.private_uses(source, copy), self.positions[copy]
         if not uses or source.buffer is destination.buffer or any(use.writes and use.position > here for use in uses):
             return False
         first, relocation = min(use.position for use in uses), Relocation(source, destination)

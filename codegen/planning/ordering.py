@@ -1,13 +1,15 @@
 """Orders the tasks of parallel branches so that the most memory in use at once is least."""
 
 from collections import Counter, defaultdict
-from itertools import groupby
+from itertools import groupby, islice
 
 from codegen.planning.tasks import Control, Item, Task, accesses, walk
 from codegen.planning.views import Buffer
 
 # The search keeps this many partial orders, and leaves longer runs of tasks as they are.
 _BEAM, _MAX_TASKS = 24, 400
+# Each order goes on with one of the first few tasks that are ready, however wide the graph is.
+_CHOICES = 16
 
 
 def reorder(block: list[Item]) -> None:
@@ -43,7 +45,8 @@ def _best(tasks: list[Item], uses: Counter[Buffer]) -> list[Item]:
     for step in range(len(tasks)):
         given, longer = after((1 << step) - 1, *given, step), dict[int, tuple[int, int, tuple[int, ...]]]()
         for done, (peak, live, order) in beam.items():
-            for i in (i for i, need in enumerate(needs) if not done >> i & 1 and not need & ~done):
+            ready = (i for i, need in enumerate(needs) if not done >> i & 1 and not need & ~done)
+            for i in islice(ready, _CHOICES):
                 state = (*after(done, peak, live, i), (*order, i))
                 longer[done | 1 << i] = min(state, longer.get(done | 1 << i, state))
         beam = dict(sorted(longer.items(), key=lambda entry: entry[1])[:_BEAM])

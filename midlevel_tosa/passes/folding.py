@@ -11,6 +11,8 @@ from midlevel_tosa.ops.pooling import lowest
 from midlevel_tosa.rewrite import copy, rebuild
 
 _WEIGHTED = ("linear", "conv2d", "depthwise_conv2d", "transpose_conv2d")
+# Each join copies the weights joined so far, so a long sum is joined only this far.
+_MAX_JOINED = 16
 
 
 def fold_into_layers(graph: Graph) -> Graph:
@@ -64,6 +66,8 @@ def _join_sums(b: Builder, op: Operation, private: list[Operation | None]) -> Va
     pieces = [
         op.operands if op and op.attrs["axis"] == axis else [value] for op, value in zip(joined, (x, h), strict=True)
     ]
+    if len(pieces[0]) > _MAX_JOINED or len(pieces[1]) > _MAX_JOINED:
+        return None
     with b.at(layers[0].location):
         return b.op(
             "linear", b.concat(pieces[0] + pieces[1], axis), b.concat([w, r], 1), b.add(first_bias, second_bias)

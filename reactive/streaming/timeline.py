@@ -26,7 +26,7 @@ class Timeline:
         self.has_frame = b.variable(b.const(True).type, "has_frame") if drain and not window else None
         """An endless stream's caller says whether a tick has a frame. This must be defined as that input."""
         self._words: dict[Word, Value] = {}
-        self._names = {"main"}
+        self._names = {"main": 1}  # each with the last number that was put after it
 
     def word(self, word: Word, name: str) -> Value:
         if word not in self._words:
@@ -170,9 +170,8 @@ class Timeline:
 
     def node_name(self, location: Location) -> str:
         name = stem = identifier(location)
-        count = 1
         while name in self._names:
-            count += 1
-            name = f"{stem}_{count}"
-        self._names.add(name)
+            self._names[stem] += 1
+            name = f"{stem}_{self._names[stem]}"
+        self._names[name] = 1
         return name
