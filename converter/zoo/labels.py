@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import statistics
 from pathlib import Path
 
 import numpy as np
@@ -60,10 +61,12 @@ def _rows(path: Path) -> list[_Row]:
         raise UsageError(f"{path}: is not CSV: {error}.") from None
     if not tables:
         raise UsageError(f"{path}: has no labels.")
-    rows = max(tables, key=lambda rows: len(rows[0][1]))
+    rows = max(tables, key=lambda rows: statistics.median_low(len(cells) for _, cells in rows))
     # Spreadsheets add empty columns on the right.
     width = max(index + 1 for _, cells in rows for index, cell in enumerate(cells) if cell)
-    return [(line, cells[:width]) for line, cells in rows]
+    # A title may stand above the table; the count of rows shows if a label was taken for one.
+    start = next(index for index, (_, cells) in enumerate(rows) if any(cells[1:]) or width == 1)
+    return [(line, cells[:width]) for line, cells in rows[start:]]
 
 
 def _column(path: Path, first: list[str], wanted: str | int | None) -> int:

@@ -36,12 +36,12 @@ class Options(Table):
     continuous: bool = False
     frames_per_step: _Count | None = None
     reset_each_window: bool = False
-    state: dict[str, str] = {}
+    state: dict[str, str] = Field(default={})
     no_state: bool = False
-    input_shape: dict[str, list[int | Literal["T"]]] = {}
-    fix: dict[str, Any] = {}
+    input_shape: dict[str, list[int | Literal["T"]]] = Field(default={})
+    fix: dict[str, Any] = Field(default={})
     allow_code: bool = False
-    custom_objects: list[str] = []
+    custom_objects: list[str] = Field(default=[])
 
 
 class Data(Table):
@@ -49,7 +49,7 @@ class Data(Table):
     inputs: str | dict[str, str] | None = None
     labels: str | None = None
     label_column: str | _Count | None = None
-    classes: list[str] = []
+    classes: list[str] = Field(default=[])
     divide_by: Annotated[float, Field(gt=0)] | None = None
     limit: _Count | None = None
 
@@ -71,7 +71,7 @@ class Entry(Table):
     url: str | None = None
     sha256: Annotated[str, Field(pattern="^[0-9a-fA-F]{64}$"), AfterValidator(str.lower)] | None = None
     options: Options = Options()
-    targets: Annotated[list[_Target], Field(min_length=1)] = ["host"]
+    targets: Annotated[list[_Target], Field(min_length=1)] = Field(default=["host"])
     data: Data | None = None
     frames: _Count | None = None
     output: str | None = None
@@ -79,7 +79,7 @@ class Entry(Table):
     threshold: float | None = None
     max_loss: Annotated[float, Field(ge=0)] | None = None
     tolerance: Annotated[float, Field(ge=0)] | None = None
-    budgets: dict[_Target, Budget] = {}
+    budgets: dict[_Target, Budget] = Field(default={})
     timeout: Annotated[float, Field(gt=0, le=1e6)] | None = None
 
     @model_validator(mode="after")

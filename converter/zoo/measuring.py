@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from converter.checking import TOLERANCE, Expectation, expectations
+from converter.checking import expectations
+from converter.comparing import TOLERANCE, Expectation, given_frames
 from converter.conversion import Conversion, convert
-from converter.loaded import Outputs
 from converter.options import UsageError
 from converter.references import reference_for
 from converter.runners import Runner, Stream, board_for, runners_for
 from converter.runners.emulated import EmulatedRunner
-from converter.workload import _trial, make_trials, variety
+from converter.workload import Trial, make_trials, replayed, variety
 from converter.zoo import metrics
 from converter.zoo.jobs import Difference, Job, Measured
 from converter.zoo.manifest import Metric
@@ -43,7 +43,7 @@ def measure(job: Job, model: Path, data_file: Path | None, label_file: Path | No
     samples = load_samples(conversion.compiled, entry.data, data_file, label_file) if entry.data and data_file else None
     runners, reference = runners_for(conversion), reference_for(conversion)
     if samples:
-        trials = [_trial(conversion, reference, blocks) for blocks in samples.streams]
+        trials = replayed(conversion, reference, [Trial(blocks, []) for blocks in samples.streams])
     else:
         trials = make_trials(conversion, reference, entry.frames, seed=0)
     labels = None if samples is None or samples.labels is None else list(samples.labels)
@@ -56,7 +56,8 @@ def measure(job: Job, model: Path, data_file: Path | None, label_file: Path | No
     for runner in runners:
         runs = runner.run([trial.ticks for trial in trials])
         for index, port in enumerate(ports):
-            ours = [_gathered(port, index, run, expected) for run, expected in zip(runs, wanted[index], strict=True)]
+            given = [given_frames(conversion.compiled, index, [run]) for run in runs]
+            ours = [_known(port, frames, expected) for frames, expected in zip(given, wanted[index], strict=True)]
             differences.append(_difference(runner.name, port, ours, theirs[index], wanted[index]))
             if entry.metric and index == scored:
                 scores.append(_score(entry.metric, port, ours, theirs[index], labels))
@@ -77,18 +78,10 @@ def measure(job: Job, model: Path, data_file: Path | None, label_file: Path | No
     )
 
 
-def _gathered(port: StepPort, index: int, run: Sequence[Outputs], expected: Expectation) -> Array:
-    frames = [value for outputs in run if (value := outputs[index]) is not None]
-    if port.time_axis is not None:
-        frames = [frame for value in frames for frame in np.moveaxis(value, port.time_axis, 0)]
-    frames = frames[-1:] if expected.only_last else frames
-    if len(frames) != len(expected.frames):
-        raise Refusal(f"the output {port.port.name!r} gave {len(frames)} frames, not {len(expected.frames)}", _REPORT)
-    return _known(port, frames, expected)
-
-
 def _known(port: StepPort, frames: Sequence[Array | None], expected: Expectation) -> Array:
     """The frames that the source runtime has computed, in the output's own layout."""
+    if len(frames) != len(expected.frames):
+        raise Refusal(f"the output {port.port.name!r} gave {len(frames)} frames, not {len(expected.frames)}", _REPORT)
     kept = [a for a, b in zip(frames, expected.frames, strict=True) if a is not None and b is not None]
     if not kept:
         raise UsageError(f"The input is too short for the output {port.port.name!r} to give anything.")
