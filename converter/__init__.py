@@ -10,10 +10,13 @@ if TYPE_CHECKING:
     from converter.benchmark import bench
     from converter.checking import check
     from converter.conversion import Conversion, convert
+    from converter.divergence import layer_errors
+    from converter.inspection import inspect
     from converter.options import UsageError
+    from converter.running import run
     from midlevel_tosa.errors import Refusal
 
-__all__ = ["Conversion", "Refusal", "UsageError", "bench", "check", "convert"]
+__all__ = ["Conversion", "Refusal", "UsageError", "bench", "check", "convert", "inspect", "layer_errors", "run"]
 
 _HOMES = {
     "Conversion": "converter.conversion",
@@ -22,6 +25,9 @@ _HOMES = {
     "bench": "converter.benchmark",
     "check": "converter.checking",
     "convert": "converter.conversion",
+    "inspect": "converter.inspection",
+    "layer_errors": "converter.divergence",
+    "run": "converter.running",
 }
 
 

@@ -31,6 +31,7 @@ Frames = Annotated[
     int | None,
     Option(min=1, metavar="N", help="Frames of random input, rounded up to whole windows. By default about 150."),
 ]
+_INPUT = Option("-i", "--input", metavar="[INPUT=]FILE", help="Your data: a .npy, .npz or .wav file. Repeatable.")
 
 
 @dataclass(frozen=True)
@@ -214,9 +215,11 @@ def _convert(
 
     \b
     Other commands, each with its own --help:
-      tosa-convert check MODEL   build, run, and compare with the source runtime
-      tosa-convert bench MODEL   time it, beside the source runtime
-      tosa-convert zoo MANIFEST  check many models and their accuracy, for CI
+      tosa-convert check MODEL    build, run, and compare with the source runtime
+      tosa-convert run MODEL      run on your .npy, .npz or .wav and save the outputs
+      tosa-convert bench MODEL    time it, beside the source runtime
+      tosa-convert inspect MODEL  show the graph, time axis, state and costs
+      tosa-convert zoo MANIFEST   check many models and their accuracy, for CI
     """
     paths = [str(path) for path in conversion.save(output)]
     return Outcome(f"Wrote {', '.join(paths)}", {"files": paths})
@@ -226,19 +229,65 @@ def _check(
     conversion: "Conversion",
     frames: Frames = None,
     seed: Annotated[int, Option(min=0, metavar="N", help="Seed of the random input.")] = 0,
+    streams: Annotated[int, Option(min=1, metavar="N", help="Draw the random input N times, with resets between.")] = 1,
+    files: Annotated[Texts, _INPUT] = None,
 ) -> Outcome:
     """Convert MODEL, run the code frame by frame, and compare with the source runtime on the whole sequence."""
-    result, failure = converter.check(conversion, frames=frames, seed=seed), None
+    data: dict[str, Any] = {"inputs": _inputs(conversion, files), "frames": frames, "seed": seed, "streams": streams}
+    result, failure = converter.check(conversion, **data), None
     if wrong := [comparison for comparison in result.comparisons if comparison.problem]:
-        failure = Refusal(f"the check failed: {wrong[0]}", "Do not use this code; please report it with the model.")
+        first = result.divergence
+        where = f"; the first to diverge is {first.layer}, in its frame {first.frame}" if first else ""
+        failure = Refusal(
+            f"the check failed: {wrong[0]}{where}", "Do not use this code; please report it with the model."
+        )
 
     def sections() -> dict[str, list["Markup"]]:
         from converter.divergence import layer_errors
         from converter.report import errors
 
-        return {"Error per layer": errors.section(str(result), layer_errors(conversion, frames=frames, seed=seed))}
+        return {"Error per layer": errors.section(str(result), layer_errors(conversion, **data))}
 
     return Outcome(str(result), {"check": result.to_json()}, failure, sections)
+
+
+def _run_on_data(
+    conversion: "Conversion",
+    files: Annotated[list[str], _INPUT],
+    output: Annotated[
+        Path | None, Option("-o", "--output", metavar="FILE", help=".npy, .npz or .wav. By default, NAME_outputs.npz.")
+    ] = None,
+    only: Annotated[str | None, Option(metavar="OUTPUT", help="Save only this output.")] = None,
+    dequantize: Annotated[bool, Option("--dequantize", help="Save quantized outputs as real values.")] = False,
+    rate: Annotated[int | None, Option(min=1, metavar="HZ", help="The sample rate of a .wav output.")] = None,
+) -> Outcome:
+    """Convert MODEL, run the code on your data, and save the outputs."""
+    from converter.running import suffix_of
+
+    output = output or Path(f"{conversion.name}_outputs.npz")
+    suffix_of(output)  # before a long run
+    result = converter.run(conversion, _inputs(conversion, files) or (), dequantize=dequantize)
+    path = result.save(output, only=only, rate=rate)
+    return Outcome(f"{result}\nWrote {path}", {"run": result.to_json(), "files": [str(path)]})
+
+
+def _inputs(conversion: "Conversion", files: Texts) -> tuple[Any, ...] | None:
+    """Both a name and a path may hold "=", so the model's names and the files that exist decide."""
+    names = sorted((port.port.name for port in conversion.compiled.machine.inputs), key=len, reverse=True)
+
+    def parsed(text: str) -> Any:
+        if "=" not in text or os.path.exists(text):
+            return text
+        name = next((name for name in names if text.startswith(f"{name}=")), text.partition("=")[0])
+        return {name: text[len(name) + 1 :]}
+
+    return tuple(map(parsed, files)) if files else None
+
+
+def _inspect(conversion: "Conversion") -> Outcome:
+    """Show MODEL's graph, time axis, state and costs. Nothing is built or written."""
+    result = converter.inspect(conversion)
+    return Outcome(str(result), {"inspect": result.to_json()})
 
 
 def _bench(
@@ -254,7 +303,12 @@ def _bench(
     return Outcome(str(result), {"bench": result.to_json()})
 
 
-_SUBCOMMANDS: dict[str, Callable[..., Outcome]] = {"check": _check, "bench": _bench}
+_SUBCOMMANDS: dict[str, Callable[..., Outcome]] = {
+    "check": _check,
+    "run": _run_on_data,
+    "bench": _bench,
+    "inspect": _inspect,
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -31,14 +31,14 @@ class LayerError:
 
 
 def layer_errors(
-    conversion: Conversion, *, inputs: Inputs | None = None, frames: int | None = None, seed: int = 0
+    conversion: Conversion, *, inputs: Inputs | None = None, frames: int | None = None, seed: int = 0, streams: int = 1
 ) -> list[LayerError]:
     """For the first back end, on the inputs that `check` would use, in the order in which the layers run.
 
     A layer is left out if either side cannot show its result, as inside a loop.
     """
     with naming_file(conversion.source):
-        trials = trials_for(conversion, reference_for(conversion), inputs, frames, seed).trials
+        trials = trials_for(conversion, reference_for(conversion), inputs, frames, seed, streams).trials
         by_layer: dict[str, list[LayerError]] = {}
         for found in _result_errors(conversion, trials, seed):
             by_layer.setdefault(found.layer, []).append(found)
