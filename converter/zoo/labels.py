@@ -14,6 +14,7 @@ from converter.zoo.stored import hint, read_text
 from midlevel_tosa.ir import Array
 
 _TITLES = ("label", "labels", "class", "target", "y")
+_COUNTERS = ("", "id", "index", "sample")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.A)
 
 _Row = tuple[int, list[str]]
@@ -39,7 +40,7 @@ def read_labels(path: Path, data: Data, count: int) -> Array:
         raise UsageError(f"{path}: has {len(labels)} labels{header}, for {count} samples. Give one row to each.")
     for index, title in enumerate(first):
         numbers = [_value(cells[index], data) or 0 for _, cells in body]
-        if index != column and title in ("", "id", "index", "sample") and numbers != sorted(numbers):
+        if index != column and title in _COUNTERS and numbers != sorted(numbers):
             raise UsageError(f"{path}: is not sorted by its column {title!r}. Rows must be in the samples' order.")
     return np.array(labels)
 
@@ -79,7 +80,7 @@ def _column(path: Path, first: list[str], wanted: str | int | None) -> int:
         return found[0]
     if wanted and not found:
         raise UsageError(f"{path}: the first row has no column {wanted!r}. {hint(wanted, first)}")
-    if len(first) > 1:
+    if len(first) > 1 or first[0] in _COUNTERS:
         raise UsageError(
             f"{path}: cannot tell which column of the first row, {first[:8]}, holds the labels. "
             "Give one the title 'label', or set 'data.label_column' to its title or its number from 1."

@@ -52,7 +52,7 @@ def validated(schema: type[_Table], content: Any, path: Path) -> _Table:
     """The format number comes first, because a later format may have keys that this one lacks."""
     number = content.get("format") if isinstance(content, dict) else None
     if type(number) is not int or number < 1:
-        raise UsageError(f"{path}: the key 'format' must be {FORMAT}, at the top of the file.")
+        raise UsageError(f"{path}: the key 'format' must be {FORMAT}, with no quotes, at the top of the file.")
     if number > FORMAT:
         raise UsageError(f"{path}: has format {number}, and this release reads up to {FORMAT}. Upgrade tosa-convert.")
     try:

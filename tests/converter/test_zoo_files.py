@@ -110,6 +110,7 @@ def test_labels_are_the_same_however_they_were_saved(tmp_path, text, keys):
     ("text", "message"),
     [
         ("", "has no labels"),
+        ("id\n0\n1\n2\n", "cannot tell which column"),
         ("0,2\n1,0\n2,1\n", "cannot tell which column"),
         ("label\n2\ncat\n1\n", "line 3: 'cat'"),
         ("label\n2\n0\n", "2 labels below the header 'label', for 3 samples"),
