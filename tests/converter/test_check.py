@@ -69,7 +69,7 @@ def test_a_last_step_head_on_an_unbounded_stream_is_compared_on_prefixes(monkeyp
     assert converter.check(conversion).passed
 
     step, errors = LoadedModel.step, iter([1])
-    monkeypatch.setattr(LoadedModel, "step", lambda self, x: [step(self, x)[0] + next(errors, 0)])
+    monkeypatch.setattr(LoadedModel, "step", lambda self, x: [y + next(errors, 0) for y in step(self, x)])
     assert "first in frame 1" in str(converter.check(conversion))
 
 
