@@ -1,14 +1,14 @@
 """Writes a tree of tasks as calls of kernels. Identical kernels and identical constants are shared."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from codegen.kernels import indexing, reduction
+from codegen.kernels import indexing, reduction, repeats
 from codegen.kernels.chain import elementwise
-from codegen.kernels.contraction import contraction
+from codegen.kernels.contraction import Product
 from codegen.kernels.kernel import Kernel, in_memory, in_register
 from codegen.kernels.sliding import sliding
 from codegen.loops.addressing import with_short_offsets
@@ -22,8 +22,8 @@ from codegen.targets import Target
 from midlevel_tosa.cost import op_macs
 from midlevel_tosa.dims import at
 
+PRODUCTS = ("linear", "matmul", "conv2d")
 KERNELS: dict[str, Callable[[Kernel, Task], None]] = {
-    **dict.fromkeys(("linear", "matmul", "conv2d"), contraction),
     **dict.fromkeys(("depthwise_conv2d", "max_pool2d", "avg_pool2d"), sliding),
     **dict.fromkeys(("take", "gather", "dynamic_slice", "cyclic_slice"), indexing.gather),
     **dict.fromkeys(("scatter", "dynamic_update"), indexing.scatter),
@@ -46,25 +46,44 @@ class Library:
     constants: list[Constant] = field(default_factory=list)
     _written: dict[Task, tuple[Function, Kernel]] = field(default_factory=dict)
     _functions: dict[str, Function] = field(default_factory=dict)
+    _products: dict[Hashable, tuple[Function, Kernel, Task]] = field(default_factory=dict)
     _arrays: dict[tuple[object, bytes], str] = field(default_factory=dict)
     _inlined: int = 0
 
     def kernel(self, task: Task) -> tuple[Function, Kernel]:
         if task not in self._written:
             k = Kernel(self.target)
-            (KERNELS[task.anchor.name] if task.anchor else elementwise)(k, task)
-            if self.target.reach:
-                k.block = with_short_offsets(k, k.block, self.target.reach)
-            function = k.finish("")
-            key = repr(function)
-            if key not in self._functions:
-                self._functions[key] = self._named(function, task)
-                self.kernels.append(self._functions[key])
-            function = self._functions[key]
+            if task.anchor and task.anchor.name in PRODUCTS:
+                function = self._product(k, task)
+            else:
+                (KERNELS[task.anchor.name] if task.anchor else elementwise)(k, task)
+                function = self._shared(k, task)
             self._inlined += function.inline
             function.inline &= self._inlined <= _MAX_INLINED_CALLS or task.writes[0][1].size == 1
             self._written[task] = function, k
         return self._written[task]
+
+    def _product(self, k: Kernel, task: Task) -> Function:
+        """Writing one takes long, and deep models repeat a few of them many times."""
+        product = Product(k, task)
+        key = repeats.signature(k, task)
+        if key in self._products:
+            function, earlier, its_task = self._products[key]
+            repeats.complete(k, task, earlier, its_task)
+            return function
+        product.emit()
+        self._products[key] = self._shared(k, task), k, task
+        return self._products[key][0]
+
+    def _shared(self, k: Kernel, task: Task) -> Function:
+        if self.target.reach:
+            k.block = with_short_offsets(k, k.block, self.target.reach)
+        function = k.finish("")
+        key = repr(function)
+        if key not in self._functions:
+            self._functions[key] = self._named(function, task)
+            self.kernels.append(self._functions[key])
+        return self._functions[key]
 
     def _named(self, function: Function, task: Task) -> Function:
         steps = [op.name for op in (task.anchor, *task.chain) if op] or ["copy"]
@@ -171,7 +190,7 @@ class Calls:
 
 
 def _site(call: Call, task: Task, k: Kernel) -> Site:
-    kernel, result = KERNELS[task.anchor.name] if task.anchor else None, task.writes[0][1]
+    kernel, result = KERNELS.get(task.anchor.name) if task.anchor else None, task.writes[0][1]
     most = math.inf  # indexing touches only a part of its table
     if kernel is indexing.gather:
         most = result.size

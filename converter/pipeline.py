@@ -1,7 +1,9 @@
 """The compiler's passes, in order."""
 
+import gc
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
@@ -46,6 +48,18 @@ class Compiled:
         return work_of(self.machine, self.streamed.plan)
 
 
+@contextmanager
+def _fewer_collections() -> Iterator[None]:
+    """The IR is many small objects that stay alive. Looking through them often takes a quarter of the time."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(50_000 if thresholds[0] else 0, *thresholds[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+@_fewer_collections()
 def compile_model(
     source: Source, options: Options, verify_ir: bool = False, dump_ir: Callable[[str, str], None] | None = None
 ) -> Compiled:

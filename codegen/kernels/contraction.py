@@ -35,12 +35,11 @@ _UNROLLED = 48
 _FEW_CHANNELS, _LONG_ROW = 12, 1024
 
 
-def contraction(k: Kernel, task: Task) -> None:
-    _Product(k, task).emit()
+class Product:
+    """A matmul's batches are groups with rows of their own; a convolution's groups share their rows.
 
-
-class _Product:
-    """A matmul's batches are groups with rows of their own; a convolution's groups share their rows."""
+    Only the constructor may look at the weights' values: `repeats` skips `emit` for a task like an earlier one.
+    """
 
     def __init__(self, k: Kernel, task: Task) -> None:
         assert task.anchor
