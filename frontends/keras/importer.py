@@ -118,6 +118,8 @@ def _declared(layer: Layer) -> inputs.Declared:
             raise Refusal("sparse and ragged inputs are not supported", "Give the model dense inputs.")
         dtype = operators.dtype_of(config.get("dtype") or "float32")
     sizes = config.get("batch_shape") or config.get("batch_input_shape")
+    if not all(size is None or (isinstance(size, int) and size >= 0) for size in sizes or ()):
+        raise Refusal(f"{sizes!r} is no shape", DAMAGED, layer.location)
     shape = sizes and tuple(size or ("" if axis else "batch") for axis, size in enumerate(sizes))
     return inputs.Declared(layer.name, dtype, shape)
 

@@ -150,7 +150,9 @@ class Call:
     def sizes(self, key: str, count: int, default: Any = 1) -> list[int]:
         """One number for each axis."""
         found = self.get(key, default)
-        return [found] * count if isinstance(found, int) else list(found)
+        sizes = [found] * count if isinstance(found, int) else list(found)
+        require(not any(isinstance(size, float) for size in flatten(sizes)), f"{key}={found!r} must be integers")
+        return sizes
 
     @property
     def channels_first(self) -> bool:

@@ -96,7 +96,7 @@ def split(b: Builder, x: Value, axis: int, sizes: Sequence[Dim]) -> list[Value]:
 
 
 def split_evenly(b: Builder, x: Value, axis: int, count: int) -> list[Value]:
-    require(count > 0, f"cannot split into {count} parts")
+    require(count > 0 and axis < x.rank, f"cannot split axis {axis} of {list(x.shape)} into {count} parts")
     return split(b, x, axis, [x.shape[axis] // count for _ in limits.unrolled(count)])
 
 
