@@ -147,7 +147,7 @@ def test_check_names_its_reference_and_writes_nothing(run):
 
 
 def test_a_failed_check_exits_with_1(run, monkeypatch):
-    monkeypatch.setattr(f"{converter.check.__module__}.TOLERANCE", -1.0)
+    monkeypatch.setattr("converter.comparing.TOLERANCE", -1.0)
     status, out, err = run("check", "my-net.onnx", "--emit", "llvm")
     assert status == 1
     assert "FAILED" in out
