@@ -8,7 +8,6 @@ import onnx
 import pytest
 from onnx import helper
 
-import converter
 from converter import cli
 from tests.converter.random_models import make_model, needs, sample
 
