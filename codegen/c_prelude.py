@@ -11,7 +11,7 @@ from codegen.targets import Target
 from codegen.targets.description import native_key
 from midlevel_tosa.ir import BOOL, F32, I32
 
-_COMMON = """\
+ATTRIBUTES = """\
 #if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "The weights are stored little-endian."
 #endif
@@ -33,8 +33,8 @@ typedef int32_t unaligned_i32 __attribute__((may_alias, aligned(1)));
 #endif
 #if defined(__clang__) && __clang_major__ >= 21 || !defined(__clang__) && defined(__GNUC__) && __GNUC__ >= 15
 #pragma GCC diagnostic ignored "-Wunterminated-string-initialization"
-#endif
-
+#endif"""
+_TYPES = """\
 /* The arena holds different types at different times. */
 typedef float MAY_ALIAS f32;
 typedef int8_t MAY_ALIAS i8;
@@ -134,6 +134,9 @@ class Prelude:
             return f"return a + (-(uintptr_t)a & {op.attrs[0] - 1});", ""
         if op.name == "pin":  # hides where a pointer came from
             return "return a;", '__asm__ volatile("" : "+r"(a)); return a;'
+        if op.name == "from_half":
+            bits = "uint32_t u = (uint32_t)a.lane[i] << 13 & 0x8FFFFFFFu; float f; COPY(&f, &u, 4);"
+            return f"{result} r; for (int i = 0; i < {lanes}; i++) {{ {bits} r.lane[i] = f * 0x1p112f; }} return r;", ""
         if op.name == "dot_across":
             total = f"for (int i = 0; i < {op.args[1].type.lanes}; i++) r += (uint32_t)(b.lane[i] * c.lane[i]);"
             return f"uint32_t r = (uint32_t)a; {total} return (int32_t)r;", ""
@@ -212,7 +215,15 @@ class Prelude:
         return self._define(f"make_{type}", result, parameters, plain, gnu)
 
     def lines(self) -> list[str]:
-        includes = ["#include <stddef.h>", "", _COMMON, "", *(_LIBM[name] for name in sorted(self._libm))]
+        includes = [
+            "#include <stddef.h>",
+            "",
+            ATTRIBUTES,
+            "",
+            _TYPES,
+            "",
+            *(_LIBM[name] for name in sorted(self._libm)),
+        ]
         shared = [text for name, text in self._portable.items() if text == self._native[name] and not self._types]
         if len(shared) == len(self._portable) and not self._types:
             return includes + shared

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from codegen.kernels import indexing, reduction, repeats
+from codegen.kernels import indexing, reduction, repeats, winograd
 from codegen.kernels.chain import elementwise
 from codegen.kernels.contraction import Product
 from codegen.kernels.kernel import Kernel, in_memory, in_register
@@ -53,7 +53,10 @@ class Library:
     def kernel(self, task: Task) -> tuple[Function, Kernel]:
         if task not in self._written:
             k = Kernel(self.target)
-            if task.anchor and task.anchor.name in PRODUCTS:
+            if size := winograd.tile_size(self.target, task):
+                winograd.convolution(k, task, size)
+                function = self._shared(k, task)
+            elif task.anchor and task.anchor.name in PRODUCTS:
                 function = self._product(k, task)
             else:
                 (KERNELS[task.anchor.name] if task.anchor else elementwise)(k, task)

@@ -1,10 +1,15 @@
 """Compiles LLVM IR text through llvmlite: to an object file, or into this process."""
 
 import ctypes.util
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
+import numpy as np
+
+from codegen.program import Constant
 from codegen.targets import Target
+from midlevel_tosa.ir import Array
 
 
 @cache
@@ -53,12 +58,27 @@ def _load_libm() -> None:
         _binding().load_library_permanently(library)
 
 
+def _aligned(constant: Constant) -> Array:
+    room = np.empty(constant.data.nbytes + constant.alignment, np.uint8)
+    array = room[-room.ctypes.data % constant.alignment :][: constant.data.nbytes]
+    array[:] = constant.data.view(np.uint8)
+    return array
+
+
 class Jit:
     """Machine code in this process. Its addresses are valid while this object lives."""
 
-    def __init__(self, text: str, target: Target) -> None:
+    def __init__(self, text: str, target: Target, external: Iterable[Constant] = ()) -> None:
+        """`external` are the constants that the text only declares."""
         _load_libm()
-        self._engine = _binding().create_mcjit_compiler(*_optimized(text, target, jit=True))
+        module, machine = _optimized(text, target, jit=True)
+        self._engine = _binding().create_mcjit_compiler(module, machine)
+        declared = {variable.name: variable for variable in module.global_variables}
+        self._arrays = [
+            (declared[constant.name], _aligned(constant)) for constant in external if constant.name in declared
+        ]
+        for variable, array in self._arrays:
+            self._engine.add_global_mapping(variable, array.ctypes.data)
         self._engine.finalize_object()
 
     def address(self, symbol: str) -> int:

@@ -11,6 +11,8 @@ from midlevel_tosa.errors import Location
 from midlevel_tosa.ir import Array, DType
 from reactive.machine import StepPort
 
+FILE_BYTES, _MIN_MOVED_BYTES = 16 << 20, 16 << 10
+
 
 @dataclass(frozen=True)
 class Field:
@@ -87,6 +89,24 @@ class Program:
 
     weights_section: str = ""
     """The linker section of the constants, if not the compiler's own."""
+
+    weight_files: list[list[Constant]] = field(default_factory=list)
+    """The constants that are defined in files of their own, which are compiled one by one."""
+
+    def split_weights(self) -> None:
+        """Compilers take some twenty times a file's weights in memory, so a large model's go into several."""
+        room = 0
+        for constant in self.constants if self.weight_bytes > 2 * FILE_BYTES else []:
+            if constant.data.nbytes >= _MIN_MOVED_BYTES:
+                if constant.data.nbytes > room:
+                    self.weight_files.append([])
+                    room = FILE_BYTES
+                self.weight_files[-1].append(constant)
+                room -= constant.data.nbytes
+
+    @property
+    def external(self) -> dict[str, Constant]:
+        return {constant.name: constant for constants in self.weight_files for constant in constants}
 
     @property
     def weight_bytes(self) -> int:

@@ -84,6 +84,12 @@ def _run(
         bool, Option("--self-test", help="Add NAME_self_test, with embedded vectors, to run on the board.")
     ] = False,
     weights_section: Annotated[str, Option(metavar="NAME", help="The linker section for the weights.")] = "",
+    weights: Annotated[
+        str, Option(metavar="TYPE", help="Store float weights as float16 or int8: faster and smaller, less exact.")
+    ] = "float32",
+    one_file: Annotated[
+        bool, Option("--one-file", help="Do not put a large model's weights in files of their own.")
+    ] = False,
     time_axis: Annotated[Texts, Option(metavar="[INPUT=]N", help="The axis to stream over, if not detected.")] = None,
     hop: Annotated[
         int | None, Option(metavar="H", help="Run a fixed-length model on the window that starts at every H-th frame.")
@@ -139,6 +145,8 @@ def _run(
             max_flash=max_flash,
             self_test=self_test,
             weights_section=weights_section,
+            weights=weights,
+            one_file=one_file,
             streaming=streaming,
             hop=hop,
             continuous=continuous,

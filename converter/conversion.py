@@ -9,7 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from codegen import c_printer, header, llvm_printer, stack
+from codegen import c_constants, c_printer, header, llvm_printer, stack
+from codegen.program import Constant
 from converter import manifest, summary
 from converter.files import write_all
 from converter.firmware import budgets
@@ -38,6 +39,8 @@ def convert(
     max_flash: int | str | None = None,
     self_test: bool = False,
     weights_section: str = "",
+    weights: str = "float32",
+    one_file: bool = False,
     streaming: bool = False,
     time_axis: int | Mapping[Any, int] | None = None,
     hop: int | None = None,
@@ -64,6 +67,8 @@ def convert(
     max_ram, max_flash: refuse a model that takes more; bytes, or a text such as "64K".
     self_test: adds NAME_self_test.c, with vectors from the model's own runtime.
     weights_section: the linker section for the weights; by default, that of other constants.
+    weights: "float16" or "int8" store a float model's weights in fewer bits, which changes its results a little.
+    one_file: keeps even a large model's weights in the same file as its code.
     streaming: one step takes one frame, not a whole sequence.
     time_axis: overrides detection: one axis for any input, or {input: axis}.
     hop: runs a model of fixed length on the window that starts at every `hop`-th frame.
@@ -91,6 +96,8 @@ def convert(
         max_flash=parse_size("--max-flash", max_flash),
         self_test=self_test,
         weights_section=weights_section,
+        weights=weights,
+        one_file=one_file,
         streaming=streaming,
         time_axes={None: time_axis} if isinstance(time_axis, int) else dict(time_axis or {}),
         hop=hop,
@@ -140,11 +147,12 @@ class Conversion:
     @property
     def manifest(self) -> dict[str, Any]:
         """The contents of NAME.json."""
-        sources = [self.name + _SUFFIXES[kind] for kind in _CODE_KINDS if kind in self.options.emit]
+        kinds = [kind for kind in _CODE_KINDS if kind in self.options.emit][:1]
+        sources = [stem + _SUFFIXES[kind] for kind in kinds for stem in (self.name, *self._weight_files)]
         return manifest.describe(
             self.compiled,
             self.name,
-            sources[:1] + [f"{self.name}_self_test.c"] * self.options.self_test,
+            sources + [f"{self.name}_self_test.c"] * self.options.self_test,
             None if "c" in self.options.emit else self._stack,
         )
 
@@ -183,6 +191,8 @@ class Conversion:
             for kind, suffix in _SUFFIXES.items():
                 if kind in self.options.emit:
                     files[self.name + suffix] = self._emit(kind)
+                    for stem, constants in self._weight_files.items() if kind in _CODE_KINDS else ():
+                        files[stem + suffix] = self._emit_weights(kind, constants)
         return files | tests | {f"{self.name}.json": (json.dumps(self.manifest, indent=2) + "\n").encode()}
 
     def save(self, folder: str | os.PathLike[str] | None = None) -> list[Path]:
@@ -200,7 +210,11 @@ class Conversion:
 
         with naming_file(self.source):
             require_runnable(self.compiled.target)
-            return LoadedModel(self.name, self.compiled, Jit(self._llvm_text, self.compiled.target))
+            return LoadedModel(
+                self.name,
+                self.compiled,
+                Jit(self._llvm_text, self.compiled.target, self.compiled.program.external.values()),
+            )
 
     def _emit(self, kind: str) -> bytes:
         match kind:
@@ -213,6 +227,18 @@ class Conversion:
         from codegen.llvm import object_code
 
         return object_code(self._llvm_text, self.compiled.target)
+
+    @property
+    def _weight_files(self) -> dict[str, list[Constant]]:
+        return {f"{self.name}_weights{i}": part for i, part in enumerate(self.compiled.program.weight_files)}
+
+    def _emit_weights(self, kind: str, constants: list[Constant]) -> bytes:
+        from codegen.llvm import object_code
+
+        if kind == "c":
+            return c_constants.weights_source(self.compiled.program, constants).encode()
+        text = llvm_printer.weights_module(self.compiled.program, constants)
+        return text.encode() if kind == "llvm" else object_code(text, self.compiled.target)
 
     @cached_property
     def _stack(self) -> stack.Stack | None:

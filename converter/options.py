@@ -57,6 +57,8 @@ class Options:
     max_flash: int | None = None
     self_test: bool = False
     weights_section: str = ""
+    weights: str = "float32"
+    one_file: bool = False
 
     @property
     def importing(self) -> "ImportOptions":
@@ -93,6 +95,7 @@ class Options:
             raise UsageError("--self-test has no code to test: add --emit c, llvm or obj.")
         if not self.emit:
             raise UsageError(f"--emit needs at least one of {', '.join(EMIT_KINDS)}.")
+        _one_of("--weights", self.weights, ("float32", "float16", "int8"))
         if self.weights_section and not _SECTION.fullmatch(self.weights_section):
             raise UsageError(
                 f"--weights-section {self.weights_section!r} cannot hold weights. Name a section of your own in "

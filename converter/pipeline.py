@@ -18,6 +18,7 @@ from converter.work import Work, work_of
 from midlevel_tosa import printer
 from midlevel_tosa.model import Model
 from midlevel_tosa.passes import optimize
+from midlevel_tosa.passes.compression import compress_weights
 from midlevel_tosa.passes.hoisting import hoist_from_scans
 from midlevel_tosa.passes.rolling import roll_loops
 from midlevel_tosa.verifier import verify
@@ -78,17 +79,19 @@ def compile_imported(
             _verify(ir)
         return ir
 
-    target = targets.resolve(options.target, options.optimize)
+    target = replace(targets.resolve(options.target, options.optimize), half_weights=options.weights == "float16")
 
     model = after("import", imported)
     graph = optimize(roll_loops(model.graph))
     if options.hop or (target.spends_memory and not options.streaming):
         graph = hoist_from_scans(graph)
-    model = after("optimize", replace(model, graph=graph, layers=[]))
+    model = after("optimize", replace(model, graph=compress_weights(graph, options.weights), layers=[]))
     streamed = after("stream", to_program(model, options.stream_options))
     machine = after("schedule", to_machine(streamed.program))
     program = after("lower", code_lowering.lower(machine, options.name, target))
     program.weights_section = options.weights_section
+    if not options.one_file and options.max_flash is None:  # a budget is held against one object
+        program.split_weights()
     if options.self_test:
         program = with_checksum(program)
     return Compiled(model, streamed, machine, program, target, imported)

@@ -54,7 +54,7 @@ class Product:
         self.inputs, pieces = [x, *(k.tensor(piece, "x") for piece in more)], [task.sources[0], *more]
         self.chain = Chain(k, task)
         self.groups = task.shape[0] if self.is_matmul else self.op.attrs.get("groups", 1)
-        self.channels = task.shape[-1] // self.op.attrs.get("groups", 1)
+        self.channels: int = task.shape[-1] // self.op.attrs.get("groups", 1)
         self.rows = task.shape[1] if self.is_matmul else math.prod(task.shape[:-1])
         self.widest = 1 if self.dtype.itemsize == 8 else k.target.lanes
 
@@ -73,7 +73,9 @@ class Product:
         self.in_halves = self.form == "halves" and k.target.unaligned_words and (is_in_words or not self.is_staged)
         self.line = min(self.rows, self.chain.line, self.rows if self.is_staged else source.line)
         self.tile = choose_tile(k.target, self.line, -(-self.channels // self.widest), self.dtype == F32, self.dot)
-        k.slack = self.tile.rows - 1 if self.groups == 1 else None
+        self.rows_overlap = isinstance(source, Patches) and not self.is_staged and min(self.tile.rows, self.widest) > 1
+        self.slab = self._choose_slab(weights.size * weights.dtype.itemsize // (self.groups * self.channels))
+        k.slack = self.tile.rows - 1 if self.groups == 1 and self.slab == self.channels else None
 
         self.weights: PackedWeights | RunTimeWeights
         if known is None:
@@ -90,6 +92,13 @@ class Product:
             return None
         # Unsigned inputs can be made signed on their way into the panel.
         return next((dot for dot in self.k.target.dots if weights.itemsize <= dot.weight.itemsize), None)
+
+    def _choose_slab(self, bytes_per_channel: int) -> int:
+        """How many channels go over all the rows before the next do, so that their weights stay in the cache."""
+        if not self.k.target.spends_memory or self.is_staged or self.rows == self.tile.rows:
+            return self.channels
+        block = self.tile.vectors * self.widest
+        return min(self.channels, block * max(1, self.k.target.cache // 2 // max(bytes_per_channel * block, 1)))
 
     def _can_read_in_place(self, source: MatrixRows | Patches, pieces: list[View]) -> bool:
         if not self.dot or not source.can_read_in_place:
@@ -147,13 +156,14 @@ class Product:
 
     def emit(self) -> None:
         k, height = self.k, self.tile.rows
-        for group, line in k.positions([self.groups, self.rows // self.line]):
+        for group, slab, line in k.positions([self.groups, -(-self.channels // self.slab), self.rows // self.line]):
+            part = slab * self.slab, (slab + 1) * self.slab
             for start in k.range(self.line, "m", step=height):
                 # A line's last tile goes back over some rows, which is cheaper in code than a tile of its own.
                 within = minimum(start, self.line - height) if self.line % height else start
                 first, source = k.let(line * self.line + within, "first"), self.source(group)
                 starts = self.stage(source, first) if self.is_staged else source.starts(k, first)
-                for block in k.spans(self.channels, "n", self.tile.vectors, self.widest):
+                for block in k.spans(self.channels, "n", self.tile.vectors, self.widest, part):
                     spans = [replace(span, lanes=self.lanes_for(span.count)) for span in block]
                     for span, totals in zip(spans, zip(*self.sums(group, starts, spans), strict=True), strict=True):
                         if self.is_matmul:
@@ -217,6 +227,8 @@ class Product:
         if self.form != "lanes":
             self.scalar_step(sums, first, pitch, [self.weights.load(k, block, spans, v, i) for v in range(len(spans))])
             return
+        if self.rows_overlap:  # GCC would keep on the stack each input that it sees two rows share
+            first = k.let(Op(first.type, "pin", (first,)), "row")
         weights = [self.weights.load(k, block, spans, v, i) for v in range(len(spans))]
         weights = [k.let(weight, "w") for weight in weights] if len(sums) > 1 else weights
         for row, totals in enumerate(sums):

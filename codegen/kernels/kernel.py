@@ -17,6 +17,7 @@ from codegen.loops.expr import (
     convert,
     index,
     load,
+    minimum,
     number,
     pointer_to,
     recast,
@@ -150,15 +151,22 @@ class Kernel(FunctionBuilder):
         self.workspaces.append(Buffer("temporary", dtype, size))
         return self.tensor(View.whole(self.workspaces[-1], [size]), name, writable=True).pointer
 
-    def spans(self, size: int, name: str, vectors: int = 1, widest: int | None = None) -> Iterator[list[Span]]:
-        """Covers `size` positions: a loop over blocks of `vectors` whole vectors, then one block for the rest."""
+    def spans(
+        self, size: int, name: str, vectors: int = 1, widest: int | None = None, part: tuple[Expr, Expr] | None = None
+    ) -> Iterator[list[Span]]:
+        """Covers `size` positions: a loop over blocks of `vectors` whole vectors, then one block for the rest.
+
+        `part` limits that to the blocks from one position to before another.
+        """
+        first, stop = part or (index(0), index(size))
         lanes = min(widest or self.target.lanes, self.target.lanes)
         whole = size - size % (lanes * vectors)
-        for start in self.range(whole, name, step=lanes * vectors):
+        for start in self.range(minimum(stop, whole), name, first, lanes * vectors):
             yield [Span(start + i * lanes, lanes, lanes) for i in range(vectors)]
         counts = [min(lanes, size - start) for start in range(whole, size, lanes)]
-        if counts:
-            yield [Span(index(whole + i * lanes), self.target.lanes_for(n), n) for i, n in enumerate(counts)]
+        for is_last in self.branch(stop > whole) if counts else ():
+            if is_last:
+                yield [Span(index(whole + i * lanes), self.target.lanes_for(n), n) for i, n in enumerate(counts)]
 
     def unrolled(self, count: int, name: str, times: int) -> Iterator[Expr]:
         """A loop that does `times` turns at once, and then the turns left over."""

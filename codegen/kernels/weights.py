@@ -5,10 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from codegen.kernels.kernel import Kernel, Span, Tensor
-from codegen.loops.expr import Expr, Type, bitcast, const, convert, load, recast
+from codegen.loops.expr import Expr, Op, Type, bitcast, const, convert, load, recast
 from codegen.planning.views import Counter
 from codegen.targets.description import Dot
 from midlevel_tosa.ir import F32, I8, I16, I32, Array, DType
+from midlevel_tosa.passes.compression import fits_half
+
+_SIGN_AND_HALF = -(1 << 31) | ((1 << 28) - 1)
 
 
 def centred(weights: Array, zero_point: int) -> Array:
@@ -20,6 +23,13 @@ def centred(weights: Array, zero_point: int) -> Array:
         dtype for dtype in (I8, I16, I32) if np.iinfo(dtype).min <= wide.min() <= wide.max() <= np.iinfo(dtype).max
     )
     return wide.astype(next(fitting, wide.dtype))
+
+
+def _widened(k: Kernel, pointer: Expr, lanes: int) -> Expr:
+    """Normal float16 numbers, and zeros."""
+    if k.target.has("from_half", Type(I16, lanes)):
+        return Op(Type(F32, lanes), "from_half", (load(pointer, Type(I16, lanes)),))
+    return bitcast((load(pointer, Type(I32, lanes)) << 13) & _SIGN_AND_HALF, F32) * 2.0**112
 
 
 class PackedWeights:
@@ -41,6 +51,8 @@ class PackedWeights:
         )
         blocks = np.split(padded, np.cumsum(widths)[:-1], axis=1)
         packed = np.hstack([block.swapaxes(1, 2).reshape(groups, -1) for block in blocks])
+        self.in_halves = k.target.half_weights and fits_half(packed)
+        packed = packed.astype(np.float16).view(I16) if self.in_halves else packed
         shape = (*(choice.count for choice in choices), -1)
         self.weights = k.constant(packed.reshape(shape), "weights", choices)
         self.biases = k.constant(np.pad(bias, ((0, 0), spare)).reshape(shape), "bias", choices) if bias.any() else None
@@ -56,6 +68,8 @@ class PackedWeights:
         """One vector's weights for the inputs from `position`."""
         widths, lanes = [span.lanes for span in spans], spans[vector].lanes
         pointer = block + position * sum(widths) + sum(widths[:vector]) * self.depth
+        if self.in_halves:
+            return _widened(k, pointer, lanes)
         if not self.dot:
             return convert(k.read(pointer, pointer.type.dtype, Span(position, lanes, lanes)), self.dtype)
         if self.dot.form == "across":

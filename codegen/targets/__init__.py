@@ -40,7 +40,7 @@ def resolve(name: str, optimize: str = "speed") -> Target:
         return x86(name, triple if on_x86 else "x86_64-unknown-linux-gnu")
     if name == "host" and on_x86:
         has = binding.get_host_cpu_features()
-        if has.get("avx2") and has.get("fma"):
+        if all(has.get(feature) for feature in ("avx2", "fma", "f16c")):
             avx512 = all(has.get(f"avx512{part}") for part in ("f", "vl", "bw", "dq"))
             return x86(name, triple, avx512, avx512 and bool(has.get("avx512vnni")))
     if name == "host" and triple.startswith(("aarch64", "arm64")):

@@ -67,6 +67,10 @@ class Target:
     """Bytes, for weights and large buffers."""
     spends_memory: bool = False
     """Whether whole tensors may be kept a second time, padded or converted, to make the kernels simpler and faster."""
+    cache: int = 1 << 19
+    """Bytes of the largest cache that a core has to itself. It matters only if it `spends_memory`."""
+    half_weights: bool = False
+    """Whether to store float weights in 16 bits where that loses nothing."""
     unrolls: bool = True
     """Whether code may be written out several times over, to save loops and calls."""
     dots: tuple[Dot, ...] = ()

@@ -26,6 +26,11 @@ def _arithmetic(lanes: int, vnni: bool) -> dict[str, Native]:
             f"%r = call {{T}} @llvm.x86.avx512.vpdpbusd.{bits}({{T}} {{0}}, {quarters} %x, {quarters} %w)",
         ),
     }
+    if lanes > 4:
+        natives[f"from_half_i16x{lanes}"] = Native(
+            f"{mm}_cvtph_ps((__m{16 * lanes}i){{0}})",
+            f"%h = bitcast {{A}} {{0}} to <{lanes} x half>\n%r = fpext <{lanes} x half> %h to {{T}}",
+        )
     halves_of, odd = f"{words}{{0}}, {words}{{1}}", 0xAAAA >> (16 - lanes)
     blend = f"mask_blend_epi32({odd}, {halves_of})" if lanes == 16 else f"blend_epi32({halves_of}, {odd})"
     natives[f"join_halves_i64x{lanes // 2}"] = Native(f"({{T}}){mm}_{blend}")
@@ -94,7 +99,9 @@ def _narrowing_stores() -> dict[str, Native]:
 
 
 def x86(name: str, triple: str, avx512: bool = False, vnni: bool = False) -> Target:
-    features = ["avx2", "fma"] + ["avx512f", "avx512vl", "avx512bw", "avx512dq"] * avx512 + ["avx512vnni"] * vnni
+    features = (
+        ["avx2", "fma", "f16c"] + ["avx512f", "avx512vl", "avx512bw", "avx512dq"] * avx512 + ["avx512vnni"] * vnni
+    )
     widths = (4, 8, 16) if avx512 else (4, 8)
     natives = _narrowing_stores()
     for lanes in widths:

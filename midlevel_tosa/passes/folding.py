@@ -8,6 +8,7 @@ from midlevel_tosa.builder import Builder
 from midlevel_tosa.ir import F32, Array, Graph, Operation, Value
 from midlevel_tosa.ops import definition
 from midlevel_tosa.ops.pooling import lowest
+from midlevel_tosa.passes.compression import fits_half
 from midlevel_tosa.rewrite import copy, rebuild
 
 _WEIGHTED = ("linear", "conv2d", "depthwise_conv2d", "transpose_conv2d")
@@ -46,6 +47,8 @@ def _fold_constant(b: Builder, op: Operation, operands: list[Value], private: li
     if op.name in ("mul", "div"):
         plain = weights.constant is not None and weights.dtype == F32 and not layer.attrs["weight_zp"]
         if not plain or (op.name == "div" and not constant.all()):
+            return None
+        if weights.constant is not None and fits_half(weights.constant):  # scaled, they might no longer
             return None
         shape = weights.type.static_shape[2:] if layer.name == "depthwise_conv2d" else (-1, *[1] * (weights.rank - 1))
         weights = b.pointwise(op.name, weights, per_channel.reshape(shape))

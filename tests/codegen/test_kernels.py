@@ -1,8 +1,10 @@
 import pytest
 
+from codegen import targets
+from codegen.lowering import lower
 from midlevel_tosa.ir import BOOL, F32, I8, I16, I32, I64, U8
 from midlevel_tosa.ops.contraction import accumulator
-from tests.codegen.support import Case
+from tests.codegen.support import Case, as_machine
 
 TYPES = [(F32, F32, {}), (I8, I8, {"input_zp": -9}), (U8, U8, {"input_zp": 131, "weight_zp": 119}), (I16, I8, {})]
 types = pytest.mark.parametrize(("dtype", "stored", "zero_points"), TYPES, ids=[str(row[0]) for row in TYPES])
@@ -70,3 +72,20 @@ def test_indices_are_clamped(back_end):
     results += [c.b.op("dynamic_slice", x, start, axis=axis, size=2) for axis in (0, 2)]
     results += [c.b.op("dynamic_update", x, c.input((3, 2, 19)), start, axis=1)]
     c.check([*results, c.b.op("take", c.const(7, I8), start, axis=0)], back_end)
+
+
+@pytest.mark.parametrize("back_end", [("host", "c"), ("host", "llvm"), ("aarch64", "plain")], ids="-".join)
+def test_winograd_on_sizes_that_are_no_multiple_of_its_tiles(back_end):
+    c, results = Case(), []
+    for shape, outputs, pad in [((2, 11, 14, 35), 37, 1), ((1, 5, 30, 40), 33, 0), ((1, 13, 13, 150), 130, 1)]:
+        x, weights = c.input(shape), c.const((outputs, 3, 3, shape[3]))
+        y = c.b.op("conv2d", x, weights, c.const(outputs), pad=(pad,) * 4)
+        results.append(c.b.pointwise("maximum", c.b.add(y, c.input(y.shape)), 0))
+    program = lower(as_machine(c.b.finish(results)), "m", targets.resolve("aarch64"))
+    assert sum(any(var.name == "patches" for var in kernel.parameters) for kernel in program.kernels) == 3
+    c.check(results, back_end)
+
+
+def test_weights_too_large_for_the_cache_go_in_slabs():
+    c = Case()
+    c.check([c.b.op("linear", c.input((29, 701)), c.const((211, 701)), c.const(211))], ("host", "llvm"))

@@ -36,7 +36,7 @@ function(tosa_convert name)
 
   add_custom_command(
     OUTPUT ${sources} "${stem}.h" "${stem}.json" "${stem}.cflags"
-    COMMAND "${TOSA_CONVERT}" "${model}" -o "${folder}" --name "${name}" ${arg_OPTIONS}
+    COMMAND "${TOSA_CONVERT}" "${model}" -o "${folder}" --name "${name}" --one-file ${arg_OPTIONS}
     COMMAND "${CMAKE_COMMAND}" "-DSTEM=${stem}" -P "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/write_cflags.cmake"
     DEPENDS ${model_files} ${arg_DEPENDS} "${TOSA_CONVERT}"
     WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"

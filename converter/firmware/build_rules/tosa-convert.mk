@@ -20,7 +20,7 @@ $1_HEADER := $3/$1.h
 $1_SOURCES := $3/$1.$(call tosa_suffix,$4) $(if $(filter --self-test,$4),$3/$1_self_test.c)
 
 $$($1_SOURCES) $$($1_HEADER) $3/$1.json &: $2 $(wildcard $2/*.pb $2/variables/*) $3/$1.options
-	$$(TOSA_CONVERT) $$($1_COMMAND)
+	$$(TOSA_CONVERT) $$($1_COMMAND) --one-file
 
 # This file changes only when the options do.
 $3/$1.options: tosa_always
