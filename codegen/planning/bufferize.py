@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from codegen.planning.fusion import ANCHOR_OPS, groups, is_view
+import numpy as np
+
+from codegen.planning.fusion import ANCHOR_OPS, even_steps, groups, is_view
 from codegen.planning.tasks import Control, Item, Task
 from codegen.planning.views import Counter, View
 from midlevel_tosa.errors import NOWHERE, Location, Refusal
@@ -151,6 +153,11 @@ class _Scope:
             for axis, size in enumerate(shape):
                 x = x.sliced(axis, op.attrs["start"][axis], size, op.attrs["stride"][axis])
             return x
+        if op.name == "take" and (steps := even_steps(op)) is not None:
+            axis, indices = op.attrs["axis"], np.asarray(op.operands[1].constant)
+            x, stride = x.sliced(axis, int(indices.flat[0]), 1), x.strides[axis]
+            strides = (*x.strides[:axis], *(step * stride for step in steps), *x.strides[axis + 1 :])
+            return replace(x, shape=shape, strides=strides)
         if op.name == "take":
             axis, counter = op.attrs["axis"], Counter(x.shape[op.attrs["axis"]])
             self.block.append(Control("choose", sources=[self.views[op.operands[1]]], counter=counter))

@@ -8,6 +8,8 @@ one stage form a group, so no group can depend on itself.
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from midlevel_tosa.ir import Operation, Value
 from midlevel_tosa.ops import definition
 
@@ -28,9 +30,19 @@ ANCHOR_OPS = (
 
 
 def is_view(op: Operation) -> bool:
-    """One element of a constant is read where it lies, too."""
-    is_choice = op.name == "take" and op.operands[0].constant is not None and op.operands[1].rank == 0
-    return op.name in VIEW_OPS or is_choice
+    """One element of a constant is read where it lies too, and so are evenly spaced ones, such as frames."""
+    if op.name != "take":
+        return op.name in VIEW_OPS
+    return (op.operands[0].constant is not None and op.operands[1].rank == 0) or even_steps(op) is not None
+
+
+def even_steps(take: Operation) -> list[int] | None:
+    """By how much constant indices grow along each of their axes, if they do so evenly."""
+    indices, length = take.operands[1].constant, take.operands[0].shape[take.attrs["axis"]]
+    if indices is None or not indices.size or indices.min() < 0 or indices.max() >= length:
+        return None
+    steps = [np.unique(np.diff(indices.astype(np.int64), axis=axis)) for axis in range(indices.ndim)]
+    return None if any(len(step) > 1 for step in steps) else [int(step.sum()) for step in steps]
 
 
 def _flows(value: Value, user: Operation) -> bool:

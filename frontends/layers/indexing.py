@@ -79,15 +79,36 @@ def gather_nd(b: Builder, x: Value, indices: Value, batch_axes: int = 0) -> Valu
     return b.reshape(picked, (*indices.shape[:-1], *rest))
 
 
+def _assigned(b: Builder, x: Value, block: Value, start: list[int], axis: int = 0) -> Value:
+    """`x` with a block replaced, as concatenations. Those of successive assignments join, so nothing moves twice."""
+    if axis == len(start):
+        return block
+    first, size, length = start[axis], block.type.static_shape[axis], x.type.static_shape[axis]
+    joined, parts, offset = x.made_by("concat"), [], 0
+    for part in joined.operands if joined and joined.attrs["axis"] == axis else [x]:
+        parts.append((part, offset))
+        offset += part.type.static_shape[axis]
+
+    def kept(low: int, high: int) -> list[Value]:
+        ends = [(part, max(low - at, 0), min(high - at, part.type.static_shape[axis])) for part, at in parts]
+        return [b.slice(part, axis, begin, end - begin) for part, begin, end in ends if begin < end]
+
+    middle = _assigned(b, b.slice(x, axis, first, size), block, start, axis + 1)
+    return b.concat([*kept(0, first), middle, *kept(first + size, length)], axis)
+
+
 def scatter_nd(b: Builder, x: Value, indices: Value, updates: Value) -> Value:
     table, positions = _flat_positions(b, x, indices, 0)
     rows = b.reshape(updates, (*positions.shape, table.shape[2]))
     known = positions.constant
-    if known is not None and known.size and known.dtype != object and (np.diff(known.ravel()) == 1).all():
-        # One block is replaced, as by an assignment to a slice: no index is needed at run time.
-        start, stop = int(known.flat[0]), int(known.flat[0]) + math.prod(known.shape)
-        parts = [b.slice(table, 1, 0, start), rows, b.slice(table, 1, stop, table.shape[1] - stop)]
-        return b.reshape(b.concat(parts, 1), x.shape)
+    if known is not None and known.size and known.dtype != object and x.type.is_static:
+        coordinates = np.array(np.unravel_index(known.ravel(), x.type.static_shape[: indices.type.static_shape[-1]]))
+        start = coordinates[:, 0]
+        size = (coordinates[:, -1] - start + 1).tolist()
+        is_box = min(size) > 0 and math.prod(size) == known.size
+        if is_box and (coordinates - start[:, None] == np.indices(size).reshape(len(size), -1)).all():
+            # One block is replaced, as by an assignment to a slice: no index is needed at run time.
+            return _assigned(b, x, b.reshape(updates, (*size, *x.shape[len(size) :])), start.tolist())
     return b.reshape(b.op("scatter", table, positions, rows), x.shape)
 
 

@@ -172,3 +172,13 @@ def test_weights_chosen_at_run_time(back_end):
         bias = c.const(7) if total == F32 else c.const(7, I32, -999, 999)
         results.append(c.b.op("linear", c.input((1, 21), dtype), weights, bias, input_zp=3 * (total == I32)))
     c.check(results, back_end)
+
+
+def test_evenly_spaced_indices_are_read_in_place():
+    c = Case()
+    x, frames = c.input((3, 23, 5)), np.add.outer(np.arange(7) * 3, np.arange(4)).astype(I32)
+    patterns = (frames, frames[::-1].T, frames + 2, frames**2 % 23)  # the third is clamped, the last uneven
+    results = [c.b.op("tanh", c.b.op("take", x, c.b.const(indices), axis=1)) for indices in patterns]
+    program = lower(as_machine(c.b.finish(results[:2])), "m", targets.resolve("generic"))
+    assert not any("take" in kernel.name for kernel in program.kernels)
+    c.check(results, ("host", "llvm"))
