@@ -7,12 +7,12 @@ import numpy as np
 
 from midlevel_tosa.dims import Length
 from midlevel_tosa.ir import Array, Graph, Operation
-from midlevel_tosa.ops import definition
+from midlevel_tosa.ops import custom, definition
 
 
 def evaluate(op: Operation, operands: Sequence[Array]) -> list[Array]:
     """One operation with static shapes."""
-    meaning = definition(op).evaluate
+    meaning = custom.call if op.name == "custom" else definition(op).evaluate
     assert meaning, f"{op.name} has no meaning on its own"
     regions = {"regions": [partial(run, region) for region in op.regions]} if op.regions else {}
     with np.errstate(all="ignore"):

@@ -1,0 +1,28 @@
+"""Ranks the elements along the last axis."""
+
+import numpy as np
+
+from midlevel_tosa.errors import require
+from midlevel_tosa.ir import I32, Array, Operation, TensorType
+from midlevel_tosa.ops.definition import define
+from midlevel_tosa.ops.fourier import leading_axes
+
+
+def _top_k_type(op: Operation) -> list[TensorType]:
+    """The positions of the `k` largest elements, from the largest; or of the smallest, from the smallest.
+
+    Equal elements keep their order, and NaN counts as larger than every number.
+    """
+    x, k = op.operands[0], op.attrs["k"]
+    require(x.rank and x.dtype.kind in "fiu", f"cannot rank {x.type}")
+    require(isinstance(x.shape[-1], int) and 0 <= k <= x.shape[-1], f"cannot take {k} of {x.shape[-1]} elements")
+    return [TensorType(I32, (*x.shape[:-1], k))]
+
+
+def _top_k(op: Operation, x: Array) -> Array:
+    if not op.attrs["largest"]:
+        return np.argsort(x, kind="stable")[..., : op.attrs["k"]]
+    return (x.shape[-1] - 1 - np.argsort(x[..., ::-1], kind="stable"))[..., ::-1][..., : op.attrs["k"]]
+
+
+define("top_k", _top_k_type, _top_k, leading_axes, defaults={"largest": True}, dialect="ext")
