@@ -62,8 +62,11 @@ def _batched(b: Builder, left: Value, right: Value, **zero_points: int) -> Value
 
 
 def einsum(b: Builder, equation: str, operands: list[Value]) -> Value:
-    """As numpy.einsum, but for diagonals. Operands are multiplied in pairs, from the left."""
+    """As numpy.einsum. Operands are multiplied in pairs, from the left."""
     terms, output = _labels(equation, operands)
+    operands = list(operands)
+    for i, term in enumerate(terms):
+        operands[i], terms[i] = _diagonals(b, operands[i], term)
     x, labels = operands[0], terms[0]
     for i in range(1, len(operands)):
         later = output + "".join(terms[i + 1 :])
@@ -93,9 +96,22 @@ def _labels(equation: str, operands: list[Value]) -> tuple[list[str], str]:
         output = "..." + "".join(sorted(label for label in inputs if label.isalpha() and inputs.count(label) == 1))
     terms = [term.replace("...", digits[len(digits) - count :]) for term, count in zip(terms, hidden, strict=True)]
     output = output.replace("...", digits)
-    fits = all(len(set(term)) == len(term) == x.rank for term, x in zip(terms, operands, strict=True))
-    require(fits and set(output) <= set("".join(terms)), f"{equation!r} takes a diagonal or does not fit its operands")
+    fits = all(len(term) == x.rank for term, x in zip(terms, operands, strict=True))
+    require(fits and set(output) <= set("".join(terms)), f"{equation!r} does not fit its operands")
     return terms, output
+
+
+def _diagonals(b: Builder, x: Value, labels: str) -> tuple[Value, str]:
+    """Leaves one axis for each label that repeats."""
+    for label in dict.fromkeys(labels):
+        if len(axes := [axis for axis, other in enumerate(labels) if other == label]) > 1:
+            size = fixed(x.shape[axes[0]], "a diagonal")
+            require(all(x.shape[axis] == size for axis in axes), f"the axes labelled {label!r} differ in length")
+            rest = [axis for axis in range(x.rank) if axis not in axes]
+            flat = b.reshape(b.transpose(x, rest + axes), [*(x.shape[axis] for axis in rest), size ** len(axes)])
+            x = b.slice(flat, len(rest), 0, size, sum(size**power for power in range(len(axes))))
+            labels = labels.replace(label, "") + label
+    return x, labels
 
 
 def _sum_out(b: Builder, x: Value, labels: str, kept: str) -> tuple[Value, str]:

@@ -62,7 +62,7 @@ ACTIVATIONS: dict[str, tuple[Callable[..., Value], dict[str, float]]] = {
 _SHORT: dict[str, Lowering] = {
     "Div": lambda b, n: b.pointwise("div" if n[0].dtype == F32 else "intdiv", n[0], n[1]),
     "Gelu": lambda b, n: activations.gelu(b, n[0], n.one_of("approximate", "none", "tanh") == "tanh"),
-    "Identity": lambda b, n: n[0],
+    "Identity": lambda b, n: n.inputs[0] or n[0],  # a sequence passes too
     "IsNaN": lambda b, n: b.op("logical_not", b.op("equal", n[0], n[0])),
     "Less": lambda b, n: b.pointwise("greater", n[1], n[0]),
     "LessOrEqual": lambda b, n: b.pointwise("greater_equal", n[1], n[0]),

@@ -8,19 +8,23 @@ import onnx
 
 from frontends import inputs
 from frontends.onnx import (  # noqa: F401
+    attention,
     control,
     dynamic,
     elementwise,
+    fused,
     indexing,
     network,
+    norms,
     quantization,
     recurrent,
     reductions,
+    sequences,
     shapes,
 )
 from frontends.onnx.files import DAMAGED, array_of, dtype_of, subgraphs
 from frontends.onnx.functions import check_expansion, inline_functions
-from frontends.onnx.node import OPERATORS, Node
+from frontends.onnx.node import OPERATORS, Bundle, Node, tensor_only
 from frontends.onnx.tracking import TrackingBuilder
 from frontends.options import ImportOptions
 from midlevel_tosa.builder import Builder
@@ -31,6 +35,8 @@ from midlevel_tosa.model import Model, Port
 Scope: TypeAlias = ChainMap[str, Value]
 OLDEST_OPSET = 7
 _STANDARD = ("", "ai.onnx")
+# onnxruntime's optimiser writes these into the standard domain of any opset. Each has the form of a later operator.
+_EARLY = {"LayerNormalization": ("LayerNormalization", 17), "SimplifiedLayerNormalization": ("RMSNormalization", 23)}
 
 
 def import_model(model: onnx.ModelProto, options: ImportOptions) -> Model:
@@ -49,7 +55,8 @@ def import_model(model: onnx.ModelProto, options: ImportOptions) -> Model:
         scope = {name: b.argument(x, name) if isinstance(x, TensorType) else b.const(x) for name, x in binding.items()}
         results = _lower_graph(b, graph, ChainMap(scope), opset)
         ports = [_port(b, name, scope[name]) for name, x in binding.items() if isinstance(x, TensorType)]
-        for output in graph.output:
+        for output, result in zip(graph.output, results, strict=True):
+            tensor_only(result, f"the output {output.name!r}")
             if code := output.type.tensor_type.elem_type:
                 dtype_of(code)  # a constant of another float type must not leave as float32
         outputs = [_port(b, output.name, result) for output, result in zip(graph.output, results, strict=True)]
@@ -128,7 +135,7 @@ def _check_operators(graph: onnx.GraphProto) -> None:
 
 def _check_schema(node: onnx.NodeProto, opset: int) -> None:
     try:
-        schema = onnx.defs.get_schema(node.op_type, opset)
+        schema = onnx.defs.get_schema(*_EARLY.get(node.op_type, (node.op_type, opset)))
     except onnx.defs.SchemaError:
         raise Refusal(f"opset {opset} has no such operator", DAMAGED) from None
     require(schema.min_input <= len(node.input) <= schema.max_input, f"it cannot take {len(node.input)} inputs")
@@ -182,6 +189,6 @@ def _lower_graph(b: Builder, graph: onnx.GraphProto, scope: Scope, opset: int) -
                     if i >= len(results) or (result := results[i]) is None:
                         raise Refusal(f"its output {name!r} is not supported", "Export the model without using it.")
                     scope[name] = result
-                    if is_main and not node.stays_in_float:
+                    if is_main and not node.stays_in_float and not isinstance(result, Bundle):
                         b.mark(name, result)
     return [_lookup(scope, output.name) for output in graph.output]

@@ -1,11 +1,11 @@
-"""ONNX's dense, convolution, pooling and normalisation layers."""
+"""ONNX's dense, convolution, and pooling layers."""
 
 from collections.abc import Sequence
 
-from frontends.layers import convolution, normalization
+from frontends.layers import convolution
 from frontends.layers.convolution import Geometry, channels_first, channels_last
 from frontends.layers.matmul import dense, einsum, matmul
-from frontends.layers.tensors import along, fixed
+from frontends.layers.tensors import fixed
 from frontends.onnx.node import Node, lowers
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import require
@@ -19,7 +19,7 @@ def _matmul(b: Builder, node: Node) -> Value:
 
 @lowers("Einsum")
 def _einsum(b: Builder, node: Node) -> Value:
-    return einsum(b, node.need("equation"), node.operands)
+    return b.cast(einsum(b, node.need("equation"), node.operands), node[0].dtype)
 
 
 @lowers("Gemm")
@@ -95,50 +95,3 @@ def _pool(b: Builder, node: Node) -> Value:
     if node.kind == "MaxPool":
         return channels_first(b, convolution.max_pool(b, x, geometry, round_up))
     return channels_first(b, convolution.average_pool(b, x, geometry, round_up, bool(node.get("count_include_pad", 0))))
-
-
-def _per_channel(b: Builder, node: Node) -> list[Value]:
-    return [along(b, vector, min(1, node[0].rank - 1), node[0].rank) for vector in node.operands[1:]]
-
-
-@lowers("BatchNormalization")
-def _batch_norm(b: Builder, node: Node) -> Value:
-    node.without_effect("momentum")
-    node.one_of("training_mode", 0)
-    node.one_of("spatial", 1)
-    require(len(node.used) == 1, "batch normalisation is in training mode")
-    scale, shift, mean, variance = _per_channel(b, node)
-    return normalization.batch_norm(b, node[0], mean, variance, scale, shift, node.get("epsilon", 1e-5))
-
-
-@lowers("InstanceNormalization")
-def _instance_norm(b: Builder, node: Node) -> Value:
-    x = normalization.standardize(b, node[0], range(2, node[0].rank), node.get("epsilon", 1e-5))[0]
-    return normalization.scale_and_shift(b, x, *_per_channel(b, node))
-
-
-@lowers("GroupNormalization")
-def _group_norm(b: Builder, node: Node) -> Value:
-    node.one_of("stash_type", 1)
-    x, groups = node[0], node.need("num_groups")
-    require(x.rank >= 2, "the input has no channels")
-    x = normalization.standardize_groups(b, x, 1, groups, node.get("epsilon", 1e-5))
-    vectors = node.operands[1:]
-    if node.opset < 21:  # the parameters are then one per group
-        vectors = [b.broadcast(b.reshape(vector, (-1, 1)), (groups, x.shape[1] // groups)) for vector in vectors]
-    return normalization.scale_and_shift(b, x, *(along(b, vector, 1, x.rank) for vector in vectors))
-
-
-@lowers("LayerNormalization")
-def _layer_norm(b: Builder, node: Node) -> list[Value]:
-    node.one_of("stash_type", 1)
-    axes = range(node.axis(-1), node[0].rank)
-    x, mean, factor = normalization.standardize(b, node[0], axes, node.get("epsilon", 1e-5))
-    return [normalization.scale_and_shift(b, x, node[1], node.optional(2)), mean, factor]
-
-
-@lowers("RMSNormalization")
-def _rms_norm(b: Builder, node: Node) -> Value:
-    node.one_of("stash_type", 1)
-    factor = normalization.inverse_rms(b, node[0], range(node.axis(-1), node[0].rank), node.get("epsilon", 1e-5))
-    return b.mul(b.mul(node[0], factor), node[1])

@@ -1,5 +1,6 @@
 """One ONNX node as a lowering sees it, and the table of lowerings."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -9,9 +10,24 @@ from frontends.layers.tensors import axis_of, fixed
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import Dim, Length
 from midlevel_tosa.errors import InvalidOperation, Refusal, require
-from midlevel_tosa.ir import Array, Value
+from midlevel_tosa.ir import BOOL, Array, TensorType, Value
 
 Subgraph: TypeAlias = Callable[[Builder, onnx.GraphProto, Sequence[Value]], list[Value]]
+MICROSOFT = "com.microsoft."
+
+
+class Bundle(Value):
+    """A sequence or an optional. It exists only while importing: its tensors go into the graph one by one."""
+
+    def __init__(self, items: Sequence[Value], optional: bool = False) -> None:
+        super().__init__(TensorType(BOOL, (0,)))
+        self.items, self.optional = list(items), optional
+
+
+def tensor_only(value: Value, what: str) -> Value:
+    if isinstance(value, Bundle):
+        raise Refusal(f"{what} is a sequence or an optional, not a tensor", "Join its tensors, as torch.stack does.")
+    return value
 
 
 class Node:
@@ -62,7 +78,14 @@ class Node:
         return value
 
     def optional(self, index: int) -> Value | None:
-        return self.inputs[index] if index < len(self.inputs) else None
+        value = self.inputs[index] if index < len(self.inputs) else None
+        return tensor_only(value, f"input {index}") if value else None
+
+    def sequence(self, index: int) -> list[Value]:
+        value = self.inputs[index]
+        if not isinstance(value, Bundle) or value.optional:
+            raise InvalidOperation(f"input {index} is not a sequence")
+        return list(value.items)
 
     @property
     def operands(self) -> list[Value]:
@@ -110,3 +133,11 @@ def lowers(*kinds: str) -> Callable[[Lowering], Lowering]:
         return lowering
 
     return register
+
+
+def lower_as(kind: str, b: Builder, node: Node, *inputs: Value | None) -> list[Value]:
+    """The node as another operator, on other inputs. Its attributes still count as read."""
+    twin = copy.copy(node)
+    twin.kind, twin.inputs = kind, list(inputs)
+    results = OPERATORS[kind](b, twin)
+    return [results] if isinstance(results, Value) else [result for result in results if result]

@@ -1,20 +1,20 @@
 """ONNX's quantized operators, and onnxruntime's. Each is its float twin between a dequantization and a quantization."""
 
-import copy
 from collections.abc import Callable
 
 import numpy as np
 
+from frontends.layers.convolution import channels_first, channels_last
+from frontends.layers.matmul import dense
 from frontends.layers.tensors import along, axis_of, fixed, reduce
 from frontends.onnx import integers
 from frontends.onnx.files import dtype_of
-from frontends.onnx.node import OPERATORS, Node, lowers
+from frontends.onnx.node import MICROSOFT, Node, lower_as, lowers
 from frontends.onnx.tracking import NARROW, TrackingBuilder, per_tensor
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import require
-from midlevel_tosa.ir import F32, I32, U8, DType, Value
+from midlevel_tosa.ir import F32, I32, U8, Array, DType, Value
 
-_MS = "com.microsoft."
 _Lowering = Callable[[TrackingBuilder, Node], Value | list[Value]]
 
 
@@ -26,14 +26,6 @@ def _lowers(*kinds: str) -> Callable[[_Lowering], None]:
             return lowering(b, node)
 
     return register
-
-
-def _as(kind: str, b: Builder, node: Node, *inputs: Value | None) -> list[Value]:
-    """The node as another operator, on other inputs. Its attributes still count as read."""
-    twin = copy.copy(node)
-    twin.kind, twin.inputs = kind, list(inputs)
-    results = OPERATORS[kind](b, twin)
-    return [results] if isinstance(results, Value) else [result for result in results if result]
 
 
 def _spread(b: Builder, parameter: Value, x: Value, axis: int, block: int = 0) -> Value:
@@ -80,7 +72,7 @@ def _result(b: TrackingBuilder, node: Node, x: Value, first: int, axis: int = 1)
     return _rounded(b, x, node[first], node.optional(first + 1) or b.const(0, node[0].dtype), axis)
 
 
-@_lowers("QuantizeLinear", _MS + "QuantizeLinear")
+@_lowers("QuantizeLinear", MICROSOFT + "QuantizeLinear")
 def _quantize(b: TrackingBuilder, node: Node) -> Value:
     node.without_effect("saturate")  # it concerns 8-bit floats, which are refused
     node.one_of("precision", 0, 1)
@@ -90,7 +82,7 @@ def _quantize(b: TrackingBuilder, node: Node) -> Value:
     return _rounded(b, node[0], node[1], zero, node.get("axis", 1), node.get("block_size", 0))
 
 
-@_lowers("DequantizeLinear", _MS + "DequantizeLinear")
+@_lowers("DequantizeLinear", MICROSOFT + "DequantizeLinear")
 def _dequantize(b: TrackingBuilder, node: Node) -> Value:
     node.one_of("output_dtype", 0, 1)
     return _real(b, node[0], node[1], node.optional(2), node.get("axis", 1), node.get("block_size", 0))
@@ -99,42 +91,53 @@ def _dequantize(b: TrackingBuilder, node: Node) -> Value:
 @_lowers("QLinearConv")
 def _conv(b: TrackingBuilder, node: Node) -> Value:
     bias = _real(b, node[8], b.mul(node[1], node[4]), None, 0) if node.optional(8) else None
-    return _result(b, node, _as("Conv", b, node, _operand(b, node, 0), _operand(b, node, 3, 0), bias)[0], 6)
+    return _result(b, node, lower_as("Conv", b, node, _operand(b, node, 0), _operand(b, node, 3, 0), bias)[0], 6)
 
 
 @_lowers("QLinearMatMul")
 def _matmul(b: TrackingBuilder, node: Node) -> Value:
-    return _result(b, node, _as("MatMul", b, node, _operand(b, node, 0, -2), _operand(b, node, 3, -1))[0], 6, -2)
+    return _result(b, node, lower_as("MatMul", b, node, _operand(b, node, 0, -2), _operand(b, node, 3, -1))[0], 6, -2)
 
 
-@_lowers(_MS + "QGemm")
+@_lowers(MICROSOFT + "QGemm")
 def _gemm(b: TrackingBuilder, node: Node) -> Value:
     x, weights, bias = _operand(b, node, 0), _operand(b, node, 3, 0 if node.get("transB", 0) else 1), node.optional(6)
     if bias:
         bias = b.mul(b.cast(bias, F32), b.mul(b.mul(node[1], node[4]), node.get("alpha", 1.0)))
-    (y,) = _as("Gemm", b, node, x, weights, bias)
+    (y,) = lower_as("Gemm", b, node, x, weights, bias)
     return _result(b, node, y, 7) if node.optional(7) else y
 
 
-@_lowers(_MS + "QLinearAdd", _MS + "QLinearMul")
+@_lowers(MICROSOFT + "QLinearAdd", MICROSOFT + "QLinearMul")
 def _binary(b: TrackingBuilder, node: Node) -> Value:
-    (y,) = _as(node.kind.removeprefix("QLinear"), b, node, _operand(b, node, 0), _operand(b, node, 3))
+    (y,) = lower_as(node.kind.removeprefix("QLinear"), b, node, _operand(b, node, 0), _operand(b, node, 3))
     return _result(b, node, y, 6)
 
 
-@_lowers(*(f"{_MS}QLinear{kind}" for kind in ("Sigmoid", "LeakyRelu", "Softmax", "AveragePool", "GlobalAveragePool")))
+@_lowers(
+    *(f"{MICROSOFT}QLinear{kind}" for kind in ("Sigmoid", "LeakyRelu", "Softmax", "AveragePool", "GlobalAveragePool"))
+)
 def _unary(b: TrackingBuilder, node: Node) -> Value:
-    if node.kind.endswith("Pool"):
-        node.one_of("channels_last", 0)
+    x, turned = _operand(b, node, 0), node.kind.endswith("Pool") and node.get("channels_last", 0)
     if node.kind == "QLinearSoftmax":
         node.opset = node.need("opset")
-    return _result(b, node, _as(node.kind.removeprefix("QLinear"), b, node, _operand(b, node, 0))[0], 3)
+    (y,) = lower_as(node.kind.removeprefix("QLinear"), b, node, channels_first(b, x) if turned else x)
+    return _result(b, node, channels_last(b, y) if turned else y, 3)
 
 
-@_lowers(_MS + "QLinearConcat")
+@_lowers(MICROSOFT + "QLinearWhere")
+def _where(b: TrackingBuilder, node: Node) -> Value:
+    sides = [_rounded(b, _operand(b, node, first), node[7], node[8]) for first in (1, 4)]
+    chosen = b.pointwise("select", node[0], *sides)
+    if kind := per_tensor(node[7], node[8]):
+        b.facts.meanings.setdefault(chosen, kind)
+    return chosen
+
+
+@_lowers(MICROSOFT + "QLinearConcat")
 def _concat(b: TrackingBuilder, node: Node) -> Value:
     parts = [_operand(b, node, first) for first in range(2, len(node.inputs), 3)]
-    return _rounded(b, _as("Concat", b, node, *parts)[0], node[0], node[1])
+    return _rounded(b, lower_as("Concat", b, node, *parts)[0], node[0], node[1])
 
 
 @_lowers("MatMulInteger", "ConvInteger")
@@ -145,7 +148,7 @@ def _integer_product(b: TrackingBuilder, node: Node) -> Value:
         node[i] if node[i].dtype == F32 else _real(b, node[i], one, node.optional(i + 2), axis, dtype=dtype)
         for i, axis in enumerate((1, 0) if node.kind == "ConvInteger" else (-2, -1))
     ]
-    return _as(node.kind.removesuffix("Integer"), b, node, *operands)[0]
+    return lower_as(node.kind.removesuffix("Integer"), b, node, *operands)[0]
 
 
 @_lowers("DynamicQuantizeLinear")
@@ -161,21 +164,46 @@ def _dynamic_quantize(b: TrackingBuilder, node: Node) -> list[Value]:
     return [_rounded(b, x, scale, zero), scale, zero]
 
 
-@_lowers(_MS + "DynamicQuantizeMatMul")
+@_lowers(MICROSOFT + "DynamicQuantizeMatMul")
 def _dynamic_matmul(b: TrackingBuilder, node: Node) -> Value:
     b.facts.dynamic = True
-    (y,) = _as("MatMul", b, node, node[0], _operand(b, node, 1, -1))
+    (y,) = lower_as("MatMul", b, node, node[0], _operand(b, node, 1, -1))
     return b.add(y, node[4]) if node.optional(4) else y
 
 
-@_lowers(_MS + "MatMulIntegerToFloat")
+@_lowers(MICROSOFT + "MatMulIntegerToFloat")
 def _matmul_to_float(b: TrackingBuilder, node: Node) -> Value:
     x = node[0] if node[0].dtype == F32 else _real(b, node[0], node[2], node.optional(4), -2)
-    (y,) = _as("MatMul", b, node, x, _real(b, node[1], node[3], node.optional(5), -1))
+    (y,) = lower_as("MatMul", b, node, x, _real(b, node[1], node[3], node.optional(5), -1))
     return b.add(y, node[6]) if node.optional(6) else y
 
 
-@_lowers(_MS + "DynamicQuantizeLSTM")
+def _unpacked(packed: Array, bits: int, rows: int, columns: int) -> Array:
+    """Each byte holds its first number in its lowest bits, and each row starts a new byte."""
+    numbers = (packed[..., None] >> np.arange(0, 8, bits, dtype=U8)) & U8.type(2**bits - 1)
+    require(numbers.size % rows == 0 and numbers.size >= rows * columns, "the packed numbers do not fit N and K")
+    return numbers.reshape(rows, -1)[:, :columns]
+
+
+@_lowers(MICROSOFT + "MatMulNBits")
+def _matmul_packed(b: TrackingBuilder, node: Node) -> Value:
+    depth, units, block, bits = node.need("K"), node.need("N"), node.need("block_size"), node.one_of("bits", 4, 2, 8)
+    require(min(depth, units, block) > 0 and node[1].dtype == U8, "K, N, block_size or the weights' type is wrong")
+    require(not node.optional(4), "weights in reordered groups are not supported")
+    b.facts.dynamic |= node.one_of("accuracy_level", 0, 1, 2, 3, 4) == 4
+    q, scale = b.const(_unpacked(node.constant(1, "the weights"), bits, units, depth)), b.reshape(node[2], (units, -1))
+    zero = node.optional(3)
+    if zero and zero.dtype == F32:
+        steps = b.sub(b.cast(q, F32), _spread(b, b.reshape(zero, scale.shape), q, 1, block))
+        weights = b.mul(steps, _spread(b, scale, q, 1, block))
+    else:
+        require(not zero or zero.dtype == U8, "the zero points are bytes or floats")
+        zeros = _unpacked(node.constant(3, "a zero point"), bits, units, -(-depth // block)) if zero else 1 << bits - 1
+        weights = _real(b, q, scale, b.const(zeros, U8), 1, block)
+    return dense(b, node[0], weights, node.optional(5))
+
+
+@_lowers(MICROSOFT + "DynamicQuantizeLSTM")
 def _dynamic_lstm(b: TrackingBuilder, node: Node) -> list[Value]:
     """Its weights are [directions, inputs, gates], with a scale for each direction or for each gate of each."""
     b.facts.dynamic = True
@@ -184,4 +212,4 @@ def _dynamic_lstm(b: TrackingBuilder, node: Node) -> list[Value]:
         require(q.rank == 3, "the weights have three axes")
         scale, zero = (b.reshape(node[i], (q.shape[0], 1, -1)) for i in (first, first + 1))
         weights.append(b.transpose(_real(b, q, scale, zero), (0, 2, 1)))
-    return _as("LSTM", b, node, node[0], *weights, *node.inputs[3:8])
+    return lower_as("LSTM", b, node, node[0], *weights, *node.inputs[3:8])

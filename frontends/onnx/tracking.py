@@ -76,6 +76,8 @@ class Facts:
     """For integers that are quantized or dequantized; the ports take theirs from here."""
     dynamic: bool = False
     """Whether an activation that the model quantizes on the fly was left in float."""
+    unrolled: int = 0
+    """How many bodies were copied out. Nested loops multiply, so the limit is on all of them together."""
 
 
 class TrackingBuilder(Builder):
