@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from codegen.kernels import indexing, reduction, repeats, winograd
+from codegen.kernels import custom, fourier, indexing, reduction, repeats, sorting, winograd
 from codegen.kernels.chain import elementwise
 from codegen.kernels.contraction import Product
 from codegen.kernels.kernel import Kernel, in_memory, in_register
@@ -30,6 +30,9 @@ KERNELS: dict[str, Callable[[Kernel, Task], None]] = {
     **{f"reduce_{kind}": reduction.reduce for kind in ("sum", "product", "max", "min", "all", "any")},
     "append": indexing.append,
     "argmax": reduction.argmax,
+    "fft": fourier.fft,
+    "top_k": sorting.top_k,
+    "custom": custom.call,
 }
 # A kernel that does fewer vector operations than this is merged into the step, where a call would show.
 _MAX_INLINED_WORK = 128

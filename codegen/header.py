@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from codegen.externals import External
 from codegen.loops.function import Function
 from codegen.program import Program
 from codegen.text import comment
@@ -28,6 +29,21 @@ def prototype(program: Program, function: Function) -> str:
         qualifier = "const " if var.type.kind == "const pointer" else ""
         parameters.append(f"{qualifier}{element} *{var.name}" if var.type.is_pointer else f"int {var.name}")
     return f"{'uint32_t' if function.result else 'void'} {function.name}({', '.join(parameters) or 'void'})"
+
+
+def external_prototype(function: External) -> str:
+    parameters = [f"const {c_type(type.dtype)} *input{i}" for i, type in enumerate(function.inputs)]
+    parameters += [f"{c_type(type.dtype)} *output{i}" for i, type in enumerate(function.outputs)]
+    parameters += ["const uint8_t *attributes", "int32_t attribute_bytes"] * function.has_attributes
+    return f"void {function.name}({', '.join(parameters)})"
+
+
+def _external(function: External) -> list[str]:
+    inputs, outputs = (
+        ", ".join(f"{type.dtype}{list(type.shape)}" for type in types) or "nothing"
+        for types in (function.inputs, function.outputs)
+    )
+    return ["", f"/* You define this. It takes {inputs} and gives {outputs}. */", f"{external_prototype(function)};"]
 
 
 def _port_macros(prefix: str, port: StepPort, is_output: bool) -> list[str]:
@@ -80,6 +96,7 @@ def header(program: Program, declarations: Sequence[str] = ()) -> str:
     ]
     for function in program.entries:
         lines += ["", f"/* {_DESCRIPTIONS[function.name.rpartition('_')[2]]} */", f"{prototype(program, function)};"]
+    lines += [line for function in program.functions for line in _external(function)]
     lines += ["", *declarations] if declarations else []
     return "\n".join([*lines, "", *_for_cpp("}"), "", "#endif", ""])
 

@@ -141,7 +141,10 @@ class _Printer:
                 self.lines.append(f"{start}:")
                 self.block(body)
                 self.lines += [f"  br label %{test}, !llvm.loop !0", f"{end}:"]
-            case Call(name, args):
+            case Call(name, args, external):
+                if external:
+                    types = ", ".join(self.type(arg.type) for arg in args)
+                    self.declarations[f"declare void @{name}({types}) nobuiltin"] = None
                 self.emit(f"call void @{name}({', '.join(map(self.typed, args))})")
             case Comment(text):
                 self.lines.append(f"  ; {comment(text)}")

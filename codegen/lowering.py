@@ -6,6 +6,7 @@ from contextlib import nullcontext
 import numpy as np
 
 from codegen.calls import Calls, Library
+from codegen.externals import externals
 from codegen.kernels.kernel import in_memory
 from codegen.loops.expr import (
     MASK_BITS,
@@ -46,7 +47,11 @@ def lower(machine: Machine, name: str, target: Target) -> Program:
     fields, library = list(entries.fields.values()), entries.library
     sizes = _size(fields), max(entries.scratch_bytes, SCRATCH_ALIGNMENT)
     ports, shared = (machine.inputs, machine.outputs), (library.constants, library.kernels)
-    return Program(name, target, *ports, fields, *sizes, *shared, functions, arena=entries.arena, sites=entries.sites)
+    program = Program(
+        name, target, *ports, fields, *sizes, *shared, functions, arena=entries.arena, sites=entries.sites
+    )
+    program.functions = externals(entries.machine.step, name)
+    return program
 
 
 class _Entries:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from codegen.externals import External
 from codegen.loops.function import Call, Function
 from codegen.planning.views import View
 from codegen.targets import Target
@@ -86,6 +87,9 @@ class Program:
 
         peak = max(sorted({item.first for item in self.arena}), key=covered, default=0)
         return [item for item in self.arena if item.first <= peak <= item.last]
+
+    functions: list[External] = field(default_factory=list)
+    """Those that the user defines."""
 
     weights_section: str = ""
     """The linker section of the constants, if not the compiler's own."""

@@ -83,6 +83,8 @@ class While:
 class Call:
     name: str
     args: list[Expr]
+    external: bool = False
+    """Whether the user defines the function."""
 
 
 @dataclass

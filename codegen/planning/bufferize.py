@@ -194,6 +194,8 @@ class _Scope:
         elif op.name in ("scatter", "dynamic_update"):
             _assign(self.block, operands[:1], results, op.location)
             self.block.append(Task([], [(op.result, results[0])], [], op, operands[1:], op.location))
+        elif op.name in ("fft", "top_k", "custom"):
+            self.block.append(Task([], list(zip(op.results, results, strict=True)), [], op, operands, op.location))
         elif op.name in ("cond_if", "step.merge"):
             branch = Control("if", [[], []], operands[:1])
             for side, block in enumerate(branch.blocks):

@@ -1,0 +1,39 @@
+"""Calls a function of the user's, which takes dense arrays."""
+
+import numpy as np
+
+from codegen.kernels.kernel import Kernel, Span, Tensor, in_memory
+from codegen.loops.expr import WORD, const
+from codegen.loops.function import Call
+from codegen.planning.tasks import Task
+from codegen.planning.views import View
+from midlevel_tosa.ir import U8
+
+
+def call(k: Kernel, task: Task) -> None:
+    assert task.anchor
+    name, attributes = task.anchor.attrs["function"], task.anchor.attrs["attributes"]
+
+    def operand(view: View, role: str) -> tuple[Tensor, Tensor]:
+        """As it lies, and as the function sees it. The names start with the function's, so they cannot hide it."""
+        x = k.tensor(view, f"{name}_{role}", writable=role == "out")
+        if view.is_dense or not view.size:
+            return x, x
+        dense = k.workspace(in_memory(view.dtype), view.size, f"{name}_dense")
+        return x, Tensor(dense, x.dtype, x.shape, View.new(view.type).strides)
+
+    inputs, outputs = [operand(view, "in") for view in task.sources], [operand(view, "out") for _, view in task.writes]
+    arguments = [dense.pointer for _, dense in inputs + outputs]
+    if attributes:
+        arguments += [k.constant(np.frombuffer(attributes, U8), f"{name}_attributes"), const(len(attributes), WORD)]
+    for x, dense in inputs:
+        _copy(k, x, dense)
+    k.block.append(Call(name, arguments, external=True))
+    for out, dense in outputs:
+        _copy(k, dense, out)
+
+
+def _copy(k: Kernel, source: Tensor, destination: Tensor) -> None:
+    for at in k.positions(source.shape) if source is not destination else ():
+        one = Span(at[-1])
+        k.write(destination.at(*at), k.read(source.at(*at), source.dtype, one), one)

@@ -1,0 +1,122 @@
+"""The FFT, in Stockham's order: each pass of radix 4 reads one buffer in order and fills the other, so no bits are
+reversed. After the first pass, runs of 4, 16, 64 ... neighbours share their twiddles, and vectors go along the runs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from codegen.kernels.kernel import Kernel, Span, Tensor
+from codegen.loops.expr import Expr, Operand, fma, index
+from codegen.planning.tasks import Task
+from codegen.planning.views import View
+from midlevel_tosa.ir import F32
+
+Complex: TypeAlias = tuple[Expr, Expr]
+Planes: TypeAlias = Sequence[tuple[Expr, int]]
+"""The address and the stride of the real parts, and of the imaginary ones."""
+
+
+def fft(k: Kernel, task: Task) -> None:
+    real, imaginary = k.tensor(task.sources[0], "real"), k.tensor(task.sources[1], "imaginary")
+    view = task.writes[0][1]
+    out, n = k.tensor(view, "out", writable=True), view.shape[-1]
+    # All passes but the last, which needs no twiddles and has radix 2 or 4.
+    passes = (n.bit_length() - 2) // 2
+    transform = _Transform(k, n, _twiddles(k, n) if passes else None)
+    work = k.workspace(F32, 2 * n, "work") if passes else None
+    spare = k.workspace(F32, 2 * n, "spare") if passes > 1 and out.strides[-2:] != (n, 1) else None
+    for row in k.positions(real.shape[:-1]):
+        source: Planes = [(x.at(*row), x.strides[-1]) for x in (real, imaginary)]
+        if work:
+            other = spare or out.at(*row)
+            transform.early_passes(source, passes, *((work, other) if passes % 2 else (other, work)))
+            source = transform.planes(work)
+        transform.last_pass(source, [(out.at(*row, part), out.strides[-1]) for part in (0, 1)], n >> 2 * passes)
+
+
+def _twiddles(k: Kernel, n: int) -> Tensor:
+    """[n / 4, 6]: the parts of w, w squared and w cubed. Vectors want each column together, and scalars each row."""
+    powers = np.exp(-2j * np.pi / n * np.outer(np.arange(n // 4), [1, 2, 3])).round(14)
+    table = powers.view(np.float64).astype(F32)
+    return k.tensor(View.of(table) if k.target.lanes == 1 else View.of(table.T.copy()).transposed([1, 0]), "twiddles")
+
+
+@dataclass
+class _Transform:
+    k: Kernel
+    n: int
+    twiddles: Tensor | None
+
+    def planes(self, buffer: Expr) -> Planes:
+        """Scalar code keeps both parts of a number together, which halves the registers for addresses."""
+        return [(buffer, 2), (buffer + 1, 2)] if self.k.target.lanes == 1 else [(buffer, 1), (buffer + self.n, 1)]
+
+    def early_passes(self, source: Planes, count: int, first: Expr, second: Expr) -> None:
+        """They write to the two buffers in turn."""
+        k, quarter = self.k, self.n // 4
+        for (span,) in k.spans(quarter, "i"):
+            x = self.read(source, span.start, span, 4)
+            y = self.turned(self.butterfly(x), self.factors(span.start, span, shared=False))
+            self.write(self.planes(first), span.start * 4, 1, y, span, spread=4)
+        run = 4
+        if count > 1 and k.target.lanes > run:
+            self.middle_pass(first, second, index(run), index(quarter // run), k.target.lanes_for(run), run)
+            first, second, run, count = second, first, 4 * run, count - 1
+        if count == 1:
+            return
+        old, new = k.variable(first, "from"), k.variable(second, "to")
+        length, runs = k.variable(index(run), "run"), k.variable(index(quarter // run), "runs")
+        for _ in k.range(count - 1, "pass"):
+            self.middle_pass(old, new, length, runs, k.target.lanes, k.target.lanes)
+            free = k.variable(old, "emptied")
+            for var, value in ((old, new), (new, free), (length, length * 4), (runs, runs // 4)):
+                k.assign(var, value)
+
+    def middle_pass(self, old: Expr, new: Expr, run: Expr, runs: Expr, lanes: int, count: int) -> None:
+        k, span = self.k, Span(index(0), lanes, count)
+        for number in k.range(runs, "r"):
+            start = k.let(number * run, "start")
+            factors = self.factors(start, span, shared=True)
+            for i in k.range(run, "i", step=count):
+                y = self.turned(self.butterfly(self.read(self.planes(old), start + i, span, 4)), factors)
+                self.write(self.planes(new), start * 4 + i, run, y, span)
+
+    def last_pass(self, source: Planes, out: Planes, radix: int) -> None:
+        for (span,) in self.k.spans(self.n // radix, "i"):
+            self.write(
+                out, span.start, self.n // radix, self.butterfly(self.read(source, span.start, span, radix)), span
+            )
+
+    def read(self, planes: Planes, first: Expr, span: Span, radix: int) -> list[Complex]:
+        def part(plane: int, at: Expr) -> Expr:
+            pointer, stride = planes[plane]
+            return self.k.let(self.k.read(pointer + at * stride, F32, span, stride), "x")
+
+        return [(part(0, first + at), part(1, first + at)) for at in range(0, self.n, self.n // radix)]
+
+    def write(self, planes: Planes, first: Expr, gap: Operand, y: list[Complex], span: Span, spread: int = 1) -> None:
+        """The results lie `gap` apart, and each one's lanes `spread` apart."""
+        for j, number in enumerate(y):
+            for (pointer, stride), value in zip(planes, number, strict=True):
+                self.k.write(pointer + (first + index(gap) * j) * stride, value, span, stride * spread)
+
+    def factors(self, row: Expr, span: Span, shared: bool) -> list[Complex]:
+        assert self.twiddles
+        stride = 0 if shared else self.twiddles.strides[0]
+        parts = [self.k.let(self.k.read(self.twiddles.at(row, j), F32, span, stride), "w") for j in range(6)]
+        return list(zip(parts[::2], parts[1::2], strict=True))
+
+    def butterfly(self, x: list[Complex]) -> list[Complex]:
+        """The transform of two or four numbers."""
+        if len(x) == 2:
+            (a, b), (c, d), let = *x, self.k.let
+            return [(let(a + c), let(b + d)), (let(a - c), let(b - d))]
+        (even, even_difference), (odd, (c, d)) = self.butterfly(x[::2]), self.butterfly(x[1::2])
+        (first, third), (a, b) = self.butterfly([even, odd]), even_difference
+        return [first, (self.k.let(a + d), self.k.let(b - c)), third, (self.k.let(a - d), self.k.let(b + c))]
+
+    def turned(self, y: list[Complex], factors: list[Complex]) -> list[Complex]:
+        pairs = zip(y[1:], factors, strict=True)
+        return [y[0], *((a * c - b * d, fma(a, d, b * c)) for (a, b), (c, d) in pairs)]
