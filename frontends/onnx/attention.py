@@ -74,7 +74,7 @@ def _grouped_product(b: Builder, x: Value, shared: Value) -> Value:
 
 @lowers("Attention")
 def _attention(b: Builder, node: Node) -> list[Value]:
-    node.one_of("softmax_precision", 1)
+    node.one_of("softmax_precision", 1, 11)  # double differs from float32 only by rounding
     q, k, v = (_in_heads(b, node, i, f"{side}_num_heads") for i, side in enumerate(("q", "kv", "kv")))
     if node.optional(4) or node.optional(5):
         k, v = b.concat([node[4], k], 2), b.concat([node[5], v], 2)

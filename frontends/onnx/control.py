@@ -107,15 +107,24 @@ def _rolled(b: Builder, node: Node) -> list[Value | None]:
 
 
 @lowers("Scan")
-def _scan(b: Builder, node: Node) -> list[Value]:
-    if node.opset < 9:
-        raise Refusal("the batched Scan of opset 8 is not supported", "Export the model with opset 9 or later.")
+def _batched_scan(b: Builder, node: Node) -> list[Value]:
+    """In opset 8, every input and output has a batch axis."""
+    if node.opset >= 9:
+        return _scan(b, node, node.operands, "scan_input_directions")
+    if node.optional(0):
+        raise Refusal("sequence_lens is not supported", "Export the model with opset 9 or later.")
+    operands = [node[i] for i in range(1, len(node.inputs))]
+    require(operands and all(x.rank for x in operands), "the inputs have no batch axis")
+    return regions.scan(b, [], operands, lambda inner, row: _scan(inner, node, row, "directions"), operands[0].shape[0])
+
+
+def _scan(b: Builder, node: Node, operands: list[Value], directions: str) -> list[Value]:
     graph, count = node.need("body"), node.need("num_scan_inputs")
-    carried = len(node.inputs) - count
+    carried = len(operands) - count
     require(count > 0 and carried >= 0, "num_scan_inputs does not fit the inputs")
     sides = (("input", count), ("output", len(graph.output) - carried))
     in_axes, out_axes = (node.get(f"scan_{side}_axes", [0] * size) for side, size in sides)
-    in_back, out_back = (node.get(f"scan_{side}_directions", [0] * size) for side, size in sides)
+    in_back, out_back = node.get(directions, [0] * count), node.get("scan_output_directions", [0] * sides[1][1])
     fits = len(in_axes) == len(in_back) == count and len(out_axes) == len(out_back) == sides[1][1]
     require(fits, "the axes and directions do not fit the inputs and outputs")
     reverse = all(in_back)
@@ -125,9 +134,9 @@ def _scan(b: Builder, node: Node) -> list[Value]:
 
     sequences = [
         oriented(b.move_axis(x, axis_of(axis, x.rank), 0), backwards)
-        for x, axis, backwards in zip(node.operands[carried:], in_axes, in_back, strict=True)
+        for x, axis, backwards in zip(operands[carried:], in_axes, in_back, strict=True)
     ]
-    initial, length = node.operands[:carried], sequences[0].shape[0]
+    initial, length = operands[:carried], sequences[0].shape[0]
     results = regions.scan(b, initial, sequences, lambda inner, xs: _body(inner, node, xs), length, reverse)
     return results[:carried] + [
         b.move_axis(oriented(y, backwards), 0, axis_of(axis, y.rank))

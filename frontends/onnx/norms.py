@@ -15,12 +15,18 @@ def _per_channel(b: Builder, node: Node) -> list[Value]:
 
 
 @lowers("BatchNormalization")
-def _batch_norm(b: Builder, node: Node) -> Value:
-    node.without_effect("momentum")
-    node.one_of("training_mode", 0)
-    require(len(node.used) == 1, "batch normalisation is in training mode")
-    scale, shift, mean, variance = _per_channel(b, node) if node.get("spatial", 1) else node.operands[1:]
-    return normalization.batch_norm(b, node[0], mean, variance, scale, shift, node.get("epsilon", 1e-5))
+def _batch_norm(b: Builder, node: Node) -> list[Value]:
+    x, momentum, epsilon = node[0], node.get("momentum", 0.9), node.get("epsilon", 1e-5)
+    scale, shift, *running = _per_channel(b, node) if node.get("spatial", 1) else node.operands[1:]
+    if not node.get("training_mode", 0):
+        require(len(node.used) == 1, "batch normalisation is in training mode")
+        return [normalization.batch_norm(b, x, running[0], running[1], scale, shift, epsilon)]
+    axes = [axis for axis in range(x.rank) if axis != 1]
+    centred = b.sub(x, mean := reduce(b, "reduce_mean", x, axes))
+    variance = reduce(b, "reduce_mean", b.mul(centred, centred), axes)
+    pairs = zip(running, (mean, variance), strict=True)
+    updated = [b.reshape(b.add(b.mul(old, momentum), b.mul(new, 1 - momentum)), (-1,)) for old, new in pairs]
+    return [normalization.batch_norm(b, x, mean, variance, scale, shift, epsilon), *updated]
 
 
 @lowers("InstanceNormalization")

@@ -102,10 +102,10 @@ def test_an_output_whose_length_depends_on_the_data_is_refused():
         frontends.load(recurrence(ON_DATA, length=7))
 
 
-def test_a_growing_value_is_refused():
+def test_a_value_that_grows_without_a_known_limit_is_refused():
     source = parse(
-        """g (float[3] x) => (float[?] y) {
-            y = Loop(four, yes, x) <body = b (int64 i, bool go, float[?] a) => (bool going, float[?] c) {
+        """g (float[3] x, int64 count) => (float[?] y) {
+            y = Loop(count, yes, x) <body = b (int64 i, bool go, float[?] a) => (bool going, float[?] c) {
                 going = Identity(go)
                 c = Concat<axis = 0>(a, a)
             }>
