@@ -1,18 +1,18 @@
-"""Convolution and pooling over one or two axes.
+"""Convolution and pooling over one, two or three axes.
 
-Data is channels-last: [N, L, C] or [N, H, W, C]. A sequence is lowered as an image of width 1.
+Data is channels-last: [N, L, C], [N, H, W, C] or [N, D, H, W, C]. A sequence is lowered as an image of width 1.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from frontends.layers import volumes
 from frontends.layers.matmul import zero_bias
 from frontends.layers.tensors import fixed, split_evenly
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import Dim, Length
 from midlevel_tosa.errors import Refusal, require
 from midlevel_tosa.ir import Attrs, Value
-from midlevel_tosa.ops.layout import replaced
 from midlevel_tosa.ops.window import Window
 
 _UNIT = Window(kernel=1, stride=1, dilation=1, before=0, after=0)
@@ -26,8 +26,8 @@ class Geometry:
 
     @staticmethod
     def of(kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int]) -> "Geometry":
-        if len(kernel) not in (1, 2):
-            raise Refusal(f"a window over {len(kernel)} axes is not supported", "Use 1-D or 2-D layers.")
+        if len(kernel) not in (1, 2, 3):
+            raise Refusal(f"a window over {len(kernel)} axes is not supported", "Use 1-D, 2-D or 3-D layers.")
         require(len(kernel) == len(strides) == len(dilations), "kernel, strides and dilations differ in length")
         require(min(*kernel, *strides, *dilations) > 0, "kernel, strides and dilations are positive")
         return Geometry(tuple(Window(*sizes, 0, 0) for sizes in zip(kernel, strides, dilations, strict=True)))
@@ -45,7 +45,13 @@ class Geometry:
         return self.padded([(w.span - 1, 0) for w in self.windows])
 
     @property
+    def plane(self) -> "Geometry":
+        """Without a volume's depth."""
+        return Geometry(self.windows[-2:])
+
+    @property
     def attrs(self) -> Attrs:
+        assert len(self.windows) < 3
         rows, columns = (*self.windows, _UNIT)[:2]
         return {
             "pad": (rows.before, rows.after, columns.before, columns.after),
@@ -73,8 +79,12 @@ def channels_first(b: Builder, x: Value) -> Value:
     return b.move_axis(x, x.rank - 1, 1)
 
 
+def _is_volume(geometry: Geometry, *tensors: Value) -> bool:
+    return len(geometry.windows) == 3 and all(x.rank == 5 for x in tensors)
+
+
 def _image(b: Builder, x: Value, geometry: Geometry) -> Value:
-    require(x.rank == len(geometry.windows) + 2, f"the shape {list(x.shape)} does not fit the kernel")
+    require(x.rank == len(geometry.windows) + 2 < 5, f"the shape {list(x.shape)} does not fit the kernel")
     return b.unsqueeze(x, 2) if x.rank == 3 else x
 
 
@@ -86,6 +96,10 @@ def convolve(
     b: Builder, x: Value, weights: Value, bias: Value | None, geometry: Geometry, groups: int = 1, **zero_points: int
 ) -> Value:
     """Weights are [O, *kernel, C / groups]."""
+    if _is_volume(geometry, x, weights):
+        x = volumes.stacked_depth(b, x, geometry.windows[0], groups, zero_points.get("input_zp", 0))
+        images, weights = volumes.as_images(b, x), volumes.stacked_weights(b, weights)
+        return volumes.as_volumes(b, convolve(b, images, weights, bias, geometry.plane, groups, **zero_points), x)
     image, weights = _image(b, x, geometry), _image(b, weights, geometry)
     count, rows, columns, depth = weights.type.static_shape
     bias = bias or zero_bias(b, x, count)
@@ -100,6 +114,13 @@ def convolve_transposed(
 ) -> Value:
     """Weights are [O, *kernel, C / groups]. The padding is cropped from the full output; a negative one extends it."""
     windows = geometry.windows
+    if _is_volume(geometry, x, weights):
+        depth, fill = windows[0], zero_points.get("input_zp", 0)
+        mirror = replace(depth, stride=1, before=depth.span - 1 - depth.before, after=depth.span - 1 - depth.after)
+        x = volumes.stacked_depth(b, volumes.spread(b, x, 1, depth.stride, fill), mirror, groups, fill)
+        images, weights = volumes.as_images(b, x), volumes.stacked_weights(b, b.op("reverse", weights, axis=1))
+        y = convolve_transposed(b, images, weights, bias, geometry.plane, groups, **zero_points)
+        return volumes.as_volumes(b, y, x)
     dense = groups == 1 and all(w.dilation == 1 for w in windows)
     if not dense and all(w.stride == 1 and max(w.before, w.after) < w.span for w in windows):
         for axis in range(1, weights.rank - 1):
@@ -108,7 +129,7 @@ def convolve_transposed(
         return convolve(b, x, weights, bias, mirrored, groups, **zero_points)
     image, weights = _image(b, x, geometry), _image(b, weights, geometry)
     for axis, window in enumerate(windows, 1):
-        weights = _dilate(b, weights, axis, window)
+        weights = volumes.spread(b, weights, axis, window.dilation, zero_points.get("weight_zp", 0))
     bias = bias or zero_bias(b, x, fixed(weights.shape[0], "the number of filters"))
     attrs = {
         "out_pad": [-amount for amount in geometry.attrs["pad"]],
@@ -119,30 +140,30 @@ def convolve_transposed(
     return _like(b, b.concat([b.op("transpose_conv2d", *group, **attrs) for group in zip(*parts, strict=True)], 3), x)
 
 
-def _dilate(b: Builder, weights: Value, axis: int, window: Window) -> Value:
-    gaps = replaced(((0, 0),) * 5, axis + 1, (0, window.dilation - 1))
-    spread = b.op("pad", b.unsqueeze(weights, axis + 1), padding=gaps)
-    return b.slice(b.reshape(spread, replaced(weights.shape, axis, -1)), axis, 0, window.span)
-
-
 def _pool(b: Builder, name: str, x: Value, geometry: Geometry) -> Value:
+    if _is_volume(geometry, x):
+        require(name == "max_pool2d" or x.dtype.kind == "f", "an average over three axes takes floats")
+        x = volumes.as_volumes(b, _pool(b, name, volumes.as_images(b, x), geometry.plane), x)
+        rows = b.reshape(x, (*x.shape[:2], x.shape[2] * x.shape[3], x.shape[4]))
+        y = _pool(b, name, rows, Geometry((geometry.windows[0], _UNIT)))
+        return b.reshape(y, (*y.shape[:2], *x.shape[2:]))
     kernel = [window.kernel for window in (*geometry.windows, _UNIT)[:2]]
     return _like(b, b.op(name, _image(b, x, geometry), kernel=kernel, **geometry.attrs), x)
 
 
-def _rounded_up(geometry: Geometry) -> Geometry:
+def rounded_up(geometry: Geometry) -> Geometry:
     """Also keeps a last window that overhangs the padding, provided that it starts within the input."""
     return geometry.padded([(w.before, max(min(w.after + w.stride, w.span) - 1, w.after)) for w in geometry.windows])
 
 
 def max_pool(b: Builder, x: Value, geometry: Geometry, round_up: bool = False) -> Value:
-    return _pool(b, "max_pool2d", x, _rounded_up(geometry) if round_up else geometry)
+    return _pool(b, "max_pool2d", x, rounded_up(geometry) if round_up else geometry)
 
 
 def average_pool(
     b: Builder, x: Value, geometry: Geometry, round_up: bool = False, count_padding: bool = False
 ) -> Value:
-    full = _rounded_up(geometry) if round_up else geometry
+    full = rounded_up(geometry) if round_up else geometry
     if count_padding:
         x = b.op("pad", x, padding=[(0, 0), *((w.before, w.after) for w in geometry.windows), (0, 0)])
         full = full.padded([(0, a.after - w.after) for a, w in zip(full.windows, geometry.windows, strict=True)])

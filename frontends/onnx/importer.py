@@ -12,15 +12,21 @@ from frontends.onnx import (  # noqa: F401
     control,
     dynamic,
     elementwise,
+    expansion,
     fused,
     indexing,
     network,
     norms,
+    pooling,
     quantization,
     recurrent,
     reductions,
+    resize,
+    sampling,
     sequences,
     shapes,
+    signals,
+    sorting,
 )
 from frontends.onnx.files import DAMAGED, array_of, dtype_of, subgraphs
 from frontends.onnx.functions import check_expansion, inline_functions
@@ -53,7 +59,7 @@ def import_model(model: onnx.ModelProto, options: ImportOptions) -> Model:
     def build(binding: inputs.Binding) -> Model:
         b = TrackingBuilder()
         scope = {name: b.argument(x, name) if isinstance(x, TensorType) else b.const(x) for name, x in binding.items()}
-        results = _lower_graph(b, graph, ChainMap(scope), opset)
+        results = _lower_graph(b, graph, ChainMap(scope), opset, options.streaming)
         ports = [_port(b, name, scope[name]) for name, x in binding.items() if isinstance(x, TensorType)]
         for output, result in zip(graph.output, results, strict=True):
             tensor_only(result, f"the output {output.name!r}")
@@ -153,7 +159,7 @@ def _lookup(scope: Scope, name: str) -> Value:
     return scope[name]
 
 
-def _lower_graph(b: Builder, graph: onnx.GraphProto, scope: Scope, opset: int) -> list[Value]:
+def _lower_graph(b: Builder, graph: onnx.GraphProto, scope: Scope, opset: int, streaming: bool) -> list[Value]:
     nodes, used = _live(graph)
     is_main = len(scope.maps) == 1
     if graph.sparse_initializer:
@@ -167,7 +173,14 @@ def _lower_graph(b: Builder, graph: onnx.GraphProto, scope: Scope, opset: int) -
         weights = {tensor.name for tensor in body.initializer}
         names = [value.name for value in body.input if value.name not in weights]
         require(len(names) == len(arguments), f"its graph takes {len(names)} values, not {len(arguments)}")
-        return _lower_graph(inner, body, scope.new_child(dict(zip(names, arguments, strict=True))), opset)
+        return _lower_graph(inner, body, scope.new_child(dict(zip(names, arguments, strict=True))), opset, streaming)
+
+    def function(inner: Builder, body: onnx.GraphProto, arguments: Sequence[Value], version: int) -> list[Value]:
+        _check_operators(body)
+        own = {value.name: argument for value, argument in zip(body.input, arguments, strict=True)}
+        for step in body.node:
+            step.name = inner.location.name
+        return _lower_graph(inner, body, ChainMap(own, {}), version, streaming)
 
     leaving = {output.name for output in graph.output}
     leaving.update(*(_live(inner)[1] for proto in nodes for inner in subgraphs(proto)))
@@ -177,7 +190,8 @@ def _lower_graph(b: Builder, graph: onnx.GraphProto, scope: Scope, opset: int) -
             if proto.domain in _STANDARD:
                 _check_schema(proto, opset)
             operands = [_lookup(scope, name) if name else None for name in proto.input]
-            node = Node(proto, opset, operands, [name in used for name in proto.output], subgraph)
+            node = Node(proto, opset, operands, [name in used for name in proto.output], subgraph, function)
+            node.streaming = streaming
             node.stays_in_float = proto.output[0] in in_float
             lowered = OPERATORS[_kind(proto)](b, node)
             if node.unread:

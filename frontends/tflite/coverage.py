@@ -3,7 +3,18 @@
 import re
 from collections.abc import Iterable
 
-from frontends.tflite import control, elementwise, integer, network, recurrent, resizing, shapes, slicing  # noqa: F401
+from frontends.tflite import (  # noqa: F401
+    control,
+    elementwise,
+    integer,
+    network,
+    recurrent,
+    resizing,
+    shapes,
+    signals,
+    slicing,
+    sorting,
+)
 from frontends.tflite.files import Operator
 from frontends.tflite.node import LOWERINGS, QUANTIZED_LOWERINGS, lowering_of
 from frontends.tflite.patterns import OWN_KINDS

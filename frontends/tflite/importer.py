@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 
 from frontends import inputs
 from frontends.options import ImportOptions
+from frontends.tflite import signals
 from frontends.tflite.coverage import check_operators
 from frontends.tflite.files import DAMAGED, Operator, Subgraph, Tensor
 from frontends.tflite.node import Context, Node, State, lowering_of
@@ -116,20 +117,25 @@ class _Walker:
                 node = Node(op, operands, [x in used for x in op.outputs], context)
                 for x, result in _lower(b, op, node).items():
                     scope[x] = result
-                    if not index:
+                    if not index and x.kind != "complex64":
                         b.mark(x.name, result)
+        if complex_names := [x.name for x in graph.outputs if x.kind == "complex64"]:
+            raise Refusal(f"the output {complex_names[0]!r} holds complex64, which is not supported", signals.REMEDY)
         return [lookup(x) for x in graph.outputs]
 
 
 def _lower(b: Builder, op: Operator, node: Node) -> dict[Tensor, Value]:
     function = lowering_of(op)
     assert function, "check_operators lets no other operator through"
-    lowered = function(b, node)
+    lowered = signals.apply(b, function, node)
     if node.unread:
         raise Refusal(f"the option {', '.join(sorted(node.unread))} is not supported", "Export the layer without it.")
     results = [lowered] if isinstance(lowered, Value) else lowered
     require(len(results) == len(op.outputs), f"it gives {len(results)} outputs, not {len(op.outputs)}")
     found = {x: result for x, result in zip(op.outputs, results, strict=True) if result}
     for x, result in found.items():
+        if isinstance(result, signals.ComplexValue):
+            require(x.kind == "complex64", f"it gives complex64, not {x.kind}")
+            continue
         require(x.kind == "resource" or result.dtype == x.dtype, f"it gives {result.dtype}, not {x.kind}")
     return found

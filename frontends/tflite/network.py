@@ -13,9 +13,9 @@ from midlevel_tosa.errors import require
 from midlevel_tosa.ir import F32, Value
 
 
-def _geometry(node: Node, kernel: Shape) -> Geometry:
-    strides = [node.get(f"stride_{axis}") for axis in "hw"]
-    dilations = [node.get(f"dilation_{axis}_factor", 1) for axis in "hw"]
+def _geometry(node: Node, kernel: Shape, axes: str = "hw") -> Geometry:
+    strides = [node.get(f"stride_{axis}") for axis in axes]
+    dilations = [node.get(f"dilation_{axis}_factor", 1) for axis in axes]
     return Geometry.of([fixed(size, "the kernel") for size in kernel], strides, dilations)
 
 
@@ -77,6 +77,15 @@ def _convolution(b: Builder, node: Node) -> Value:
     groups = fixed(x.shape[3], "the number of channels") // max(shape[3], 1)
     require(groups > 0, f"the input {list(x.shape)} does not fit the weights {list(shape)}")
     return _weighted(b, node, lambda w, bias: convolution.convolve(b, x, w, bias, geometry, groups), 0, 2)
+
+
+@lowering("CONV_3D")
+def _convolution_3d(b: Builder, node: Node) -> Value:
+    x = node[0]
+    require(x.rank == node[1].rank == 5, f"the shape {list(x.shape)} does not fit the kernel")
+    geometry = _geometry(node, node[1].shape[:3], "dhw")
+    geometry = geometry.same(x.shape[1:4]) if node.one_of("padding", "SAME", "VALID") == "SAME" else geometry
+    return _weighted(b, node, lambda w, bias: convolution.convolve(b, x, b.move_axis(w, 4, 0), bias, geometry), 4, 2)
 
 
 @lowering("DEPTHWISE_CONV_2D")
