@@ -36,6 +36,10 @@ def _load_file(path: Path, options: ImportOptions) -> Model:
         from frontends import tflite
 
         return tflite.import_model(tflite.read(path), options)
+    if kind in ("tosa", "mlir"):
+        from frontends import tosa
+
+        return tosa.import_model(tosa.read(path), options)
     from frontends import keras
 
     try:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from midlevel_tosa.errors import Refusal
 
-GIVE_A_MODEL = "Give an ONNX, Keras or TFLite model, or a SavedModel folder."
+GIVE_A_MODEL = "Give an ONNX, Keras, TFLite or TOSA model, or a SavedModel folder."
 _AGAIN = "Export or download the model again."
 _EXPORT = "Load it in its own framework, and export the model as ONNX or TFLite."
 _UNPACK = "Unpack it, and give the model that is inside."
@@ -19,7 +19,10 @@ _HEAD_BYTES = 4096
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _ZIP = (b"PK\x03\x04", b"PK\x05\x06")
 _TEXT = rb"(\xef\xbb\xbf)?\s*"
-_MODEL_NAME = re.compile(r".*(\.(onnx|tflite|keras|h5)|saved_model\.pb)", re.IGNORECASE | re.DOTALL)
+_MLIR = re.compile(
+    _TEXT + rb'(//[^\n]*+\s*+)*+([#!][\w.]+ = |module\b[^\n]*\{|func\.func |"(builtin|func|tosa)\.|tosa\.)'
+)
+_MODEL_NAME = re.compile(r".*(\.(onnx|tflite|keras|h5|tosa|mlir)|saved_model\.pb)", re.IGNORECASE | re.DOTALL)
 
 # How a file starts, what it is then, and the remedy. The first match counts.
 _SIGNATURES = [
@@ -30,6 +33,7 @@ _SIGNATURES = [
     (rb"\x80[\x02-\x05].*torch", "a PyTorch checkpoint", _TORCH),
     (rb"\x80[\x02-\x05]", "a Python pickle", _EXPORT),
     (rb'.{4}\0{4}\{\s*"', "a safetensors file of weights", _EXPORT),
+    (rb"ML\xefR", "MLIR bytecode", "Convert it to text with `tosa-opt FILE --mlir-print-op-generic`."),
     (rb"GGUF", "a GGUF file", _EXPORT),
     (rb".{4}ET\d\d", "an ExecuTorch program", _TORCH),
     (rb".{4}ORTM", "in onnxruntime's own ORT format", "Give the ONNX file that it was made from."),
@@ -49,7 +53,7 @@ _SIGNATURES = [
 
 
 def detect_format(path: Path) -> str:
-    """One of "onnx", "tflite", "keras", "h5" and "saved_model". ONNX has no signature, so it is what remains."""
+    """One of "onnx", "tflite", "keras", "h5", "tosa", "mlir" and "saved_model". ONNX, with no signature, is the rest."""
     if os.path.isfile(path / "saved_model.pb"):
         return "saved_model"
     try:
@@ -71,6 +75,10 @@ def _file_format(path: Path) -> str:
         raise Refusal("the file is empty", _AGAIN)
     if head[4:8] == b"TFL3":
         return "tflite"
+    if head[4:8] == b"TOSA":
+        return "tosa"
+    if _MLIR.match(head):
+        return "mlir"
     if head.startswith(_ZIP):
         _check_archive(path, head)
         return "keras"

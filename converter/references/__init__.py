@@ -57,6 +57,10 @@ def reference_for(conversion: Conversion, *, fastest: bool = False, taps: Sequen
         from converter.references.tflite_choice import tflite_reference
 
         return tflite_reference(conversion, fastest, taps)
+    if kind in ("tosa", "mlir"):
+        from converter.references.tosa_tools import TosaReference
+
+        return TosaReference(conversion, Path(str(source)))
     from converter.references.tensorflow_runtime import TensorFlowRuntime
 
     return TensorFlowRuntime(conversion, taps)
