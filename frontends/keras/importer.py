@@ -32,7 +32,7 @@ from midlevel_tosa.ir import TensorType
 from midlevel_tosa.model import Model, Port, Variable
 
 _OWN_CODE = "Install the `tensorflow` extra and allow the file's code to run, or export the model as TFLite or ONNX."
-_NO_LOWERING = ("3D", "3DTranspose", "Lookup", "Hashing", "TextVectorization", "HashedCrossing")
+_NO_LOWERING = ("3D", "Lookup", "Hashing", "TextVectorization", "HashedCrossing")
 
 
 def supported() -> list[str]:

@@ -200,6 +200,10 @@ def in_1d_and_2d(*patterns: str) -> list[str]:
     return [pattern.format(f"{rank}D") for pattern in patterns for rank in (1, 2)]
 
 
+def in_1d_to_3d(*patterns: str) -> list[str]:
+    return [*in_1d_and_2d(*patterns), *(pattern.format("3D") for pattern in patterns)]
+
+
 def check_policy(layer: Layer) -> None:
     """Computing in float32 would not give what a layer of another precision gives."""
     policy = layer.config.get("dtype") or "float32"

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from frontends.keras.layer import Call, in_1d_and_2d, lowers
+from frontends.keras.layer import Call, in_1d_to_3d, lowers
 from frontends.keras.windows import spatial
 from frontends.layers import convolution, padding
 from frontends.layers.tensors import along, fixed
@@ -48,11 +48,13 @@ def _pair(item: Any) -> Any:
     return [item, item] if isinstance(item, int) else item
 
 
-@lowers(*in_1d_and_2d("ZeroPadding{}", "Cropping{}"), mask="ends")
+@lowers(*in_1d_to_3d("ZeroPadding{}", "Cropping{}"), mask="ends")
 @spatial
 def _pad_or_crop(b: Builder, call: Call, x: Value) -> Value:
     sign, amounts = (1, call["padding"]) if call.kind.startswith("Zero") else (-1, call["cropping"])
-    pairs = map(_pair, [amounts] if "1D" in call.kind else _pair(amounts))
+    pairs = map(
+        _pair, [amounts] if "1D" in call.kind else [amounts] * (x.rank - 2) if isinstance(amounts, int) else amounts
+    )
     return padding.pad(b, x, [(0, 0), *((sign * before, sign * after) for before, after in pairs), (0, 0)])
 
 
@@ -71,7 +73,7 @@ def _resized(b: Builder, x: Value, axis: int, size: int, method: str) -> Value:
     return b.add(at(below), b.mul(b.sub(at(below + 1), at(below)), fraction))
 
 
-@lowers(*in_1d_and_2d("UpSampling{}"), mask="ends")
+@lowers(*in_1d_to_3d("UpSampling{}"), mask="ends")
 @spatial
 def _upsample(b: Builder, call: Call, x: Value) -> Value:
     method = call.one_of("interpolation", "nearest", "bilinear")

@@ -6,7 +6,7 @@ import numpy as np
 
 from frontends.keras.activations import activation
 from frontends.keras.core import merged_lora
-from frontends.keras.layer import Call, in_1d_and_2d, lowers
+from frontends.keras.layer import Call, in_1d_and_2d, in_1d_to_3d, lowers
 from frontends.layers import convolution
 from frontends.layers.convolution import Geometry
 from frontends.layers.tensors import convert, fixed, reduce
@@ -39,7 +39,7 @@ def filters(b: Builder, kernel: Array) -> Value:
 
 
 def _unpadded(call: Call, key: str = "kernel_size") -> Geometry:
-    rank = 1 if "1D" in call.kind else 2
+    rank = next(rank for rank in (1, 2, 3) if f"{rank}D" in call.kind)
     kernel = call.sizes(key, rank)
     strides = call.sizes("strides", rank, kernel if key == "pool_size" else 1)
     return Geometry.of(kernel, strides, call.sizes("dilation_rate", rank))
@@ -56,7 +56,7 @@ def _kernel(call: Call) -> Array:
     return kernel
 
 
-@lowers(*in_1d_and_2d("Conv{}"), mask="ends")
+@lowers(*in_1d_to_3d("Conv{}"), mask="ends")
 @_activated
 def _conv(b: Builder, call: Call, x: Value) -> Value:
     merged_lora(call)
@@ -78,7 +78,7 @@ def _depthwise(b: Builder, call: Call, x: Value) -> Value:
     return convolution.convolve(b, y, filters(b, call.array()), call.weight_if("use_bias"), Geometry.of(*[ones] * 3))
 
 
-@lowers(*in_1d_and_2d("Conv{}Transpose"), mask="ends")
+@lowers(*in_1d_to_3d("Conv{}Transpose"), mask="ends")
 @_activated
 def _transposed(b: Builder, call: Call, x: Value) -> Value:
     call.ignore("filters")
@@ -97,7 +97,7 @@ def _transposed(b: Builder, call: Call, x: Value) -> Value:
     return convolution.convolve_transposed(b, x, weights, call.weight_if("use_bias"), plain.padded(crops))
 
 
-@lowers(*in_1d_and_2d("MaxPooling{}", "AveragePooling{}"), mask="ends")
+@lowers(*in_1d_to_3d("MaxPooling{}", "AveragePooling{}"), mask="ends")
 @spatial
 def _pool(b: Builder, call: Call, x: Value) -> Value:
     pool = convolution.max_pool if call.kind.startswith("Max") else convolution.average_pool
@@ -105,7 +105,7 @@ def _pool(b: Builder, call: Call, x: Value) -> Value:
 
 
 @lowers("GlobalAveragePooling1D", mask="reads")
-@lowers("GlobalAveragePooling2D", *in_1d_and_2d("GlobalMaxPooling{}"), mask="ends")
+@lowers("GlobalAveragePooling2D", "GlobalAveragePooling3D", *in_1d_to_3d("GlobalMaxPooling{}"), mask="ends")
 @spatial
 def _global_pool(b: Builder, call: Call, x: Value) -> Value:
     axes, keep = range(1, x.rank - 1), call.get("keepdims", False)
@@ -115,7 +115,7 @@ def _global_pool(b: Builder, call: Call, x: Value) -> Value:
     return reduce(b, "reduce_max" if "Max" in call.kind else "reduce_mean", x, axes, keep)
 
 
-@lowers(*in_1d_and_2d("AdaptiveAveragePooling{}", "AdaptiveMaxPooling{}"), mask="ends")
+@lowers(*in_1d_to_3d("AdaptiveAveragePooling{}", "AdaptiveMaxPooling{}"), mask="ends")
 @spatial
 def _adaptive_pool(b: Builder, call: Call, x: Value) -> Value:
     name = "reduce_max" if "Max" in call.kind else "reduce_mean"

@@ -47,10 +47,10 @@ def test_a_cut_file_is_refused(k):
 
 
 def test_all_unsupported_layers_are_listed(k):
-    x = k.layers.Conv3D(1, 1, name="cube")(k.input(1, 2, 2, 2, 1))
-    message = str(refusal(k.save(k.model(k.layers.MaxPooling3D(name="pool")(x)))))
-    assert "Conv3D (layer 'cube')" in message
-    assert "MaxPooling3D (layer 'pool')" in message
+    x = k.layers.ConvLSTM3D(1, 1, name="cube")(k.input(1, 2, 2, 2, 2, 1))
+    message = str(refusal(k.save(k.model(k.layers.Discretization([0.0], name="bins")(x)))))
+    assert "ConvLSTM3D (layer 'cube')" in message
+    assert "Discretization (layer 'bins')" in message
 
 
 def test_code_in_a_file_needs_tensorflow(k):

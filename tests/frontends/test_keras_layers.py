@@ -59,6 +59,17 @@ def test_adapted_normalization(k):
     k.check(model)
 
 
+def test_volumes(k):
+    L, x = k.layers, k.input(2, 5, 4, 6, 3)
+    layers = [
+        *(L.Conv3D(5, (3, 2, 3), (2, 1, 2), "same", activation="relu"), L.Conv3DTranspose(2, (3, 2, 1), 2, "same")),
+        *(L.MaxPooling3D(), L.AveragePooling3D(3, 2, "same"), L.GlobalAveragePooling3D(), L.GlobalMaxPooling3D()),
+        *(L.ZeroPadding3D((1, 2, 0)), L.Cropping3D(((1, 0), (0, 2), (1, 1))), L.UpSampling3D((2, 1, 3))),
+    ]
+    layers += [L.AdaptiveAveragePooling3D((2, 3, 3)), L.AdaptiveMaxPooling3D(2)] if k.is_3 else []
+    k.check([layer(x) for layer in layers])
+
+
 def test_convolution_and_pooling(k):
     L, line, image = k.layers, k.input(1, 11, 6), k.input(1, 7, 8, 6)
     on_line = [
