@@ -31,11 +31,16 @@ def prototype(program: Program, function: Function) -> str:
     return f"{'uint32_t' if function.result else 'void'} {function.name}({', '.join(parameters) or 'void'})"
 
 
+def external_parameters(function: External) -> dict[str, str]:
+    """Each one's name, and what precedes it in a declaration."""
+    parameters = {f"input{i}": f"const {c_type(type.dtype)} *" for i, type in enumerate(function.inputs)}
+    parameters |= {f"output{i}": f"{c_type(type.dtype)} *" for i, type in enumerate(function.outputs)}
+    attributes = {"attributes": "const uint8_t *", "attribute_bytes": "int32_t "}
+    return parameters | attributes if function.has_attributes else parameters
+
+
 def external_prototype(function: External) -> str:
-    parameters = [f"const {c_type(type.dtype)} *input{i}" for i, type in enumerate(function.inputs)]
-    parameters += [f"{c_type(type.dtype)} *output{i}" for i, type in enumerate(function.outputs)]
-    parameters += ["const uint8_t *attributes", "int32_t attribute_bytes"] * function.has_attributes
-    return f"void {function.name}({', '.join(parameters)})"
+    return f"void {function.name}({', '.join(type + name for name, type in external_parameters(function).items())})"
 
 
 def _external(function: External) -> list[str]:

@@ -1,7 +1,7 @@
 """Compiles LLVM IR text through llvmlite: to an object file, or into this process."""
 
 import ctypes.util
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any
 
@@ -68,8 +68,10 @@ def _aligned(constant: Constant) -> Array:
 class Jit:
     """Machine code in this process. Its addresses are valid while this object lives."""
 
-    def __init__(self, text: str, target: Target, external: Iterable[Constant] = ()) -> None:
-        """`external` are the constants that the text only declares."""
+    def __init__(
+        self, text: str, target: Target, external: Iterable[Constant] = (), functions: Mapping[str, int] | None = None
+    ) -> None:
+        """`external` are the constants that the text only declares, and `functions` the addresses of such functions."""
         _load_libm()
         module, machine = _optimized(text, target, jit=True)
         self._engine = _binding().create_mcjit_compiler(module, machine)
@@ -79,6 +81,9 @@ class Jit:
         ]
         for variable, array in self._arrays:
             self._engine.add_global_mapping(variable, array.ctypes.data)
+        for function in module.functions:
+            if functions and function.name in functions:
+                self._engine.add_global_mapping(function, functions[function.name])
         self._engine.finalize_object()
 
     def address(self, symbol: str) -> int:

@@ -70,7 +70,7 @@ def _run(
         str | None, Option("--name", metavar="NAME", help="Prefix of every file and C symbol. By default, MODEL's.")
     ] = None,
     emit: Annotated[
-        Texts, Option(metavar="KIND", help="c (default), llvm (NAME.ll), obj (NAME.o) or lus. Repeatable.")
+        Texts, Option(metavar="KIND", help="c (default), llvm (NAME.ll), obj (NAME.o), mlir, tosa or lus. Repeatable.")
     ] = None,
     target: Annotated[str, Option(metavar="T", help=f"The processor: {_TARGETS}.")] = "host",
     optimize: Annotated[str, Option(metavar="GOAL", help="speed, or size for less code and RAM.")] = "speed",
@@ -112,6 +112,9 @@ def _run(
     ] = False,
     custom_objects: Annotated[
         Texts, Option(metavar="FILE.py", help="A Python file or module that defines custom Keras layers. Repeatable.")
+    ] = None,
+    link: Annotated[
+        Texts, Option(metavar="FILE.c", help="Defines functions that the model calls, to run it. Repeatable.")
     ] = None,
     report_file: Annotated[
         Path | None, Option("--report", metavar="FILE.html", help="Write a page with the graph, memory and costs.")
@@ -155,6 +158,7 @@ def _run(
             no_state=no_state,
             allow_code=allow_code,
             custom_objects=custom_objects or (),
+            link=link or (),
             verify_ir=verify_ir,
             dump_ir=_print_ir if dump_ir else None,
             **keywords,

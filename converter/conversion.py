@@ -12,19 +12,23 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from codegen import c_constants, c_printer, header, llvm_printer, stack
 from codegen.program import Constant
 from converter import manifest, summary
+from converter.exporting import Exported, export_machine
 from converter.files import write_all
 from converter.firmware import budgets
+from converter.linking import Linked
 from converter.loaded import LoadedModel, require_runnable
-from converter.options import Options, identifier, parse_size
+from converter.options import Link, Options, identifier, parse_size
 from converter.pipeline import Compiled, Source, compile_model
 from midlevel_tosa.errors import Refusal
+from midlevel_tosa.standard.flatbuffer_writer import to_flatbuffer
+from midlevel_tosa.standard.mlir_writer import to_mlir
 from reactive import printer as lus_printer
 
 if TYPE_CHECKING:
     from converter.firmware.vectors import Vectors
 
 _Objects: TypeAlias = str | os.PathLike[str] | Mapping[str, object]
-_SUFFIXES = {"c": ".c", "obj": ".o", "llvm": ".ll", "lus": ".lus"}
+_SUFFIXES = {"c": ".c", "obj": ".o", "llvm": ".ll", "mlir": ".mlir", "tosa": ".tosa", "lus": ".lus"}
 _CODE_KINDS = ("c", "obj", "llvm")  # these define the same symbols, so a build takes only the first that is emitted
 
 
@@ -53,6 +57,7 @@ def convert(
     fix: Mapping[str, Any] | None = None,
     allow_code: bool = False,
     custom_objects: _Objects | Sequence[_Objects] = (),
+    link: Link | os.PathLike[str] | Sequence[Link | os.PathLike[str]] = (),
     verify_ir: bool = False,
     dump_ir: Callable[[str, str], None] | None = None,
 ) -> "Conversion":
@@ -61,7 +66,7 @@ def convert(
     The keywords are the command line's options.
 
     name: the prefix of every file and C symbol; by default, from the file's name.
-    emit: what `save` writes beside NAME.h and NAME.json: any of "c", "llvm", "obj" and "lus".
+    emit: what `save` writes beside NAME.h and NAME.json: any of "c", "llvm", "obj", "mlir", "tosa" and "lus".
     target: the processor to generate code for.
     optimize: "speed", or "size" for less code and RAM.
     max_ram, max_flash: refuse a model that takes more; bytes, or a text such as "64K".
@@ -80,6 +85,7 @@ def convert(
     fix: {input: value} for inputs that become constants.
     allow_code: lets code that the file holds, such as a Lambda layer, run in TensorFlow.
     custom_objects: what defines a Keras file's custom layers: Python files, module names, or {name: object}.
+    link: what defines the functions that the model calls, to run it: C files, or {name: callable}.
     verify_ir: checks the IR's invariants after each pass.
     dump_ir: is called with each pass's name and the text of the IR after it.
 
@@ -87,6 +93,8 @@ def convert(
     """
     if isinstance(custom_objects, str | os.PathLike | Mapping):
         custom_objects = [custom_objects]
+    if isinstance(link, str | os.PathLike | Mapping):
+        link = [link]
     options = Options(
         name=identifier(name) if name else default_name(path_or_model),
         emit=(emit,) if isinstance(emit, str) else tuple(emit),
@@ -110,6 +118,7 @@ def convert(
         fixed=dict(fix or {}),
         allow_code=allow_code,
         custom_objects=tuple(item if isinstance(item, Mapping) else os.fspath(item) for item in custom_objects),
+        link=tuple(item if isinstance(item, Mapping) else os.fspath(item) for item in link),
     )
     with naming_file(path_or_model):
         conversion = Conversion(path_or_model, options, compile_model(path_or_model, options, verify_ir, dump_ir))
@@ -149,12 +158,13 @@ class Conversion:
         """The contents of NAME.json."""
         kinds = [kind for kind in _CODE_KINDS if kind in self.options.emit][:1]
         sources = [stem + _SUFFIXES[kind] for kind in kinds for stem in (self.name, *self._weight_files)]
-        return manifest.describe(
+        description = manifest.describe(
             self.compiled,
             self.name,
             sources + [f"{self.name}_self_test.c"] * self.options.self_test,
             None if "c" in self.options.emit else self._stack,
         )
+        return description | {"tosa": self._exported.interface} if self._exports else description
 
     @property
     def summary(self) -> str:
@@ -163,6 +173,8 @@ class Conversion:
         if vectors := self._vectors:
             size = f"{vectors.ticks} tick{'s' * (vectors.ticks != 1)} in {vectors.nbytes:,} B"
             rows.append(("Test", f"{self.name}_self_test runs {size}, with expected values from {vectors.origin}"))
+        if self._exports and self._exported.narrows:
+            rows.append(("TOSA", "int64 values are exported as int32, and must fit in it"))
         return summary.describe(self.compiled, self.name, self._stack, rows)
 
     @cached_property
@@ -210,11 +222,13 @@ class Conversion:
 
         with naming_file(self.source):
             require_runnable(self.compiled.target)
-            return LoadedModel(
-                self.name,
-                self.compiled,
-                Jit(self._llvm_text, self.compiled.target, self.compiled.program.external.values()),
-            )
+            program, linked = self.compiled.program, self.linked()
+            code = Jit(self._llvm_text, program.target, program.external.values(), linked.addresses)
+            return LoadedModel(self.name, self.compiled, code, linked)
+
+    def linked(self) -> Linked:
+        """The user's functions, in this process. Each result has its own copy of the C files' variables."""
+        return Linked(self.compiled.program, self.options.link)
 
     def _emit(self, kind: str) -> bytes:
         match kind:
@@ -222,11 +236,24 @@ class Conversion:
                 return c_printer.source(self.compiled.program).encode()
             case "lus":
                 return lus_printer.to_text(self.compiled.streamed.program).encode()
+            case "mlir":
+                return to_mlir(self._exported.module).encode()
+            case "tosa":
+                return to_flatbuffer(self._exported.module)
             case "llvm":
                 return self._llvm_text.encode()
         from codegen.llvm import object_code
 
         return object_code(self._llvm_text, self.compiled.target)
+
+    @property
+    def _exports(self) -> bool:
+        return bool({"mlir", "tosa"} & set(self.options.emit))
+
+    @cached_property
+    def _exported(self) -> Exported:
+        with naming_file(self.source):
+            return export_machine(self.compiled.machine)
 
     @property
     def _weight_files(self) -> dict[str, list[Constant]]:

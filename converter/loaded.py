@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from codegen import targets
+from converter.linking import Linked
 from converter.pipeline import Compiled
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import Array
@@ -28,9 +29,9 @@ class Library(Protocol):
 class LoadedModel:
     """One stream through a compiled model."""
 
-    def __init__(self, name: str, compiled: Compiled, library: Library) -> None:
+    def __init__(self, name: str, compiled: Compiled, library: Library, linked: Linked | None = None) -> None:
         self.inputs, self.outputs = compiled.machine.inputs, compiled.machine.outputs
-        self._library = library
+        self._library, self._linked = library, linked or Linked(compiled.program, ())
         self._state, self._scratch = _memory(compiled.program.state_bytes), _memory(compiled.program.scratch_bytes)
         self._buffers = [np.empty(port.type.static_shape, port.type.dtype) for port in self.outputs]
         self._context = [self._state.ctypes.data, self._scratch.ctypes.data]
@@ -66,6 +67,7 @@ class LoadedModel:
         self._ended, ticks = True, []
         while present := self._flush(*self._context, *self._destinations):
             ticks.append(self._collect(present))
+        self._linked.raise_errors()
         return ticks
 
     def poison(self) -> None:
@@ -78,6 +80,7 @@ class LoadedModel:
         return ctypes.cast(self._step, ctypes.c_void_p).value or 0, self._context, self._destinations
 
     def _collect(self, present: int) -> Outputs:
+        self._linked.raise_errors()
         if present >> ERROR_BIT:
             raise RuntimeError("the compiled model reported an error")
         return [self._output(index) if present >> index & 1 else None for index in range(len(self.outputs))]

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from codegen.externals import External
+from codegen.header import external_prototype
 from codegen.stack import Stack
 from converter.pipeline import Compiled
 from reactive.machine import StepPort
@@ -19,6 +21,7 @@ def describe(compiled: Compiled, name: str, sources: list[str], stack: Stack | N
         "cflags": list(compiled.target.cflags),
         "inputs": [_port(port) for port in machine.inputs],
         "outputs": [_port(port) | {"period": port.period, "first_tick": port.first_tick} for port in machine.outputs],
+        "functions": [_function(function) for function in program.functions],
         "state_bytes": program.state_bytes,
         "scratch_bytes": program.scratch_bytes,
         "weight_bytes": program.weight_bytes,
@@ -26,6 +29,14 @@ def describe(compiled: Compiled, name: str, sources: list[str], stack: Stack | N
         "stack_excludes": list(stack.excludes) if stack else None,
         "macs_per_step": compiled.work.busiest_step,
     }
+
+
+def _function(function: External) -> dict[str, Any]:
+    inputs, outputs = (
+        [{"dtype": type.dtype.name, "shape": list(type.static_shape)} for type in types]
+        for types in (function.inputs, function.outputs)
+    )
+    return {"name": function.name, "prototype": external_prototype(function), "inputs": inputs, "outputs": outputs}
 
 
 def _port(step: StepPort) -> dict[str, Any]:

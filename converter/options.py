@@ -1,18 +1,19 @@
 """The options of a conversion, and how the command line spells them."""
 
 import json
+import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 if TYPE_CHECKING:
     from frontends.options import ImportOptions
     from reactive.streaming import StreamOptions
 
-EMIT_KINDS = ("c", "llvm", "obj", "lus")
+EMIT_KINDS = ("c", "llvm", "obj", "mlir", "tosa", "lus")
 GOALS = ("speed", "size")
 
 # With the output folder on the include path, NAME.h would hide the system header of the same name.
@@ -27,6 +28,8 @@ _SECTION = re.compile(
 )
 
 _Value = TypeVar("_Value")
+Link: TypeAlias = str | Mapping[str, Callable[..., Any]]
+"""A C file, or Python functions by name."""
 
 
 class UsageError(ValueError):
@@ -59,6 +62,7 @@ class Options:
     weights_section: str = ""
     weights: str = "float32"
     one_file: bool = False
+    link: tuple[Link, ...] = ()
 
     @property
     def importing(self) -> "ImportOptions":
@@ -101,6 +105,9 @@ class Options:
                 f"--weights-section {self.weights_section!r} cannot hold weights. Name a section of your own in "
                 "letters, digits, '_' and '.', such as .model_weights."
             )
+        for item in self.link:
+            if isinstance(item, str) and not (item.endswith(".c") and os.path.isfile(item)):
+                raise UsageError(f"--link {item!r} is no C file.")
         counts = {"--hop": self.hop, "--frames-per-step": self.frames_per_step}
         for flag, count in counts.items():
             if count is not None and not (isinstance(count, Integral) and count >= 1):

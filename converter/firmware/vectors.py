@@ -14,6 +14,7 @@ from midlevel_tosa.errors import Refusal
 from midlevel_tosa.interpreter import run
 from midlevel_tosa.ir import Array
 from midlevel_tosa.model import Model
+from midlevel_tosa.ops import custom
 from midlevel_tosa.rewrite import with_length
 from reactive.streaming import Mode
 
@@ -42,7 +43,8 @@ def make_vectors(conversion: Conversion) -> Vectors:
         return _from(conversion, reference, reference.name)
     except Refusal as refusal:
         origin = f"{_Interpreter.name}, not the model's own runtime ({refusal.problem.rstrip('.')})"
-    return _from(conversion, _Interpreter(conversion.compiled.model), origin)
+    with custom.defined(conversion.linked().functions):
+        return _from(conversion, _Interpreter(conversion.compiled.model), origin)
 
 
 def _from(conversion: Conversion, reference: Reference, origin: str) -> Vectors:

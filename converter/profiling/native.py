@@ -1,7 +1,7 @@
 """Compiles loops of the loop IR into this process, and times them."""
 
 import ctypes
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -19,12 +19,18 @@ _MARGIN = 4096  # bytes around an array, as kernels may read a little past their
 class Loops:
     """Those named in `opaque` are never merged into their callers, nor specialised for them."""
 
-    def __init__(self, target: Target, functions: list[Function], opaque: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        target: Target,
+        functions: list[Function],
+        opaque: Collection[str] = (),
+        linked: Mapping[str, int] | None = None,
+    ) -> None:
         text = llvm_printer.module(Program("loops", target, [], [], [], 0, 0, [], [], functions))
         for name in opaque:
             text = text.replace(f"call void @{name}(", f"call void @{name}_opaque(")
             text += f"@{name}_opaque = weak alias void (), ptr @{name}\n"
-        self._jit = Jit(text, target)
+        self._jit = Jit(text, target, functions=linked)
 
     def time(self, name: str, arrays: Sequence[Array], seconds: float) -> float:
         """Nanoseconds per turn of a function that takes a number of turns, then pointers."""

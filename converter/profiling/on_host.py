@@ -14,7 +14,9 @@ from codegen.loops.function import Call, Function, FunctionBuilder, Statement
 from codegen.planning.views import View
 from codegen.program import Program, Site
 from converter.conversion import Conversion
+from converter.linking import Linked
 from converter.loaded import LoadedModel, require_runnable
+from converter.options import Link
 from converter.profiling.limits import measure_limits
 from converter.profiling.native import Loops, aligned
 from converter.profiling.probes import step_of, with_probes
@@ -29,12 +31,13 @@ _ROUNDS = 3  # spread over the run, so that a busy moment does not spoil one ker
 class KernelTimer:
     """Compiles the kernels of these sites once, through LLVM. No weights are compiled, so that is quick."""
 
-    def __init__(self, program: Program, sites: Sequence[Site]) -> None:
+    def __init__(self, program: Program, sites: Sequence[Site], link: Sequence[Link] = ()) -> None:
         require_runnable(program.target)
+        self._linked = Linked(program, link)
         wanted = {site.call.name for site in sites}
         # Kept out of the loop's sight, or LLVM would run a small kernel only once.
         kernels = [replace(kernel, inline=False) for kernel in program.kernels if kernel.name in wanted]
-        self._loops = Loops(program.target, [*kernels, *map(_repeating, kernels)], opaque=wanted)
+        self._loops = Loops(program.target, [*kernels, *map(_repeating, kernels)], wanted, self._linked.addresses)
 
     def time(self, site: Site, seconds: float) -> float:
         """Nanoseconds for one call, with warm caches: the fastest that is seen in about `seconds`."""
@@ -50,7 +53,7 @@ def time_kernel(program: Program, site: Site, seconds: float = 0.05) -> float:
 
 def profile(conversion: Conversion, stream: Stream, seconds: float) -> Profile:
     program = conversion.compiled.program
-    runner, timer = HostRunner("LLVM", conversion.load()), KernelTimer(program, program.sites)
+    runner, timer = HostRunner("LLVM", conversion.load()), KernelTimer(program, program.sites, conversion.options.link)
     share = seconds / 2 / _ROUNDS / max(len(program.sites), 1)
     rounds = [
         [runner.time(stream, seconds / 4 / _ROUNDS), *(timer.time(site, share) for site in program.sites)]
@@ -77,8 +80,9 @@ def count_calls(conversion: Conversion, stream: Stream) -> list[int]:
         return f.block + call
 
     probed = replace(with_probes(program, counted), state_bytes=start + 8 * count)
-    code = Jit(llvm_printer.module(probed), program.target)
-    model = LoadedModel(program.name, replace(conversion.compiled, program=probed), code)
+    linked = conversion.linked()
+    code = Jit(llvm_printer.module(probed), program.target, functions=linked.addresses)
+    model = LoadedModel(program.name, replace(conversion.compiled, program=probed), code, linked)
     table = (ctypes.c_int64 * count).from_address(model.step_call()[1][0] + start)
     ctypes.memset(table, 0, 8 * count)
     for tick in stream:

@@ -1,8 +1,6 @@
 """Runs generated code on this machine, in this process."""
 
 import ctypes
-import os
-import shlex
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -11,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from converter.conversion import Conversion
+from converter.linking import c_compiler
 from converter.loaded import LoadedModel, Outputs, require_runnable
 from converter.runners import Stream, back_ends
 from converter.runners.step_loop import StepLoop
@@ -61,13 +60,17 @@ class _SharedLibrary:
 def compile_c(conversion: Conversion) -> LoadedModel:
     """Builds the saved files as their manifest says, with $CC or else cc."""
     require_runnable(conversion.compiled.target)
-    compiler, manifest = shlex.split(os.environ.get("CC", "")) or ["cc"], conversion.manifest
+    compiler, manifest = c_compiler(), conversion.manifest
+    linked, sources = conversion.linked(), list(manifest["sources"])
     without_one = "or use --emit llvm, which needs no C compiler."
     with tempfile.TemporaryDirectory() as folder:
         conversion.save(folder)
+        if linked.addresses:
+            sources.append(f"{conversion.name}_linked.c")
+            Path(folder, sources[-1]).write_text(linked.forwarding_source())
         library = Path(folder, f"{conversion.name}.so")
         flags = ["-std=c99", "-O2", "-fPIC", "-shared", *manifest["cflags"]]
-        command = [*compiler, *flags, *(str(Path(folder, source)) for source in manifest["sources"])]
+        command = [*compiler, *flags, *(str(Path(folder, source)) for source in sources)]
         try:
             done = subprocess.run([*command, "-lm", "-o", library], capture_output=True, text=True, errors="replace")
         except OSError as error:
@@ -80,4 +83,4 @@ def compile_c(conversion: Conversion) -> LoadedModel:
                 f"{compiler[0]} failed on the generated C: {done.stderr.strip()[:2000]}",
                 f"Name another compiler in $CC, {without_one}",
             )
-        return LoadedModel(conversion.name, conversion.compiled, _SharedLibrary(library))
+        return LoadedModel(conversion.name, conversion.compiled, _SharedLibrary(library), linked)

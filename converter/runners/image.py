@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from converter.conversion import Conversion
+from converter.linking import c_files, undefined
 from converter.runners.boards import MIB, Board, Tool
 from midlevel_tosa.errors import Refusal
 
@@ -55,13 +56,16 @@ def build_image(conversion: Conversion, files: Mapping[str, bytes], board: Board
             compiler += [f"--specs={toolchain.libm_specs}"] if has_libm else ["-ffreestanding", "-fbuiltin"]
 
         def run(*arguments: str | Path) -> None:
-            _run_compiler([*compiler, *arguments], folder, board)
+            _run_compiler([*compiler, *arguments], folder, board, conversion)
 
         (code,) = (f"model/{file}" for file in files if not file.endswith(".h"))
         if code.endswith(".c"):
             run("-std=c99", "-c", code, "-o", "code.o")
             code = "code.o"
         own = ["driver"] if toolchain.has_libc else ["driver", "string"]
+        linked = {f"linked{i}.o": file for i, file in enumerate(c_files(conversion.options.link))}
+        for output, file in linked.items():
+            run("-Imodel", "-include", f"model/{conversion.name}.h", "-c", file, "-o", output)
         defines = [f"-D{define}" for define in (f'PORT="{toolchain.port}"', *board.defines)]
         # The driver's loops must not turn into calls of memset.
         bare = ["-ffreestanding", "-fno-builtin", "-fno-tree-loop-distribute-patterns"]
@@ -72,7 +76,17 @@ def build_image(conversion: Conversion, files: Mapping[str, bytes], board: Board
         has_libc = toolchain.has_libc or (has_libm and bool(toolchain.libm_specs))  # picolibc's holds its libm
         libraries = ["-lm"] * has_libm + ["-lc"] * has_libc + ["-lgcc"]
         linking = ["-nostdlib", "-static", "-Wl,--gc-sections,--build-id=none,-n", *symbols]
-        run(*linking, "-T", _FIRMWARE / "image.ld", *(f"{file}.o" for file in own), code, *libraries, "-o", "image")
+        run(
+            *linking,
+            "-T",
+            _FIRMWARE / "image.ld",
+            *(f"{file}.o" for file in own),
+            code,
+            *linked,
+            *libraries,
+            "-o",
+            "image",
+        )
         return (folder / "image").read_bytes()
 
 
@@ -81,17 +95,23 @@ def _can_find(compiler: Tool, file: str) -> bool:
     return Path(found.stdout.strip()).is_absolute()
 
 
-def _run_compiler(command: Sequence[str | Path], folder: Path, board: Board) -> None:
+def _run_compiler(command: Sequence[str | Path], folder: Path, board: Board, conversion: Conversion) -> None:
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
     if not done.returncode:
         return
     if overflow := re.search(r"region .MAIN. overflowed by (\d+)", done.stderr):
         raise _too_large(board, f"it is {int(overflow[1]):,} bytes too large")
+    for function in conversion.compiled.program.functions:
+        if re.search(rf"undefined reference to .{function.name}\b", done.stderr):
+            raise undefined(function)
     if lack := re.search(r"\w+\.h: No such file|cannot find -l\w+|undefined reference to .[a-z]\w*f\b.", done.stderr):
         raise Refusal(
             f"this model needs a C library that {command[0]} lacks ({lack[0]})",
             f"On Debian, run: apt-get install {board.toolchain.libm_package}",
         )
+    if any(file in done.stderr for file in c_files(conversion.options.link)):
+        problem = f"cannot build the files of --link with {command[0]}: {done.stderr.strip()[:2000]}"
+        raise Refusal(problem, "Correct them.")
     raise Refusal(f"{command[0]} failed on the generated code: {done.stderr.strip()[:2000]}", _REPORT)
 
 
