@@ -4,7 +4,6 @@ import numpy as np
 
 from codegen.c_prelude import ATTRIBUTES
 from codegen.header import c_type
-from codegen.loops.expr import MASK_BITS
 from codegen.program import Constant, Program
 from codegen.text import comment
 from midlevel_tosa.ir import F32, I32, I64
@@ -76,4 +75,4 @@ def literal(value: float, dtype: np.dtype[np.generic]) -> str:
         return f"{np.float32(value)!s}f"
     if dtype in (I32, I64) and value == -(1 << (8 * dtype.itemsize - 1)):
         return f"INT{8 * dtype.itemsize}_MIN"
-    return f"{int(value)}u" if dtype == MASK_BITS.dtype else str(int(value))
+    return f"{int(value)}u" if dtype.kind == "u" and dtype.itemsize >= 4 else str(int(value))

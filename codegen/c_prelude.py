@@ -40,7 +40,10 @@ typedef float MAY_ALIAS f32;
 typedef int8_t MAY_ALIAS i8;
 typedef uint8_t MAY_ALIAS u8;
 typedef int16_t MAY_ALIAS i16;
+typedef uint16_t MAY_ALIAS u16;
 typedef int32_t MAY_ALIAS i32;
+typedef uint32_t MAY_ALIAS u32;
+typedef uint64_t MAY_ALIAS u64;
 typedef int64_t MAY_ALIAS i64;"""
 
 # sqrtf() may set errno, so compilers call libm for it even where they have an instruction.

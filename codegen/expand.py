@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from codegen.targets import Target
+from codegen.unsigned import as_signed
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.ir import F32, I8, U8, Operation, Value
 from midlevel_tosa.ops.pooling import lowest
@@ -16,6 +17,8 @@ _MAX_POWER = 4
 
 def expand(target: Target, b: Builder, op: Operation, operands: list[Value]) -> Value | None:
     """A rule for `rewrite`."""
+    if signed := as_signed(b, op, operands):
+        return signed
     x = operands[0] if operands else op.result
     match op.name:
         case "softmax":

@@ -24,8 +24,12 @@ U8: DType = np.dtype("uint8")
 I16: DType = np.dtype("int16")
 I32: DType = np.dtype("int32")
 I64: DType = np.dtype("int64")  # also holds TOSA's i48 accumulators
+U16: DType = np.dtype("uint16")
+U32: DType = np.dtype("uint32")
+U64: DType = np.dtype("uint64")
 F32: DType = np.dtype("float32")
 DTYPE_NAMES = {BOOL: "i1", I8: "i8", U8: "ui8", I16: "i16", I32: "i32", I64: "i64", F32: "f32"}
+DTYPE_NAMES |= {U16: "ui16", U32: "ui32", U64: "ui64"}
 
 
 @dataclass(frozen=True)

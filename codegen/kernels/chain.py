@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from codegen.kernels import copies, fixed_point, operators
-from codegen.kernels.kernel import Kernel, Span, Tensor, in_register, line_of
-from codegen.loops.expr import Expr, Type, const, convert, index, load, shuffle, vector
+from codegen.kernels.kernel import Kernel, Span, Tensor, in_register, line_of, register_constant
+from codegen.loops.expr import Expr, Type, convert, index, load, shuffle, vector
 from codegen.planning.tasks import Task
 from codegen.planning.views import View
 from midlevel_tosa.ir import I8, I32, Array, Operation, Value
@@ -81,7 +81,7 @@ class Chain:
         def fetch(key: object, view: View, name: str) -> Expr:
             known = view.constant
             if known is not None and (uniform := _uniform(known)) is not None:
-                return const(uniform, Type(in_register(view.dtype), span.lanes))
+                return register_constant(uniform, view.dtype, span.lanes)
             if key not in self._tensors:
                 self._tensors[key] = k.tensor(view, name)
             pointer, stride = locate(self._tensors[key], span.start)

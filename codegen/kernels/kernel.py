@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
+import numpy as np
+
 from codegen.loops.expr import (
     Expr,
     Operand,
@@ -32,8 +34,15 @@ from midlevel_tosa.ir import BOOL, I32, I64, U8, Array, DType
 
 
 def in_register(dtype: DType) -> DType:
-    """Narrow integers are computed on as int32."""
-    return I32 if dtype.kind in "iu" and dtype.itemsize < 4 else dtype
+    """Narrow integers are computed on as int32. Wide unsigned ones keep their bits in a signed register."""
+    return (I32 if dtype.itemsize <= 4 else I64) if dtype.kind in "iu" else dtype
+
+
+def register_constant(value: float, dtype: DType, lanes: int) -> Expr:
+    """An element of a tensor, as its register holds it."""
+    if dtype.kind == "u" and value > np.iinfo(in_register(dtype)).max:
+        value -= 1 << 8 * dtype.itemsize
+    return const(value, Type(in_register(dtype), lanes))
 
 
 def in_memory(dtype: DType) -> DType:

@@ -13,7 +13,7 @@ _PRIMITIVES |= {f"{kind}_{name}": name for kind in ("bitwise", "logical") for na
 
 
 def is_scalar_only(op: Operation) -> bool:
-    if any(value.dtype == I64 for value in (*op.operands, op.result)):
+    if any(value.dtype.itemsize == 8 for value in (*op.operands, op.result)):
         return True
     if op.name == "rescale":
         return fixed_point.needs_64_bits(op)
@@ -22,7 +22,7 @@ def is_scalar_only(op: Operation) -> bool:
 
 def wrapped(value: Expr, dtype: DType) -> Expr:
     """Brings a result that was computed in 32 bits back into a narrower integer type's range."""
-    if in_register(dtype) == dtype:
+    if in_register(dtype).itemsize == dtype.itemsize:
         return value
     spare = 32 - 8 * dtype.itemsize
     return value & int(np.iinfo(dtype).max) if dtype.kind == "u" else (value << spare) >> spare

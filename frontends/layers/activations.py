@@ -9,7 +9,7 @@ import numpy as np
 from frontends.layers.tensors import convert
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Refusal
-from midlevel_tosa.ir import F32, Value
+from midlevel_tosa.ir import F32, I64, Value
 
 Activation: TypeAlias = Callable[[Builder, Value], Value]
 
@@ -105,11 +105,15 @@ def gelu(b: Builder, x: Value, approximate: bool = False) -> Value:
 
 
 def shrink(b: Builder, x: Value, threshold: float, bias: float) -> Value:
+    if x.dtype != F32:
+        raise Refusal(f"shrinking {x.dtype} is not supported", "Cast it to float32 first.")
     lower = _where_above(b, b.op("negate", x), threshold, b.add(x, bias), 0)
     return _where_above(b, x, threshold, b.sub(x, bias), lower)
 
 
 def sign(b: Builder, x: Value) -> Value:
+    if x.dtype.kind == "u":
+        return b.pointwise("minimum", x, 1)
     return _where_above(b, x, 0, 1, b.pointwise("select", b.pointwise("greater", 0, x), np.array(-1), x))
 
 
@@ -138,4 +142,24 @@ def power(b: Builder, x: Value, exponent: Value) -> Value:
         return b.pointwise("pow", x, convert(b, exponent, F32))
     if known is not None and x.constant is not None and object not in (known.dtype, x.constant.dtype):
         return b.const(np.power(x.constant.astype(np.float64), known), x.dtype)
-    raise Refusal("an integer is raised to a power that is not a small positive constant", "Cast it to float32 first.")
+    if exponent.dtype == F32:
+        # float32 cannot hold every integer, so whole exponents take the exact way.
+        rough = convert(b, b.pointwise("pow", b.cast(x, F32), exponent), x.dtype)
+        is_whole = b.op("equal", b.op("floor", exponent), exponent)
+        return b.pointwise("select", is_whole, _integer_power(b, x, exponent), rough)
+    return _integer_power(b, x, exponent)
+
+
+def _integer_power(b: Builder, x: Value, exponent: Value) -> Value:
+    """By squaring. Six bits of the exponent suffice: above that, every base but 0, 1 and -1 overflows."""
+    exponent, one = b.cast(exponent, I64), b.const(1, x.dtype)
+    parity = b.pointwise("bitwise_and", exponent, 1)
+    in_range = b.op("equal", b.pointwise("bitwise_and", exponent, 63), exponent)
+    bits, result, square = b.op("select", in_range, exponent, b.add(parity, 62)), one, x
+    for bit in range(6):
+        is_clear = b.pointwise("equal", b.pointwise("bitwise_and", bits, 1 << bit), 0)
+        result, square = b.pointwise("select", is_clear, result, b.mul(result, square)), b.mul(square, square)
+    is_fraction = b.pointwise(
+        "logical_and", b.pointwise("greater", 0, exponent), b.pointwise("greater", b.op("abs", x), 1)
+    )
+    return b.pointwise("select", is_fraction, 0, result)

@@ -5,10 +5,11 @@ import math
 import numpy as np
 
 from frontends.layers.tensors import fixed, holds_lengths
+from midlevel_tosa import regions
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import Dim, product
 from midlevel_tosa.errors import require
-from midlevel_tosa.ir import I64, Value
+from midlevel_tosa.ir import I32, I64, U32, U64, Value
 
 
 def from_start(b: Builder, indices: Value, length: Dim) -> Value:
@@ -17,6 +18,8 @@ def from_start(b: Builder, indices: Value, length: Dim) -> Value:
     known = indices.constant
     if known is not None and isinstance(length, int) and not holds_lengths(indices):
         require(((known >= -length) & (known < length)).all(), f"an index is outside an axis of length {length}")
+    if indices.dtype in (U32, U64):
+        return b.cast(b.pointwise("minimum", indices, np.iinfo(I32).max), I32)
     if indices.dtype.kind == "u" or indices.made_by("argmax") or (known is not None and (known >= 0).all()):
         return indices
     if indices.dtype.itemsize < 4:
@@ -47,13 +50,13 @@ def take_along(b: Builder, x: Value, indices: Value, axis: int) -> Value:
     return b.move_axis(b.reshape(picked, shape), x.rank - 1, axis)
 
 
-def put_along(b: Builder, x: Value, indices: Value, updates: Value, axis: int) -> Value:
+def put_along(b: Builder, x: Value, indices: Value, updates: Value, axis: int, combine: str | None = None) -> Value:
     """The inverse of `take_along`."""
     require(x.rank == indices.rank and updates.shape == indices.shape, "the indices do not fit the updates")
     shape = x.type.static_shape
     grid = np.indices(indices.type.static_shape)
     parts = [b.cast(indices, I64) if i == axis else b.const(grid[i], I64) for i in range(len(shape))]
-    return scatter_nd(b, x, b.concat([b.unsqueeze(part, x.rank) for part in parts], x.rank), updates)
+    return scatter_nd(b, x, b.concat([b.unsqueeze(part, x.rank) for part in parts], x.rank), updates, combine)
 
 
 def _flat_positions(b: Builder, x: Value, indices: Value, batch_axes: int) -> tuple[Value, Value]:
@@ -97,9 +100,26 @@ def _assigned(b: Builder, x: Value, block: Value, start: list[int], axis: int = 
     return b.concat([*kept(0, first), middle, *kept(first + size, length)], axis)
 
 
-def scatter_nd(b: Builder, x: Value, indices: Value, updates: Value) -> Value:
+def _accumulated(b: Builder, table: Value, positions: Value, rows: Value, combine: str) -> Value:
+    """A scatter that combines each row with what is there. Rows for one position must take turns."""
+    known = positions.constant
+    if known is not None and len(set(known.flat)) == known.size:
+        return b.op("scatter", table, positions, b.op(combine, b.op("gather", table, positions), rows))
+
+    def body(inner: Builder, values: list[Value]) -> list[Value]:
+        state, position, row = values
+        old = inner.op("dynamic_slice", state, position, axis=1, size=1)
+        return [inner.op("dynamic_update", state, inner.pointwise(combine, old, row), position, axis=1)]
+
+    return regions.scan(b, [table], [b.squeeze(positions, 0), b.squeeze(rows, 0)], body, positions.shape[1])[0]
+
+
+def scatter_nd(b: Builder, x: Value, indices: Value, updates: Value, combine: str | None = None) -> Value:
+    """`combine` names a pointwise operator on the old and the new element. Without one, the new replaces the old."""
     table, positions = _flat_positions(b, x, indices, 0)
     rows = b.reshape(updates, (*positions.shape, table.shape[2]))
+    if combine:
+        return b.reshape(_accumulated(b, table, positions, rows, combine), x.shape)
     known = positions.constant
     if known is not None and known.size and known.dtype != object and x.type.is_static:
         coordinates = np.array(np.unravel_index(known.ravel(), x.type.static_shape[: indices.type.static_shape[-1]]))

@@ -3,7 +3,7 @@
 from frontends.layers.tensors import holds_lengths
 from midlevel_tosa import regions
 from midlevel_tosa.builder import Builder
-from midlevel_tosa.ir import F32, TensorType, Value
+from midlevel_tosa.ir import F32, Value
 from midlevel_tosa.ops.layout import replaced
 
 
@@ -12,6 +12,8 @@ def floor_mod(b: Builder, x: Value, divisor: Value) -> Value:
     if holds_lengths(x) and x.constant is not None and divisor.constant is not None:
         return b.const(x.constant % divisor.constant.astype(object), x.dtype)
     rest = b.pointwise("rem", x, divisor)
+    if x.dtype.kind == "u":
+        return rest
     opposed = b.pointwise("logical_xor", b.pointwise("greater", 0, rest), b.pointwise("greater", 0, divisor))
     inexact = b.op("logical_not", b.pointwise("equal", rest, 0))
     return b.pointwise("select", b.pointwise("logical_and", opposed, inexact), b.add(rest, divisor), rest)
@@ -27,15 +29,17 @@ def floor_divide(b: Builder, x: Value, divisor: Value) -> Value:
     return b.pointwise("select", exact, quotient, b.sub(quotient, 1))
 
 
-def running_sum(b: Builder, x: Value, axis: int, exclusive: bool = False, reverse: bool = False) -> Value:
+def running_sum(
+    b: Builder, x: Value, axis: int, exclusive: bool = False, reverse: bool = False, multiply: bool = False
+) -> Value:
     x = b.move_axis(x, axis, 0)
 
     def body(inner: Builder, values: list[Value]) -> list[Value]:
-        total = inner.add(*values)
+        total = inner.op("mul" if multiply else "add", *values)
         return [total, values[0] if exclusive else total]
 
-    zeros = b.zeros(TensorType(x.dtype, x.shape[1:]))
-    return b.move_axis(regions.scan(b, [zeros], [x], body, x.shape[0], bool(reverse))[1], 0, axis)
+    start = b.broadcast(b.const(multiply, x.dtype), x.shape[1:])
+    return b.move_axis(regions.scan(b, [start], [x], body, x.shape[0], bool(reverse))[1], 0, axis)
 
 
 def repeat(b: Builder, x: Value, axis: int, count: int) -> Value:

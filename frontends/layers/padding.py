@@ -18,8 +18,12 @@ def pad(
     """The modes are NumPy's. `amounts` holds (before, after) for each axis; a negative amount crops."""
     require(mode in MODES, f"there is no padding mode {mode!r}")
     require(len(amounts) == x.rank, f"the padding does not fit the shape {list(x.shape)}")
+    shape = [dim + head + tail for dim, (head, tail) in zip(x.shape, amounts, strict=True)]
     for axis, pair in enumerate(amounts):
         before, after = (0 if isinstance(amount, Length) else max(-amount, 0) for amount in pair)
+        if mode == "constant" and isinstance(length := x.shape[axis], int) and before + after > length:
+            # The crop takes all of the data, and then some of the other side's padding.
+            return b.broadcast(b.reshape(fill or b.const(0, x.dtype), ()), shape)
         x = b.slice(x, axis, before, x.shape[axis] - before - after)
     grown = [tuple(amount if isinstance(amount, Length) else max(amount, 0) for amount in pair) for pair in amounts]
     if mode == "constant" and fill is None:

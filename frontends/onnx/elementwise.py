@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable
 from functools import reduce
 
-from frontends.layers import activations, numeric
+from frontends.layers import activations, numeric, transcendental
 from frontends.layers.tensors import convert, holds_lengths
 from frontends.onnx.files import dtype_of
 from frontends.onnx.node import OPERATORS, Lowering, Node, lowers
 from midlevel_tosa.builder import Builder
-from midlevel_tosa.errors import Refusal
+from midlevel_tosa.errors import Refusal, require
 from midlevel_tosa.ir import BOOL, F32, Value
 
 _DIRECT = {
@@ -42,6 +42,14 @@ _DIRECT = {
 }
 
 ACTIVATIONS: dict[str, tuple[Callable[..., Value], dict[str, float]]] = {
+    "Acos": (transcendental.acos, {}),
+    "Acosh": (transcendental.acosh, {}),
+    "Asin": (transcendental.asin, {}),
+    "Asinh": (transcendental.asinh, {}),
+    "Atan": (transcendental.atan, {}),
+    "Atanh": (transcendental.atanh, {}),
+    "Cosh": (transcendental.cosh, {}),
+    "Sinh": (transcendental.sinh, {}),
     "Celu": (activations.celu, {"alpha": 1.0}),
     "Elu": (activations.elu, {"alpha": 1.0}),
     "HardSigmoid": (activations.hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
@@ -115,6 +123,27 @@ def _mod(b: Builder, node: Node) -> Value:
     return b.pointwise("rem", x, divisor) if node.get("fmod", 0) else numeric.floor_mod(b, x, divisor)
 
 
+@lowers("BitShift")
+def _shift(b: Builder, node: Node) -> Value:
+    """A count that is negative, or not below the width, shifts every bit out."""
+    (x, count), direction = node.operands, node.need("direction")
+    require(direction in ("LEFT", "RIGHT") and x.dtype.kind in "iu", "it shifts integers LEFT or RIGHT")
+    last = 8 * x.dtype.itemsize - 1
+    fits = b.op("equal", b.pointwise("bitwise_and", count, last), count)
+    if direction == "RIGHT" and x.dtype.kind == "i":
+        return b.pointwise("arithmetic_right_shift", x, b.pointwise("select", fits, count, last))
+    return b.pointwise("select", fits, b.pointwise(f"logical_{direction.lower()}_shift", x, count), 0)
+
+
+@lowers("BitCast")
+def _reinterpret(b: Builder, node: Node) -> Value:
+    x, dtype = node[0], dtype_of(node.need("to"))
+    require(x.dtype.itemsize == dtype.itemsize, f"{x.dtype} and {dtype} differ in size")
+    if x.dtype != dtype and F32 in (x.dtype, dtype):
+        raise Refusal("the bits of a float cannot be reinterpreted", "Pass the tensor in its final type.")
+    return b.cast(x, dtype)
+
+
 @lowers("IsInf")
 def _is_infinite(b: Builder, node: Node) -> Value:
     found = b.broadcast(b.const(False, BOOL), node[0].shape)
@@ -133,6 +162,7 @@ def _cast(b: Builder, node: Node) -> Value:
 @lowers("Dropout")
 def _dropout(b: Builder, node: Node) -> list[Value]:
     node.without_effect("ratio", "seed")
-    if node.optional(2) and node.scalar(2, "the training mode"):
+    drops = not node.optional(1) or node[1].constant is None or node[1].constant.any()
+    if drops and node.optional(2) and node.scalar(2, "the training mode"):
         raise Refusal("dropout is in training mode", "Export the model in evaluation mode.")
     return [node[0], b.broadcast(b.const(True, BOOL), node[0].shape)] if node.opset >= 12 else [node[0]]

@@ -11,7 +11,7 @@ from onnx import TensorProto, numpy_helper
 
 from midlevel_tosa import limits
 from midlevel_tosa.errors import Refusal
-from midlevel_tosa.ir import BOOL, F32, I8, I16, I32, I64, U8, Array, DType
+from midlevel_tosa.ir import BOOL, F32, I8, I16, I32, I64, U8, U16, U32, U64, Array, DType
 
 DAMAGED = "Export or download the model again."
 _DTYPES: dict[int, DType] = {
@@ -22,6 +22,9 @@ _DTYPES: dict[int, DType] = {
     TensorProto.INT16: I16,
     TensorProto.INT32: I32,
     TensorProto.INT64: I64,
+    TensorProto.UINT16: U16,
+    TensorProto.UINT32: U32,
+    TensorProto.UINT64: U64,
 }
 _OTHER_FLOATS = (TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 

@@ -1,13 +1,17 @@
 """ONNX operators that pick or replace elements."""
 
+import math
+
 import numpy as np
 
-from frontends.layers import indexing
+from frontends.layers import indexing, numeric
 from frontends.layers.tensors import along, axes_of, convert, fixed, python_slice
 from frontends.onnx.node import Node, lowers
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import require
 from midlevel_tosa.ir import I64, Value
+
+_COMBINATIONS = {"none": None, "add": "add", "mul": "mul", "max": "maximum", "min": "minimum"}
 
 
 @lowers("Slice")
@@ -38,16 +42,44 @@ def _gather_nd(b: Builder, node: Node) -> Value:
     return indexing.gather_nd(b, node[0], node[1], node.get("batch_dims", 0))
 
 
+def _combination(node: Node) -> str | None:
+    return _COMBINATIONS[node.one_of("reduction", *_COMBINATIONS)]
+
+
 @lowers("ScatterND")
 def _scatter_nd(b: Builder, node: Node) -> Value:
-    node.one_of("reduction", "none")
-    return indexing.scatter_nd(b, node[0], node[1], node[2])
+    return indexing.scatter_nd(b, node[0], node[1], node[2], _combination(node))
 
 
 @lowers("ScatterElements", "Scatter")
 def _scatter_elements(b: Builder, node: Node) -> Value:
-    node.one_of("reduction", "none")
-    return indexing.put_along(b, node[0], node[1], node[2], node.axis(0))
+    return indexing.put_along(b, node[0], node[1], node[2], node.axis(0), _combination(node))
+
+
+@lowers("TensorScatter")
+def _update_cache(b: Builder, node: Node) -> Value:
+    cache, update, axis = node[0], node[1], node.axis(-2)
+    require(axis > 0 and update.rank == cache.rank, "the update does not fit the cache")
+    outer, length, count = cache.type.static_shape[:axis], cache.type.static_shape[axis], update.type.static_shape[axis]
+    positions = b.add(along(b, node.optional(2) or b.const([0], I64), 0, axis + 1), np.arange(count))
+    if node.one_of("mode", "linear", "circular") == "circular":
+        positions = numeric.floor_mod(b, positions, b.const(length, I64))
+    rows = math.prod(outer)
+    positions = b.reshape(b.broadcast(positions, (*outer, count)), (rows, count))
+    written = b.op("scatter", b.reshape(cache, (rows, length, -1)), positions, b.reshape(update, (rows, count, -1)))
+    return b.reshape(written, cache.shape)
+
+
+@lowers("Compress")
+def _compress(b: Builder, node: Node) -> Value:
+    x = b.reshape(node[0], (-1,)) if node.get("axis", None) is None else node[0]
+    kept = np.flatnonzero(node.constant(1, "the condition, which decides the result's shape,"))
+    return indexing.take(b, x, b.const(kept, I64), node.axis(0, x.rank))
+
+
+@lowers("NonZero")
+def _non_zero(b: Builder, node: Node) -> Value:
+    return b.const(np.nonzero(np.atleast_1d(node.constant(0, "its input, which decides the result's shape,"))), I64)
 
 
 @lowers("OneHot")

@@ -1,4 +1,4 @@
-"""ONNX's dense, convolution, and pooling layers."""
+"""ONNX's dense and convolution layers."""
 
 from collections.abc import Sequence
 
@@ -8,6 +8,7 @@ from frontends.layers.matmul import dense, einsum, matmul
 from frontends.layers.tensors import fixed
 from frontends.onnx.node import Node, lowers
 from midlevel_tosa.builder import Builder
+from midlevel_tosa.dims import Dim
 from midlevel_tosa.errors import require
 from midlevel_tosa.ir import Value
 
@@ -39,26 +40,28 @@ def _gemm(b: Builder, node: Node) -> Value:
     return b.add(result, offset) if offset else result
 
 
-def _geometry(node: Node, kernel: Sequence[int]) -> tuple[Geometry, str]:
+def _geometry(node: Node, kernel: Sequence[int], sizes: Sequence[Dim]) -> tuple[Geometry, str]:
     """The windows with their explicit padding, and the automatic padding that replaces it."""
     count = len(kernel)
     require(node.get("kernel_shape", list(kernel)) == list(kernel), "kernel_shape is not the weights' shape")
     geometry = Geometry.of(kernel, node.get("strides", [1] * count), node.get("dilations", [1] * count))
     pads, auto = node.get("pads", [0] * 2 * count), node.get("auto_pad", "") or "NOTSET"
-    require(len(pads) == 2 * count and node[0].rank == count + 2, "the pads or the input do not fit the kernel")
+    require(len(pads) == 2 * count and len(sizes) == count, "the pads or the input do not fit the kernel")
     require(auto in ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"), f"there is no auto_pad {auto!r}")
     require(auto == "NOTSET" or not any(pads), "pads and auto_pad exclude each other")
     return geometry.padded(list(zip(pads[:count], pads[count:], strict=True))), auto
 
 
-def _sliding(node: Node, kernel: Sequence[int]) -> Geometry:
-    geometry, auto = _geometry(node, kernel)
-    return geometry.same(node[0].shape[2:], auto == "SAME_LOWER") if auto.startswith("SAME") else geometry
+def sliding(node: Node, kernel: Sequence[int], sizes: Sequence[Dim] | None = None) -> Geometry:
+    """The windows over an image of these sizes, which are by default the first input's."""
+    sizes = node[0].shape[2:] if sizes is None else sizes
+    geometry, auto = _geometry(node, kernel, sizes)
+    return geometry.same(sizes, auto == "SAME_LOWER") if auto.startswith("SAME") else geometry
 
 
 @lowers("Conv")
 def _conv(b: Builder, node: Node) -> Value:
-    geometry = _sliding(node, node[1].type.static_shape[2:])
+    geometry = sliding(node, node[1].type.static_shape[2:])
     x, weights = channels_last(b, node[0]), channels_last(b, node[1])
     return channels_first(b, convolution.convolve(b, x, weights, node.optional(2), geometry, node.get("group", 1)))
 
@@ -66,7 +69,7 @@ def _conv(b: Builder, node: Node) -> Value:
 @lowers("ConvTranspose")
 def _conv_transposed(b: Builder, node: Node) -> Value:
     x, groups, kernel = node[0], node.get("group", 1), node[1].type.static_shape[2:]
-    geometry, auto = _geometry(node, kernel)
+    geometry, auto = _geometry(node, kernel, x.shape[2:])
     extras, sizes = node.get("output_padding", [0] * len(kernel)), node.get("output_shape", [])[-len(kernel) :]
     require(len(extras) == len(kernel) and len(sizes) in (0, len(kernel)), "the output does not fit the kernel")
     require(groups > 0, "the number of groups is positive")
@@ -85,13 +88,3 @@ def _conv_transposed(b: Builder, node: Node) -> Value:
     weights = b.reshape(weights, (-1, *weights.shape[2:]))
     x, geometry = channels_last(b, x), geometry.padded(crops)
     return channels_first(b, convolution.convolve_transposed(b, x, weights, node.optional(2), geometry, groups))
-
-
-@lowers("MaxPool", "AveragePool")
-def _pool(b: Builder, node: Node) -> Value:
-    node.without_effect("storage_order")  # it concerns the indices, which are refused
-    x, geometry = channels_last(b, node[0]), _sliding(node, node.need("kernel_shape"))
-    round_up = bool(node.get("ceil_mode", 0)) and not node.get("auto_pad", "").startswith("SAME")
-    if node.kind == "MaxPool":
-        return channels_first(b, convolution.max_pool(b, x, geometry, round_up))
-    return channels_first(b, convolution.average_pool(b, x, geometry, round_up, bool(node.get("count_include_pad", 0))))

@@ -13,6 +13,7 @@ from midlevel_tosa.errors import InvalidOperation, Refusal, require
 from midlevel_tosa.ir import BOOL, Array, TensorType, Value
 
 Subgraph: TypeAlias = Callable[[Builder, onnx.GraphProto, Sequence[Value]], list[Value]]
+Function: TypeAlias = Callable[[Builder, onnx.GraphProto, Sequence[Value], int], list[Value]]
 MICROSOFT = "com.microsoft."
 
 
@@ -34,13 +35,22 @@ class Node:
     """Remembers which attributes were read, so that the importer can refuse any other."""
 
     def __init__(
-        self, proto: onnx.NodeProto, opset: int, inputs: list[Value | None], used: list[bool], subgraph: Subgraph
+        self,
+        proto: onnx.NodeProto,
+        opset: int,
+        inputs: list[Value | None],
+        used: list[bool],
+        subgraph: Subgraph,
+        function: Function,
     ) -> None:
-        self.kind, self.opset, self.inputs = proto.op_type, opset, inputs
+        self.proto, self.kind, self.opset, self.inputs = proto, proto.op_type, opset, inputs
         self.used = used
         """For each output, whether anything reads it."""
         self.subgraph = subgraph
         """Builds a graph attribute on arguments, in this node's scope."""
+        self.function = function
+        """Builds a graph of the given opset on arguments, in a scope of its own."""
+        self.streaming = False
         self.stays_in_float = False
         """Whether this is a dynamic quantization that can be left out."""
         self._attributes = {attribute.name: attribute for attribute in proto.attribute}

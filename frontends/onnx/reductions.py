@@ -1,17 +1,32 @@
 """ONNX operators that combine the elements along axes."""
 
+import numpy as np
+
 from frontends.layers import activations, indexing, numeric
 from frontends.layers.tensors import axes_of, axis_of, fixed, reduce
 from frontends.onnx.node import Node, lowers
+from midlevel_tosa import limits
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import product
-from midlevel_tosa.ir import BOOL, F32, I64, Value
+from midlevel_tosa.errors import require
+from midlevel_tosa.ir import BOOL, F32, I64, DType, Value
 
 _PLAIN = {"Sum": "reduce_sum", "Prod": "reduce_product", "Max": "reduce_max", "Min": "reduce_min"}
 _LOGICAL = {"Max": "reduce_any", "Min": "reduce_all"}
 
 
+def _neutral(kind: str, dtype: DType) -> float:
+    """The result over no elements."""
+    if dtype.kind in "iu":
+        least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+        return {"Sum": 0, "Prod": 1, "Max": least, "Min": most}[kind]
+    return {"Sum": 0, "Prod": 1, "Max": -np.inf if dtype == F32 else 0, "Min": np.inf}[kind]
+
+
 def _reduced(b: Builder, kind: str, x: Value, axes: list[int]) -> Value:
+    if kind in _PLAIN and any(x.shape[axis] == 0 for axis in axes):
+        shape = [1 if axis in axes else dim for axis, dim in enumerate(x.shape)]
+        return b.broadcast(b.const(_neutral(kind, x.dtype), x.dtype), shape)
     if kind in _PLAIN:
         return reduce(b, _LOGICAL.get(kind, _PLAIN[kind]) if x.dtype == BOOL else _PLAIN[kind], x, axes)
     if kind == "Mean" and x.dtype == F32:
@@ -65,6 +80,8 @@ def _position(b: Builder, node: Node) -> Value:
 @lowers("Softmax", "LogSoftmax", "Hardmax")
 def _softmax(b: Builder, node: Node) -> Value:
     x, axis = node[0], node.axis(-1 if node.opset >= 13 else 1)
+    if 0 in x.shape:
+        return x
     if node.opset < 13:  # it then spans every axis from `axis` on
         x = b.reshape(x, (*x.shape[:axis], product(x.shape[axis:])))
     if node.kind == "Hardmax":
@@ -75,7 +92,24 @@ def _softmax(b: Builder, node: Node) -> Value:
     return b.reshape(result, node[0].shape)
 
 
-@lowers("CumSum")
+@lowers("CumSum", "CumProd")
 def _running_sum(b: Builder, node: Node) -> Value:
     (axis,), exclusive = axes_of([node.scalar(1, "the axis")], node[0].rank), node.get("exclusive", 0)
-    return numeric.running_sum(b, node[0], axis, exclusive, node.get("reverse", 0))
+    return numeric.running_sum(b, node[0], axis, exclusive, node.get("reverse", 0), node.kind == "CumProd")
+
+
+@lowers("Det")
+def _determinant(b: Builder, node: Node) -> Value:
+    """Gaussian elimination, with the largest element of each column as its pivot."""
+    require(node[0].rank >= 2 and node[0].shape[-1] == node[0].shape[-2] != 0, "it takes square matrices")
+    size = fixed(node[0].shape[-1], "the matrix")
+    x, result = b.reshape(node[0], (-1, size, size)), b.const(1, F32)
+    for left in reversed(limits.unrolled(size)[1:]):
+        best = b.reshape(b.op("argmax", b.op("abs", b.index(x, 2, 0)), axis=1), (-1, 1, 1))
+        row, rest = b.op("gather", x, b.squeeze(best, 2)), b.slice(x, 1, 1, left)
+        rest = b.op("select", b.pointwise("equal", best, np.arange(1, left + 1)[:, None]), b.slice(x, 1, 0, 1), rest)
+        pivot = b.slice(row, 2, 0, 1)
+        result = b.mul(result, b.op("select", b.pointwise("equal", best, 0), pivot, b.op("negate", pivot)))
+        factors = b.op("div", b.slice(rest, 2, 0, 1), b.pointwise("select", b.pointwise("equal", pivot, 0), 1, pivot))
+        x = b.sub(b.slice(rest, 2, 1, left), b.mul(factors, b.slice(row, 2, 1, left)))
+    return b.reshape(b.mul(result, x), node[0].shape[:-2])

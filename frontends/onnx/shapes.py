@@ -1,15 +1,14 @@
 """ONNX operators that make constants, compute shapes or rearrange elements."""
 
-from typing import Any
-
 import numpy as np
 
-from frontends.layers import numeric, padding, tensors
+from frontends.layers import padding, tensors
 from frontends.layers.tensors import axes_of, fixed
 from frontends.onnx.files import array_of, dtype_of
 from frontends.onnx.node import Node, lowers
+from midlevel_tosa import limits
 from midlevel_tosa.builder import Builder
-from midlevel_tosa.dims import Dim, Length, product
+from midlevel_tosa.dims import Dim, product
 from midlevel_tosa.errors import Refusal, require
 from midlevel_tosa.ir import F32, I64, Value
 from midlevel_tosa.ops.pointwise import broadcast_shape
@@ -139,11 +138,13 @@ def _pad(b: Builder, node: Node) -> Value:
 
 @lowers("Trilu")
 def _triangle(b: Builder, node: Node) -> Value:
-    x, offset = node[0], node.scalar(1, "the diagonal") if node.optional(1) else 0
+    x, offset = node[0], b.reshape(node.optional(1) or b.const(0, I64), ())
     require(x.rank >= 2, "it takes matrices")
-    rows, columns = (np.arange(fixed(dim, "a triangular matrix")) for dim in x.shape[-2:])
-    diagonal = columns - rows[:, None]
-    return b.pointwise("select", b.const(diagonal >= offset if node.get("upper", 1) else diagonal <= offset), x, 0)
+    rows, columns = (fixed(dim, "a triangular matrix") for dim in x.shape[-2:])
+    limits.check_tensor([rows, columns], limits.MAX_GENERATED)
+    diagonal = b.const(np.arange(columns) - np.arange(rows)[:, None], I64)
+    kept = b.pointwise("greater_equal", *((diagonal, offset) if node.get("upper", 1) else (offset, diagonal)))
+    return b.pointwise("select", kept, x, 0)
 
 
 @lowers("DepthToSpace", "SpaceToDepth")
@@ -158,33 +159,3 @@ def _blocks(b: Builder, node: Node) -> Value:
     blocks = b.reshape(x, (n, size, size, -1, h, w) if depth_first else (n, -1, size, size, h, w))
     order = (0, 3, 4, 1, 5, 2) if depth_first else (0, 1, 4, 2, 5, 3)
     return b.reshape(b.transpose(blocks, order), (n, -1, h * size, w * size))
-
-
-# The pairs of coordinate mapping and rounding under which nearest-neighbour enlargement repeats each element.
-_REPEATING = {("asymmetric", "floor")} | {
-    (mapping, rounding)
-    for mapping in ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric")
-    for rounding in ("round_prefer_floor", "round_prefer_ceil")
-}
-
-
-@lowers("Resize", "Upsample")
-def _resize(b: Builder, node: Node) -> Value:
-    x, modern = node[0], node.opset >= 11
-    node.one_of("mode", "nearest")
-    node.one_of("keep_aspect_ratio_policy", "stretch")
-    node.without_effect("cubic_coeff_a", "exclude_outside", "extrapolation_value", "antialias")
-    rule = node.get("coordinate_transformation_mode", "half_pixel"), node.get("nearest_mode", "round_prefer_floor")
-    axes = axes_of(node.get("axes", range(x.rank)), x.rank)
-    scales: list[Any]
-    if (sizes := node.dims(3, "sizes")) and len(sizes) == len(axes):
-        pairs = [(size, x.shape[axis]) for size, axis in zip(sizes, axes, strict=True)]
-        scales = [new // old if old != 0 and new // old * old == new else 0 for new, old in pairs]
-    else:
-        scales = node.get("scales", None) or node.constant(2 if modern else 1, "the scales").ravel().tolist()
-    require(len(scales) == len(axes), "the scales do not fit the axes")
-    if (modern and rule not in _REPEATING) or any(isinstance(n, Length) or n < 1 or n % 1 for n in scales):
-        raise Refusal("only resizing that repeats each element is supported", "Use nearest mode with whole scales.")
-    for axis, scale in zip(axes, scales, strict=True):
-        x = numeric.repeat(b, x, axis, int(scale))
-    return x
