@@ -13,6 +13,7 @@ from onnx import helper
 from converter.options import Options
 from converter.pipeline import Source
 from converter.references import Feed, tap_name
+from converter.references.onnx_saturation import without_saturation
 from converter.references.ports import running
 from converter.timing import fastest_call_ns
 from midlevel_tosa.ir import Array
@@ -47,7 +48,9 @@ class OnnxRuntime:
 
     @cached_property
     def _exact(self) -> Any:
-        return _session(self._model, optimized=False)  # its optimisations change the results of quantized models
+        model = without_saturation(onnx.load_model_from_string(self._model))
+        # Its optimisations change the results of quantized models.
+        return _session(model.SerializeToString(), optimized=False)
 
     @cached_property
     def _fast(self) -> Any:

@@ -28,9 +28,10 @@ from frontends.onnx import (  # noqa: F401
     signals,
     sorting,
 )
-from frontends.onnx.files import DAMAGED, array_of, dtype_of, subgraphs
+from frontends.onnx.files import DAMAGED, dtype_of, subgraphs
 from frontends.onnx.functions import check_expansion, inline_functions
 from frontends.onnx.node import OPERATORS, Bundle, Node, tensor_only
+from frontends.onnx.packed import weights_of
 from frontends.onnx.tracking import TrackingBuilder
 from frontends.options import ImportOptions
 from midlevel_tosa.builder import Builder
@@ -164,10 +165,12 @@ def _lower_graph(b: Builder, graph: onnx.GraphProto, scope: Scope, opset: int, s
     is_main = len(scope.maps) == 1
     if graph.sparse_initializer:
         raise Refusal("sparse weights are not supported", "Export the model with dense weights.")
+    leaving = {output.name for output in graph.output}
+    leaving.update(*(_live(inner)[1] for proto in nodes for inner in subgraphs(proto)))
     for tensor in graph.initializer:
         if tensor.name in used:
             with b.at(Location(tensor.name, "weights")):
-                scope[tensor.name] = b.const(array_of(tensor))
+                scope[tensor.name] = b.const(weights_of(tensor, nodes, leaving))
 
     def subgraph(inner: Builder, body: onnx.GraphProto, arguments: Sequence[Value]) -> list[Value]:
         weights = {tensor.name for tensor in body.initializer}
@@ -182,8 +185,6 @@ def _lower_graph(b: Builder, graph: onnx.GraphProto, scope: Scope, opset: int, s
             step.name = inner.location.name
         return _lower_graph(inner, body, ChainMap(own, {}), version, streaming)
 
-    leaving = {output.name for output in graph.output}
-    leaving.update(*(_live(inner)[1] for proto in nodes for inner in subgraphs(proto)))
     in_float = dynamic.staying_in_float(nodes, leaving)
     for proto in nodes:
         with b.at(_location(proto)):

@@ -10,6 +10,7 @@ from onnx import helper, numpy_helper
 
 import converter
 import frontends
+from converter.references.onnx_saturation import without_saturation
 from frontends.options import ImportOptions
 from midlevel_tosa import interpreter, rewrite, verifier
 
@@ -68,8 +69,8 @@ def reference(source, feeds):
     # The optimiser trusts shape annotations, and exporters leave stale ones.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    options.add_session_config_entry("session.x64quantprecision", "1")  # or 8-bit products may saturate
-    content = source.SerializeToString() if isinstance(source, onnx.ModelProto) else str(source)
+    model = source if isinstance(source, onnx.ModelProto) else onnx.load(source)
+    content = without_saturation(model).SerializeToString()
     return onnxruntime.InferenceSession(content, options).run(None, feeds)
 
 

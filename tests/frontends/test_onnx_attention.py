@@ -117,6 +117,23 @@ def test_a_packed_weight_of_the_wrong_size_is_refused():
         check_operator("MatMulNBits", *operands, domain=MS, K=37, N=5, bits=4, block_size=16)
 
 
+@pytest.mark.parametrize(("code", "low"), [(onnx.TensorProto.INT4, -8), (onnx.TensorProto.UINT4, 0)])
+def test_four_bit_weights_in_blocks(code, low):
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(code)
+    w, z = ((integers(np.uint8, rows, 5) % 16 + np.int16(low)).astype(dtype) for rows in (19, 3))
+    text = "test (float[2, 19] x) => (y) { v = DequantizeLinear<axis = 0, block_size = 8>(w, s, z)  y = MatMul(x, v) }"
+    check(parse(text, 21, w=w, s=floats(3, 5), z=z), {"x": floats(2, 19)}, jit=True)
+    with pytest.raises(Refusal, match="int4 tensors"):  # as int8, it would saturate in the wrong place
+        check(
+            parse("test (float[3, 5] x) => (y) { y = QuantizeLinear<axis = 0, block_size = 1>(x, x, z) }", 21, z=z), {}
+        )
+
+
+def test_unsigned_sixteen_bit_activations():
+    text = "test (float[3, 19] x) => (q, y) { q = QuantizeLinear(x, s, z)  y = DequantizeLinear(q, s, z) }"
+    check(parse(text, 21, s=np.float32(2**-15), z=np.uint16(40001)), {"x": floats(3, 19)}, jit=True)
+
+
 @EIGHT_BITS
 def test_quantized_where(dtype):
     operands = Input(ONE_BLIND_QUERY), *fed(dtype, 3, 5), *fed(dtype, 5, scale=0.03, zero=4), *grid(dtype, 0.025, 9)

@@ -14,7 +14,7 @@ APPENDING = """empty = SequenceEmpty()
         => (bool on, float[2, 7] next, seq(float) longer) {
             on = Identity(go)  next = Tanh(h)  longer = SequenceInsert(list, next) }>
     y = ConcatFromSequence<axis = 1, new_axis = 1>(s)"""
-BRANCHING = """total = ReduceSum<keepdims = 0>(x)  positive = Constant<value_float = 0.0>()  c = Greater(total, positive)
+BRANCHING = """total = ReduceSum<keepdims = 0>(x)  zero = Constant<value_float = 0.0>()  c = Greater(total, zero)
     s = If(c) <then_branch = a () => (seq(float) p) { n = Neg(x)  p = SequenceConstruct(x, n) },
                else_branch = b () => (seq(float) q) { e = Exp(x)  q = SequenceConstruct(%s) }>
     y = ConcatFromSequence<axis = 0>(s)"""
