@@ -84,7 +84,7 @@ class Operator:
 
 @dataclass(eq=False)
 class Block:
-    """A function's body or a region, in an order in which it can run. It uses no tensor of an outer block."""
+    """A function's body or a region, in an order in which it can run. Only MLIR text can use outer tensors."""
 
     inputs: list[Tensor] = field(default_factory=list)
     operators: list[Operator] = field(default_factory=list)
@@ -111,3 +111,10 @@ class Variable:
 class Module:
     main: Block
     variables: list[Variable] = field(default_factory=list)
+
+
+def raw_bytes(tensor: Tensor) -> bytes:
+    """A constant's elements, little-endian. An INT48 takes six bytes."""
+    assert tensor.data is not None and tensor.element != Element.INT4
+    data = np.ascontiguousarray(tensor.data, STORAGE[tensor.element].newbyteorder("<"))
+    return (data.reshape(-1, 1).view(np.uint8)[:, :6] if tensor.element == Element.INT48 else data).tobytes()
