@@ -1,5 +1,7 @@
 """The float operators that onnxruntime's optimiser writes in place of several standard ones."""
 
+from collections.abc import Callable
+
 from frontends.layers import activations, normalization
 from frontends.layers.matmul import matmul
 from frontends.layers.tensors import arange, split
@@ -10,7 +12,8 @@ from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Refusal, require
 from midlevel_tosa.ir import I32, Value
 
-_FUNCTIONS = ACTIVATIONS | {
+_FUNCTIONS: dict[str, tuple[Callable[..., Value], dict[str, float]]] = {
+    **ACTIVATIONS,
     "Sigmoid": (activations.sigmoid, {}),
     "Tanh": (activations.tanh, {}),
     "Clip": (activations.clip, {"min": 0.0, "max": 0.0}),

@@ -180,7 +180,7 @@ def _matmul_to_float(b: TrackingBuilder, node: Node) -> Value:
 
 def _unpacked(packed: Array, bits: int, rows: int, columns: int) -> Array:
     """Each byte holds its first number in its lowest bits, and each row starts a new byte."""
-    numbers = (packed[..., None] >> np.arange(0, 8, bits, dtype=U8)) & U8.type(2**bits - 1)
+    numbers: Array = (packed[..., None] >> np.arange(0, 8, bits, dtype=U8)) & U8.type(2**bits - 1)
     require(numbers.size % rows == 0 and numbers.size >= rows * columns, "the packed numbers do not fit N and K")
     return numbers.reshape(rows, -1)[:, :columns]
 
