@@ -107,7 +107,8 @@ def _signature(function: External) -> Any:
 
 
 def _array_at(address: int, type: TensorType) -> Array:
-    return np.frombuffer((ctypes.c_char * type.nbytes).from_address(address), type.dtype).reshape(type.static_shape)
+    memory = memoryview((ctypes.c_char * type.nbytes).from_address(address))
+    return np.frombuffer(memory, type.dtype).reshape(type.static_shape)
 
 
 def _compiled(program: Program, files: list[str]) -> ctypes.CDLL:

@@ -93,7 +93,8 @@ def _mel_weights(b: Builder, node: Node) -> Value:
     rate, edges = _size(node, 2, "the sample rate"), np.array([node.scalar(i, "an edge") for i in (3, 4)], float)
     require(0 <= edges[0] <= edges[1] and (n + 1) * edges[1] // rate <= n // 2, "the edges lie outside the spectrum")
     limits.check_tensor([n // 2 + 1, bands], limits.MAX_GENERATED)
-    mels = np.linspace(*2595 * np.log10(1 + edges / 700), bands + 2, endpoint=False)
+    low, high = 2595 * np.log10(1 + edges / 700)
+    mels = np.linspace(low, high, bands + 2, endpoint=False)
     corners = (n + 1) * (700 * (10 ** (mels / 2595) - 1)) // rate
     left, peak, right, bins = corners[:-2], corners[1:-1], corners[2:], np.arange(n // 2 + 1)[:, None]
     fall = np.where(

@@ -22,7 +22,8 @@ def _top_k_type(op: Operation) -> list[TensorType]:
 def _top_k(op: Operation, x: Array) -> Array:
     if not op.attrs["largest"]:
         return np.argsort(x, kind="stable")[..., : op.attrs["k"]]
-    return (x.shape[-1] - 1 - np.argsort(x[..., ::-1], kind="stable"))[..., ::-1][..., : op.attrs["k"]]
+    from_end = np.argsort(x[..., ::-1], kind="stable")[..., ::-1]
+    return np.asarray(x.shape[-1] - 1 - from_end[..., : op.attrs["k"]])
 
 
 define("top_k", _top_k_type, _top_k, leading_axes, defaults={"largest": True}, dialect="ext")
