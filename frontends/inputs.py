@@ -23,6 +23,7 @@ Choice: TypeAlias = tuple[int | None, ...]
 """For each input, the free axis that is taken to be time, if any."""
 
 MAX_ATTEMPTS = 64
+_STATE_NAME = re.compile("state|cache|hidden", re.IGNORECASE)
 _BATCH_NAME = re.compile(r".*batch.*|b|bs|bsz", re.IGNORECASE)
 _TIME_NAME = re.compile(r"t|(n_?|num_?)?(time|seq|frame).*", re.IGNORECASE)
 _RECURRENT_LAYER = re.compile(r"LSTM|GRU|RNN")
@@ -186,11 +187,18 @@ def _search(inputs: list[Declared], options: ImportOptions, attempt: Callable[[C
             return choice, model
         if any(axis is not None for axis in choice) and any(map(_is_batch_of_recurrence, model.graph.walk())):
             batched = True
-        elif 0 not in choice and fallback is None:
+        elif 0 not in choice and fallback is None and not _only_in_state(inputs, choice, options):
             fallback = choice, model
     if fallback is None:
         raise failure or _needs_shape(next(item for item in inputs if item.free))
     return fallback
+
+
+def _only_in_state(inputs: list[Declared], choice: Choice, options: ImportOptions) -> bool:
+    """Whether only inputs named as state would have time. Their free axis is then a batch."""
+    timed = [item for item, axis in zip(inputs, choice, strict=True) if axis is not None or T in item.dims]
+    guessed = [item for item in inputs[1:] if item.name not in options.time_axes and T not in item.dims]
+    return bool(timed) and all(item in guessed and _STATE_NAME.search(item.name) for item in timed)
 
 
 def _unexplained(inputs: list[Declared], choice: Choice, batched: bool) -> Declared | None:

@@ -91,3 +91,13 @@ def test_a_fixed_input_leaves_the_interface():
 def test_refusals(shape, options, message):
     with pytest.raises(Refusal, match=message):
         shapes(pointwise(shape), **options)
+
+
+def test_the_free_batch_of_a_state_is_not_time():
+    text = """test (float[1, 3] x, float[2, ?, 3] state) => (y, next) {
+        sum = Add(state, x)  next = Tanh(sum)  y = ReduceMax(next, axes) }"""
+    source = parse(text, axes=np.array([0]))
+    model = frontends.load(source, ImportOptions(streaming=True))
+    assert model.graph.arguments[1].shape == (2, 1, 3)
+    model = frontends.load(source, ImportOptions(streaming=True, time_axes={"state": 1}))
+    assert model.graph.arguments[1].shape == (2, T, 3)
