@@ -77,6 +77,8 @@ def _helium() -> dict[str, Native]:
     kinds += [("i32x4_i8", "b", "s32", "int32x4_t"), ("i32x4_u8", "b", "u32", "uint32x4_t")]
     kinds += [
         ("i32x4_i16", "h", "s32", "int32x4_t"),
+        ("i32x4_u16", "h", "u32", "uint32x4_t"),
+        ("i32x4_u32", "w", "u32", "uint32x4_t"),
         ("i8x16", "b", "s8", "int8x16_t"),
         ("u8x16", "b", "u8", "uint8x16_t"),
     ]

@@ -1,4 +1,4 @@
-"""Hyperbolic and inverse trigonometric functions, from `exp`, `log` and series. All keep their accuracy near zero."""
+"""Hyperbolic, inverse trigonometric and other functions that keep their accuracy near zero by a series."""
 
 import math
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ from midlevel_tosa.ir import Value
 
 # Above this, x * x + 1 and x * x - 1 both round to x * x, which may overflow.
 _LARGE = 1e4
+_SINH = [1 / math.factorial(n) for n in (1, 3, 5, 7)]
 
 
 def _if_below(b: Builder, x: Value, limit: float, below: Value, otherwise: Value) -> Value:
@@ -25,10 +26,14 @@ def _odd_series(b: Builder, x: Value, coefficients: Sequence[float]) -> Value:
     return b.mul(total, x)
 
 
-def _log1p(b: Builder, x: Value) -> Value:
-    """For x >= 0."""
+def log1p(b: Builder, x: Value) -> Value:
     series = _odd_series(b, b.op("div", x, b.add(x, 2)), [2 / n for n in (1, 3, 5, 7, 9)])
-    return _if_below(b, x, 0.5, series, b.op("log", b.add(x, 1)))
+    return _if_below(b, b.op("abs", x), 0.4, series, b.op("log", b.add(x, 1)))
+
+
+def expm1(b: Builder, x: Value) -> Value:
+    half = _odd_series(b, b.mul(x, 0.5), _SINH)
+    return _if_below(b, b.op("abs", x), 1, b.mul(b.mul(half, 2), b.op("exp", b.mul(x, 0.5))), b.sub(b.op("exp", x), 1))
 
 
 def _half_exp(b: Builder, x: Value) -> Value:
@@ -44,19 +49,19 @@ def cosh(b: Builder, x: Value) -> Value:
 
 def sinh(b: Builder, x: Value) -> Value:
     size = b.op("abs", x)
-    half, series = _half_exp(b, size), _odd_series(b, x, [1 / math.factorial(n) for n in (1, 3, 5, 7)])
+    half, series = _half_exp(b, size), _odd_series(b, x, _SINH)
     return _if_below(b, size, 0.5, series, _with_sign(b, x, b.sub(half, b.pointwise("div", 0.25, half))))
 
 
 def asinh(b: Builder, x: Value) -> Value:
     size, square = b.op("abs", x), b.mul(x, x)
-    moderate = _log1p(b, b.add(size, b.op("div", square, b.add(b.op("sqrt", b.add(square, 1)), 1))))
+    moderate = log1p(b, b.add(size, b.op("div", square, b.add(b.op("sqrt", b.add(square, 1)), 1))))
     return _with_sign(b, x, _if_below(b, size, _LARGE, moderate, b.add(b.op("log", size), math.log(2))))
 
 
 def acosh(b: Builder, x: Value) -> Value:
     above = b.sub(x, 1)
-    moderate = _log1p(b, b.add(above, b.mul(b.op("sqrt", above), b.op("sqrt", b.add(x, 1)))))
+    moderate = log1p(b, b.add(above, b.mul(b.op("sqrt", above), b.op("sqrt", b.add(x, 1)))))
     return _if_below(b, x, _LARGE, moderate, b.add(b.op("log", x), math.log(2)))
 
 
@@ -64,7 +69,7 @@ def atanh(b: Builder, x: Value) -> Value:
     size = b.op("abs", x)
     ratio = b.op("div", b.mul(size, 2), b.sub(1, size))
     ratio = _if_below(b, ratio, 0, b.broadcast(b.const(math.nan, x.dtype), x.shape), ratio)
-    return _with_sign(b, x, b.mul(_log1p(b, ratio), 0.5))
+    return _with_sign(b, x, b.mul(log1p(b, ratio), 0.5))
 
 
 def atan(b: Builder, x: Value) -> Value:

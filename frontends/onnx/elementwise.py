@@ -49,6 +49,8 @@ ACTIVATIONS: dict[str, tuple[Callable[..., Value], dict[str, float]]] = {
     "Atan": (transcendental.atan, {}),
     "Atanh": (transcendental.atanh, {}),
     "Cosh": (transcendental.cosh, {}),
+    "Expm1": (transcendental.expm1, {}),
+    "Log1p": (transcendental.log1p, {}),
     "Sinh": (transcendental.sinh, {}),
     "Celu": (activations.celu, {"alpha": 1.0}),
     "Elu": (activations.elu, {"alpha": 1.0}),

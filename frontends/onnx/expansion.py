@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import onnx
 from onnx import helper
@@ -16,10 +17,14 @@ EXPANDED = (
     "AffineGrid",
     "CausalConvWithState",
     "CenterCropPad",
+    "GeGLU",
+    "GroupedMatMul",
     "LinearAttention",
+    "LogCumSumExp",
     "MeanVarianceNormalization",
     "NegativeLogLikelihoodLoss",
     "SoftmaxCrossEntropyLoss",
+    "SwiGLU",
 )
 
 
@@ -30,19 +35,19 @@ def _type(value: Value | None) -> onnx.TypeProto:
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), shape)
 
 
-def _definition(node: Node, schema: onnx.defs.OpSchema) -> onnx.FunctionProto:
+def _definition(node: Node, schema: Any) -> onnx.FunctionProto:
     """The newest body that the model's opset knows. Some depend on the node's attributes and types."""
-    plain, dependent = schema.function_opset_versions, schema.context_dependent_function_opset_versions  # type: ignore[attr-defined, unused-ignore]
+    plain, dependent = schema.function_opset_versions, schema.context_dependent_function_opset_versions
     versions = [*plain, *dependent]
     if not versions:
         raise Refusal(f"it is not supported in opset {node.opset}", "Export the model with a newer opset.")
     version = max((version for version in versions if version <= node.opset), default=min(versions))
     try:
         if version in plain:
-            content = schema.get_function_with_opset_version(version)  # type: ignore[attr-defined, unused-ignore]
+            content = schema.get_function_with_opset_version(version)
         else:
             types = [_type(value).SerializeToString() for value in node.inputs]
-            build = schema.get_context_dependent_function_with_opset_version  # type: ignore[attr-defined, unused-ignore]
+            build = schema.get_context_dependent_function_with_opset_version
             content = build(version, node.proto.SerializeToString(), types)
     except (RuntimeError, ValueError, IndexError, onnx.shape_inference.InferenceError) as error:
         raise InvalidOperation(f"its attributes do not fit its inputs ({error})") from None

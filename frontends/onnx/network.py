@@ -25,16 +25,17 @@ def _einsum(b: Builder, node: Node) -> Value:
 
 @lowers("Gemm")
 def _gemm(b: Builder, node: Node) -> Value:
-    require(node[0].rank == node[1].rank == 2, "it takes two matrices")
-    x = b.transpose(node[0], (1, 0)) if node.get("transA", 0) else node[0]
+    x = node[0]
+    require(node[1].rank == 2 and (x.rank == 2 or (x.rank and node.opset >= 29)), "it takes two matrices")
+    x = b.move_axis(x, x.rank - 1, x.rank - 2) if node.get("transA", 0) and x.rank > 1 else x
     weights = node[1] if node.get("transB", 0) else b.transpose(node[1], (1, 0))
     alpha, beta, offset = node.get("alpha", 1.0), node.get("beta", 1.0), node.optional(2)
     require(x.dtype.kind == "f" or alpha % 1 == beta % 1 == 0, "integers cannot be scaled by a fraction")
-    offset = b.with_rank(b.mul(offset, beta), 2) if offset and beta else None
+    offset = b.with_rank(b.mul(offset, beta), x.rank) if offset and beta else None
     if weights.constant is None:
         result = b.mul(matmul(b, x, b.transpose(weights, (1, 0))), alpha)
-    elif offset and offset.constant is not None and offset.shape[0] == 1:
-        return dense(b, x, b.mul(weights, alpha), b.broadcast(b.squeeze(offset, 0), weights.shape[:1]))
+    elif offset and offset.constant is not None and all(dim == 1 for dim in offset.shape[:-1]):
+        return dense(b, x, b.mul(weights, alpha), b.broadcast(b.reshape(offset, (-1,)), weights.shape[:1]))
     else:
         result = dense(b, x, b.mul(weights, alpha))
     return b.add(result, offset) if offset else result

@@ -18,9 +18,10 @@ from midlevel_tosa.ir import F32, I32, Array, Value
 _CENTRED = ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric")
 _CROP = "tf_crop_and_resize"
 _MAPPINGS = (*_CENTRED, "asymmetric", "align_corners", "tf_half_pixel_for_nn", _CROP)
+_TIE = 1e-6  # onnxruntime takes a position this close to the middle for a tie
 _ROUNDINGS = {
-    "round_prefer_floor": lambda positions: np.ceil(positions - 0.5),
-    "round_prefer_ceil": lambda positions: np.floor(positions + 0.5),
+    "round_prefer_floor": lambda positions: np.ceil(positions - 0.5 - _TIE),
+    "round_prefer_ceil": lambda positions: np.floor(positions + 0.5 + _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
@@ -90,17 +91,16 @@ def _positions(mapping: str, axis: _Axis, old: int, new: int) -> Array:
     """Where each output lies in the input."""
     i, scale, (start, end) = np.arange(new, dtype=F32), np.float32(axis.scale), np.array(axis.crop, F32)
     if mapping == _CROP:
-        return (
-            start * (old - 1) + i * (end - start) * (old - 1) / (new - 1)
-            if new > 1
-            else i + (start + end) / 2 * (old - 1)
-        )
+        offsets = i * (end - start) * (old - 1) / (new - 1) if new > 1 else i + (end - start) / 2 * (old - 1)
+        return np.asarray(start * (old - 1) + offsets)
     if mapping == "align_corners" or (mapping == "pytorch_half_pixel" and new == 1):
         return i * (old - 1) / max(new - 1, 1)
     if mapping not in _CENTRED:
         return i / scale if mapping == "asymmetric" else (i + 0.5) / scale
-    offset = old / 2 * (1 - new / (scale * old)) if mapping == "half_pixel_symmetric" else 0
-    return np.asarray(offset + (i + 0.5) / scale - 0.5)
+    if mapping != "half_pixel_symmetric":
+        return (i + 0.5) / scale - 0.5
+    offset = old / 2 * (1 - new / (scale * old))
+    return np.asarray(offset + (i.astype(np.float64) + 0.5) / scale - 0.5, F32)
 
 
 def _by_whole_factor(b: Builder, x: Value, axis: _Axis, method: _Method, streaming: bool) -> Value | None:

@@ -83,7 +83,10 @@ def _window(b: Builder, node: Node) -> Value:
     period = size if node.get("periodic", 1) else size - 1
     require(period, "a symmetric window has at least two elements")
     angles = 2 * np.pi / period * np.arange(size)
-    return _table(b, node, np.sum([weight * np.cos(i * angles) for i, weight in enumerate(_WINDOWS[node.kind])], 0))
+    weights: tuple[float, ...] = _WINDOWS[node.kind]
+    if node.kind == "HammingWindow" and node.opset >= 29:
+        weights = node.get("alpha", 0.54), -node.get("beta", 0.46)
+    return _table(b, node, np.sum([weight * np.cos(i * angles) for i, weight in enumerate(weights)], 0))
 
 
 @lowers("MelWeightMatrix")

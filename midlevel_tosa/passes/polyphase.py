@@ -11,11 +11,16 @@ def transposed_as_convolution(b: Builder, op: Operation, operands: list[Value]) 
     count, *kernel, channels = weights.type.static_shape
     taps = [-(-size // stride) for size, stride in zip(kernel, (down, across), strict=True)]
     spare = ((0, 0), (0, taps[0] * down - kernel[0]), (0, taps[1] * across - kernel[1]), (0, 0))
-    weights = b.op("pad", weights, padding=spare, value=op.attrs["weight_zp"])
+    if weights.constant is not None:
+        weights = b.op("pad", weights, padding=spare, value=op.attrs["weight_zp"])
+    else:  # this is also used after `pad` has been expanded
+        for axis in (1, 2):
+            shape = weights.type.with_dim(axis, spare[axis][1]).shape
+            weights = b.concat([weights, b.broadcast(b.const(op.attrs["weight_zp"], weights.dtype), shape)], axis)
     weights = b.reshape(weights, (count, taps[0], down, taps[1], across, channels))
     weights = b.op("reverse", b.op("reverse", weights, axis=1), axis=3)
     weights = b.reshape(b.transpose(weights, (2, 4, 0, 1, 3, 5)), (-1, *taps, channels))
-    bias = b.op("tile", bias, multiples=(down * across,))
+    bias = b.reshape(b.broadcast(bias, (down * across, *bias.shape)), (-1,))
     pad, starts = [], []
     for i, stride in enumerate((down, across)):
         before, after = out_pad[2 * i : 2 * i + 2]

@@ -153,8 +153,8 @@ def run(case, interpret=False):
 def outcome(case, interpret=False):
     try:
         run(case, interpret)
-    except converter.Refusal as refusal:
-        return "refused", refusal.problem
+    except (converter.Refusal, converter.UsageError) as refusal:
+        return "refused", str(refusal)
     except Exception as error:
         return "wrong" if isinstance(error, AssertionError) else "crashed", " ".join(repr(error).split())[:300]
     return "passed", ""

@@ -76,8 +76,8 @@ def test_external_weights_stay_in_the_models_folder(tmp_path):
 
 
 def test_unsupported_operators_are_listed_together():
-    source = parse("g (float[3, 3] x) => (float[] y) { a = Det(x)\n c = local.Custom(a)\n y = NonZero(c) }")
-    with pytest.raises(Refusal, match=r"Det .*local\.Custom .*NonZero"):
+    source = parse("g (float[3, 3] x) => (float[] y) { a = Bernoulli(x)\n c = local.Custom(a)\n y = Unique(c) }")
+    with pytest.raises(Refusal, match=r"Bernoulli .*local\.Custom .*Unique"):
         frontends.load(source)
 
 
@@ -97,10 +97,11 @@ def test_an_attribute_that_the_lowering_does_not_read_is_refused(monkeypatch):
         ("Gather", [data(3), ints(3)], {}, "outside"),
         ("Cast", [data(3)], {"to": onnx.TensorProto.DOUBLE}, "double"),
         ("Dropout", [data(3), np.float32(0.5), np.True_], {}, "training"),
-        ("MaxPool", [data(1, 1, 4)], {"kernel_shape": [2], "outputs": 2}, "output 'out1'"),
-        ("Conv", [data(1, 1, 3, 3, 3), floats(1, 1, 2, 2, 2)], {}, "3 axes"),
+        ("Dropout", [data(3)], {"opset": 10, "outputs": 2}, "output 'out1'"),
+        ("NonZero", [data(3)], {}, "depends on the data"),
+        ("Conv", [data(1, 1, 3, 3, 3, 3), floats(1, 1, 2, 2, 2, 2)], {}, "4 axes"),
         ("Conv", [data(1, 1, 9, time=2), floats(1, 1, 3)], {"strides": [2], "auto_pad": "SAME_UPPER"}, "SAME"),
-        ("Resize", [data(1, 1, 4), None, np.float32([1, 1, 2])], {"mode": "linear"}, "linear"),
+        ("Resize", [Input(ints(1, 4)), None, np.float32([2])], {"mode": "linear"}, "linear"),
     ],
 )
 def test_a_refusal_names_the_layer(kind, operands, attributes, message):
