@@ -7,15 +7,12 @@ import numpy as np
 from converter.checking import Expectation, expectations
 from converter.conversion import Conversion
 from converter.pipeline import Compiled
-from converter.references import Feed, Reference, reference_for
+from converter.references import Reference, reference_for
+from converter.references.interpreted import Interpreted
 from converter.workload import DEFAULT_CALLS, DEFAULT_FRAMES, make_trials, variety
 from midlevel_tosa.dims import Length
 from midlevel_tosa.errors import Refusal
-from midlevel_tosa.interpreter import run
 from midlevel_tosa.ir import Array
-from midlevel_tosa.model import Model
-from midlevel_tosa.ops import custom
-from midlevel_tosa.rewrite import with_length
 from reactive.streaming import Mode
 
 _WANTED_BYTES = 4096
@@ -42,9 +39,8 @@ def make_vectors(conversion: Conversion) -> Vectors:
         reference = reference_for(conversion)
         return _from(conversion, reference, reference.name)
     except Refusal as refusal:
-        origin = f"{_Interpreter.name}, not the model's own runtime ({refusal.problem.rstrip('.')})"
-    with custom.defined(conversion.linked().functions):
-        return _from(conversion, _Interpreter(conversion.compiled.model), origin)
+        origin = f"{Interpreted.name}, not the model's own runtime ({refusal.problem.rstrip('.')})"
+    return _from(conversion, Interpreted(conversion), origin)
 
 
 def _from(conversion: Conversion, reference: Reference, origin: str) -> Vectors:
@@ -72,36 +68,3 @@ def _frames(compiled: Compiled) -> int:
     dims = [dim for op in compiled.model.graph.ops for value in op.results for dim in value.shape]
     unit = int(np.lcm.reduce([step, *(dim.rate.denominator for dim in dims if isinstance(dim, Length))]))
     return frames + -frames % unit
-
-
-class _Interpreter:
-    """The imported graph on whole sequences. Neither streaming nor code generation takes part."""
-
-    name = "tosa-convert's NumPy interpreter"
-    rounding: str | None = None
-
-    def __init__(self, model: Model) -> None:
-        self._model, self.notes = model, list[str]()
-        self.reset()
-
-    def reset(self) -> None:
-        self._variables = [variable.initial for variable in self._model.variables]
-
-    def call(self, feed: Feed) -> dict[str, Array]:
-        model, graph = self._model, self._model.graph
-        inputs = [feed[port.name] for port in model.inputs]
-        lengths = [
-            size
-            for argument, array in zip(graph.arguments, inputs, strict=False)
-            for dim, size in zip(argument.shape, array.shape, strict=True)
-            if isinstance(dim, Length)
-        ]
-        results = run(with_length(graph, lengths[0]) if lengths else graph, [*inputs, *self._variables])
-        self._variables = results[len(model.outputs) :]
-        return {port.name: result for port, result in zip(model.outputs, results, strict=False)}
-
-    def time(self, feed: Feed, seconds: float) -> float:
-        raise NotImplementedError("the interpreter is not there to be timed")
-
-    def overhead(self, seconds: float) -> float:
-        return self.time({}, seconds)

@@ -44,6 +44,10 @@ def reference_for(conversion: Conversion, *, fastest: bool = False, taps: Sequen
 
     `taps` are keys of layers' results. Each call also gives those that the runtime can show.
     """
+    if conversion.compiled.program.functions:  # no other runtime can call them
+        from converter.references.interpreted import Interpreted
+
+        return Interpreted(conversion)
     source = conversion.source
     if isinstance(source, str | os.PathLike):
         kind = frontends.detect_format(Path(source))
