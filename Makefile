@@ -3,8 +3,10 @@ BIN := .venv/bin
 MODEL := models/spoken_digits/spoken_digits.onnx
 # Without a C compiler, the demo checks and times the LLVM back end alone.
 BACK_ENDS := $(if $(shell command -v $(firstword $(CC))),--emit c) --emit llvm
+# Arm's tools pin a NumPy and a flatbuffers that TensorFlow refuses, so they have an environment of their own.
+TOSA_TOOLS ?= .venv/tosa-tools/bin
 
-.PHONY: demo firmware test lint docs clean
+.PHONY: demo firmware tosa-tools test lint docs clean
 
 demo: .venv/installed
 	$(BIN)/tosa-convert $(MODEL) --streaming --emit c --emit lus -o build/spoken_digits
@@ -14,8 +16,10 @@ demo: .venv/installed
 firmware: .venv/installed
 	$(MAKE) -C models/spoken_digits/firmware BUILD=../../../build/firmware TOSA_CONVERT=../../../$(BIN)/tosa-convert
 
-test: .venv/installed-test
-	$(BIN)/pytest $(PYTEST_FLAGS)
+tosa-tools: $(TOSA_TOOLS)/tosa_verify
+
+test: .venv/installed-test $(TOSA_TOOLS)/tosa_verify
+	TOSA_TOOLS=$(abspath $(TOSA_TOOLS)) $(BIN)/pytest $(PYTEST_FLAGS)
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check
@@ -34,6 +38,10 @@ clean:
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -c constraints.txt -e .
 	touch $@
+
+.venv/tosa-tools/bin/tosa_verify: | .venv/installed
+	$(PYTHON) -m venv .venv/tosa-tools
+	.venv/tosa-tools/bin/pip install --quiet tosa-tools==2026.11.0
 
 .venv/installed-%: .venv/installed
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[$*]'

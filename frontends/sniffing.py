@@ -53,7 +53,7 @@ _SIGNATURES = [
 
 
 def detect_format(path: Path) -> str:
-    """One of "onnx", "tflite", "keras", "h5", "tosa", "mlir" and "saved_model". ONNX, with no signature, is the rest."""
+    """One of "onnx", "tflite", "keras", "h5", "tosa", "mlir" and "saved_model". ONNX has no signature."""
     if os.path.isfile(path / "saved_model.pb"):
         return "saved_model"
     try:

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,14 +13,13 @@ import numpy as np
 from converter.conversion import Conversion
 from converter.references import Feed
 from converter.references.ports import Ports, SourceInput
+from converter.timing import fastest_call_ns
 from frontends import detect_format, tosa
 from frontends.tosa.importer import port_names
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import Array
 from midlevel_tosa.standard.module import STORAGE
 from midlevel_tosa.standard.reading import FREE
-
-_NO_TIMES = "Arm's reference model runs in a process of its own, and is not built for speed"
 
 
 def find_tool(name: str) -> Path:
@@ -39,7 +39,7 @@ def _run(name: str, *arguments: str | Path) -> None:
 
 
 class TosaReference:
-    name = "Arm's TOSA reference model"
+    name = "Arm's TOSA reference model (a process per call)"
     rounding: str | None = None
 
     def __init__(self, conversion: Conversion, path: Path) -> None:
@@ -48,11 +48,15 @@ class TosaReference:
         self._folder = Path(self._temporary.name)
         self._file, source = path.absolute(), tosa.read(path).main
         if any(FREE in x.shape for x in source.inputs):
-            raise Refusal(f"{self.name} needs fixed shapes", "Check a copy of the model that has them.")
+            raise Refusal("Arm's reference model needs fixed shapes", "Check a copy of the model that has them.")
         if detect_format(path) == "mlir":
             self._file = self._folder / "model.tosa"
             _run("tosa-translate", "--serialize", path.absolute(), "-o", self._file)
         self._module = tosa.read(self._file)
+        # It knows a variable by the name of its tensor, which our reader gives to each access.
+        accesses = [op for op in self._module.main.walk() if op.name in ("variable_read", "variable_write")]
+        tensors = {op.attrs["name"]: (op.inputs + op.outputs)[0] for op in reversed(accesses)}
+        self._variables = [replace(x, name=tensors[x.name].name) for x in self._module.variables if x.name in tensors]
         named = zip(port_names(source.inputs, "input"), source.inputs, strict=True)
         self._ports = Ports(
             conversion,
@@ -62,7 +66,7 @@ class TosaReference:
         self.reset()
 
     def reset(self) -> None:
-        for i, x in enumerate(self._module.variables):
+        for i, x in enumerate(self._variables):
             self._save(f"variable{i}.npy", np.zeros(x.shape, STORAGE[x.element]) if x.initial is None else x.initial)
 
     def _save(self, name: str, array: Array) -> None:
@@ -73,7 +77,7 @@ class TosaReference:
         for i, value in enumerate(self._ports.arguments(feed)):
             self._save(f"ifm{i}.npy", np.array(value, order="C"))
         description: dict[str, str | list[str]] = {"tosa_file": str(self._file)}
-        for key, items in (("ifm", main.inputs), ("ofm", main.outputs), ("variable", self._module.variables)):
+        for key, items in (("ifm", main.inputs), ("ofm", main.outputs), ("variable", self._variables)):
             description[f"{key}_name"] = [x.name for x in items]
             description[f"{key}_file"] = [f"{key}{i}.npy" for i in range(len(items))]
         (path := self._folder / "desc.json").write_text(json.dumps(description))
@@ -83,7 +87,8 @@ class TosaReference:
         return self._ports.results([y.astype(STORAGE[x.element]) for x, y in zip(main.outputs, results, strict=True)])
 
     def time(self, feed: Feed, seconds: float) -> float:
-        raise Refusal(_NO_TIMES, "Time the model that the file was made from.")
+        return fastest_call_ns(lambda: self.call(feed), seconds)
 
     def overhead(self, seconds: float) -> float:
+        """Its times include starting its process, as its name says."""
         return 0.0

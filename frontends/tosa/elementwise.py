@@ -19,7 +19,7 @@ _RESCALES = " ".join(
 )
 
 
-@lowering("ceil cos erf exp floor log reciprocal rsqrt sigmoid sin tanh", "a>a", "f32")
+@lowering("ceil cos erf exp floor log reciprocal rsqrt sin tanh", "a>a", "f32")
 @lowering("abs", "a>a", "i32 f32")
 @lowering("clz", "a>a", "i32")
 @lowering("bitwise_not", "a>a", INTEGERS)
@@ -37,6 +37,13 @@ _RESCALES = " ".join(
 @lowering("reduce_sum", "a>a", "i32 f32")
 def _same(b: Builder, node: Node) -> Value:
     return b.op(node.op.name, *node.operands, **node.attrs)
+
+
+@lowering("sigmoid", "a>a", "f32")
+def _sigmoid(b: Builder, node: Node) -> Value:
+    """Our kernel levels off at about the smallest normal float, where TOSA wants zero for minus infinity."""
+    vanishes = b.pointwise("greater", np.log(np.finfo(F32).tiny), node[0])
+    return b.pointwise("select", vanishes, 0, b.op("sigmoid", node[0]))
 
 
 def _is_number(b: Builder, x: Value) -> Value:

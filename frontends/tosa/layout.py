@@ -5,7 +5,7 @@ from midlevel_tosa.builder import Builder
 from midlevel_tosa.ir import Value
 from midlevel_tosa.standard.reading import FREE
 
-_INDEXED = "i8:i32 i16:i32 i32:i32 f32:i32"
+_INDEXED = "i1:i32 i8:i32 i16:i32 i32:i32 f32:i32"
 
 
 @lowering("const", ">a", f"{DATA} i48")

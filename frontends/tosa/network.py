@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from frontends.layers import convolution
+from frontends.layers import convolution, fourier
 from frontends.layers.convolution import Geometry
 from frontends.layers.tensors import fixed
 from frontends.tosa.elementwise import extreme_of_numbers, saturated
@@ -115,16 +115,10 @@ def _average_pool(b: Builder, node: Node) -> Value:
 
 @lowering("fft2d", "aa>aa", "f32")
 @lowering("rfft2d", "a>aa", "f32")
-def _fourier(b: Builder, node: Node) -> list[Value]:
+def _fourier(b: Builder, node: Node) -> fourier.Complex:
     node.has_rank(3, len(node.operands))
     sizes = [fixed(dim, "the size of a transform") for dim in node[0].shape[1:]]
     valid(all(size.bit_count() == 1 for size in sizes), f"the sizes {sizes} are not both powers of two")
-    is_real, order = node.op.name == "rfft2d", -1 if node.attrs.get("inverse") else 1
-    parts = [node[0], b.zeros(node[0].type)] if is_real else node.operands[::order]  # swapping the parts inverts
-    parts = [b.slice(x, 2, 0, sizes[1] // 2 + 1) if is_real else x for x in _transform_rows(b, parts)]
-    parts = _transform_rows(b, [b.move_axis(x, 1, 2) for x in parts])
-    return [b.move_axis(x, 2, 1) for x in parts[::order]]
-
-
-def _transform_rows(b: Builder, parts: list[Value]) -> list[Value]:
-    return parts if parts[0].shape[2] == 1 else [b.index(b.op("fft", *parts), 2, i) for i in (0, 1)]
+    if node.op.name == "rfft2d":
+        return fourier.rfft2d(b, node[0])
+    return fourier.fft2d(b, (node[0], node[1]), node.attrs["inverse"])

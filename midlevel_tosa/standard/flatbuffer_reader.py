@@ -26,7 +26,10 @@ def read_flatbuffer(content: bytes) -> Module:
     if (major := version.number(0, "i", -1)) != 1:
         problem = f"version {major}.{version.number(1, 'i', -1)} of TOSA is not supported"
         raise Refusal(problem, "Export the model as TOSA 1.0.")
-    blocks = {block.text(0): block for region in root.tables(1) for block in region.tables(1)}
+    regions = [(region.text(0), region.tables(1)) for region in root.tables(1)]
+    blocks = {name: inside[0] for name, inside in regions if inside}
+    # Some writers refer to a region's name, and others to a block's.
+    blocks |= {name: block for _, inside in regions for block in inside if (name := block.text(0)) not in blocks}
     if not blocks:
         raise damaged("it has no graph")
     reader = _Reader(blocks)

@@ -12,7 +12,7 @@ from midlevel_tosa.standard.module import STORAGE, Element
 
 FREE = -1
 """A dimension that the file leaves open."""
-MAX_RANK = 16
+MAX_RANK = 6  # as in the specification's 8K level
 SUPPORTED = frozenset(STORAGE) - {Element.INT4, Element.FP16}
 
 

@@ -1,6 +1,6 @@
 """Has Arm's tools generate tests, runs them through compiled code, and has Arm's verifier judge the results.
 
-python -m tests.frontends.tosa_conformance FOLDER [OPERATORS]     the broad set; OPERATORS is a regular expression
+python -m tests.frontends.tosa_conformance FOLDER [PATTERN]     the broad set, or its tests that match
 """
 
 import json
@@ -20,11 +20,16 @@ from midlevel_tosa.standard.operators import OPERATORS
 
 # Arm generates no tests for the rest.
 GENERATED = sorted(name for name in OPERATORS if not name.startswith(("variable", "custom")))
+# Tests of float sums are only generated with about a thousand results or more.
+SUMS = ["avg_pool2d", "matmul", "reduce_sum", "transpose_conv2d"]
+LARGE = "--target-dtype fp32 --tensor-dim-range 9,24"
+TRANSFORMS, TRANSFORMED = ["fft2d", "rfft2d"], "--target-shape 8,16,16 --target-shape 2,8,128 --maximum-tests 6"
+SMALLEST = "--tensor-dim-range 1,5 --max-conv-padding 1 --max-pooling-kernel 2"
 _SETTINGS = (
     "--tosa-version 1.0.2 --profile tosa-pro-int tosa-pro-fp "
     "--extension tosa-ext-int16 tosa-ext-doubleround tosa-ext-fft tosa-ext-controlflow tosa-ext-variable "
     "--target-dtype bool int8 int16 int32 int48 fp32 shape "
-    "--tensor-dim-range 1,11 --max-resize-output-dim 40 --max-conv-dilation 2 --max-conv-stride 2"
+    "--test-selection-criteria default --max-resize-output-dim 40 --max-conv-dilation 2 --max-conv-stride 2"
 )
 
 
@@ -41,8 +46,21 @@ def tool(name, *arguments):
 def generate(folder, operators, options):
     library = package() / "tosa_reference_model" / "libtosa_reference_generate_lib.so"
     command = [find_tool("tosa_verif_build_tests"), *f"{_SETTINGS} {options}".split(), "--generate-lib-path", library]
-    subprocess.run([*command, "--filter", f"({operators})$", "-o", folder], check=True, capture_output=True)
+    subprocess.run([*command, "--filter", f"({'|'.join(operators)})$", "-o", folder], check=True, capture_output=True)
+    return tests_in(folder)
+
+
+def tests_in(folder):
     return sorted(path.parent for path in Path(folder).glob("*/*/desc.json"))
+
+
+def has_fp16(test):
+    return "FP16" in description(test)["test_details"]["output_types"] and not description(test)["expected_failure"]
+
+
+def is_refused(test):
+    """The negative tests, and the casts to float16 that the generator's options cannot leave out."""
+    return description(test)["expected_failure"] or has_fp16(test)
 
 
 def description(test):
@@ -63,8 +81,8 @@ def failure(test, back_end="llvm", source=None):
     try:
         conversion = converter.convert(source or test / "test.tosa", emit=[back_end])
     except converter.Refusal as refusal:
-        return None if desc["expected_failure"] else f"refused: {refusal}"
-    if desc["expected_failure"]:
+        return None if is_refused(test) else f"refused: {refusal}"
+    if is_refused(test):
         return "accepted"
     model = compile_c(conversion) if back_end == "c" else conversion.load()
     files = dict(zip(desc["ifm_name"], desc["ifm_file"], strict=True))
@@ -93,17 +111,17 @@ def _stored(path, type):
     return np.load(path).astype(type.dtype).reshape(type.shape)
 
 
-def main(folder, operators="|".join(GENERATED)):
+def main(folder, pattern=""):
     if not Path(folder).exists():
-        generate(folder, operators, "--test-type positive --test-selection-criteria default --maximum-tests 2")
-        generate(folder, operators, "--test-type negative")
+        generate(folder, GENERATED, "--test-type both --maximum-tests 2 --tensor-dim-range 1,7")
+        generate(folder, SUMS, f"--maximum-tests 2 {LARGE}")
+        generate(folder, TRANSFORMS, TRANSFORMED)
     counts = Counter()
-    for i, test in enumerate(sorted(path.parent for path in Path(folder).glob("*/*/desc.json"))):
-        if re.match(f"({operators})(_binary|_const|_\\d|$)", test.parent.name):
-            negative = description(test)["expected_failure"]
-            for way in ["negative"] if negative else ["llvm", "c"][: 1 + (i % 8 == 0)]:
+    for i, test in enumerate(tests_in(folder)):
+        if re.match(pattern, test.name):
+            for way in ["refused"] if is_refused(test) else ["llvm", "c"][: 1 + (i % 8 == 0)]:
                 problem = failure(test, "c" if way == "c" else "llvm")
-                counts[way, "failed" if problem else "passed"] += 1
+                counts[way + " fp16" * has_fp16(test), "failed" if problem else "passed"] += 1
                 if problem:
                     print(test.name, way, problem, flush=True)
     print(dict(counts))
