@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Refusal
-from midlevel_tosa.ir import Attrs, Graph, Operation, Value
+from midlevel_tosa.ir import Array, Attrs, Graph, Operation, Value
 from midlevel_tosa.ops import definition
 from midlevel_tosa.rewrite import inline
 from midlevel_tosa.simplify import simplify
@@ -63,7 +63,7 @@ class Expander(Builder):
         """The same operator, on other operands or with other attributes."""
         return self.op(op.name, *operands, **(op.attrs | changes))
 
-    def limit(self, x: Value, low: float, high: float) -> Value:
+    def limit(self, x: Value, low: Array | float, high: Array | float) -> Value:
         return self.pointwise("minimum", self.pointwise("maximum", x, low), high)
 
     def where(self, condition: Value, chosen: Value | float, other: Value) -> Value:

@@ -174,27 +174,29 @@ def _fixed(scale: Value) -> Array:
 def _rescale(b: Expander, op: Operation, x: Value, *scale: Value) -> Value:
     """TOSA has one scale, or one for each element of the last axis."""
     shape = op.result.type.static_shape
-    x, (multiplier, shift) = b.broadcast(x, shape), (_fixed(part).astype(I64) for part in scale)
-    if multiplier.min() < 0 or (x.dtype == I64 and multiplier.max() >= 2**15):
-        raise inexpressible("a rescale with a negative multiplier, or with more than 15 bits of it for 48-bit sums")
+    multiplier, shift = np.broadcast_arrays(*(_fixed(part).astype(I64) for part in scale))
+    double_round = op.attrs["double_round"] and shift.max() > 31
+    if x.dtype == I64 and (not x.made_by(*CONTRACTIONS) or multiplier.max() >= 2**15 or double_round):
+        x = b.cast(x, I32)  # refused later if it is a sum that may not fit
+    bits = 15 if x.dtype == I64 else 31
+    if multiplier.min() < 0:
+        raise inexpressible("a rescale with a negative multiplier")
     # TOSA wants the input below 2 ** (shift - 1). A larger multiplier and shift allow more, and round alike.
-    spare = np.minimum((15 if x.dtype == I64 else 31) - np.frexp(multiplier)[1], 62 - shift)
-    if op.attrs["double_round"]:
-        spare = np.clip(31 - shift, 0, spare)
-    if x.dtype == I64 and op.attrs["double_round"] and shift.max() > 31:
-        raise inexpressible("double rounding of 48-bit sums")
-    pairs = np.stack([multiplier << spare, shift + spare]).reshape(2, -1, *spare.shape[-1:] or (1,))
-    if pairs[1].min() < 2:
-        raise inexpressible("a rescale by 2 ** 29 or more")
-    if x.dtype == I32 and op.result.dtype != I32 and (bits := int(pairs[1].max())) < 32 and np.ptp(pairs[1]) == 0:
-        x = b.limit(x, -(1 << bits - 1), (1 << bits - 1) - 1)  # the result saturates long before
+    spare = np.clip((31 if double_round else 62) - shift, 0, bits - np.frexp(multiplier)[1])
+    multiplier, shift = multiplier << spare, shift + spare
+    if shift.min() < 2:
+        raise inexpressible(f"a rescale by 2 ** {bits - 2} or more")
+    if x.dtype == I32 and op.result.dtype != I32 and shift.min() < 32:
+        settled = (multiplier == 0) | (multiplier >= 2**18)  # the result is the same for any larger input
+        bound = 1 << np.where(settled, np.minimum(shift, 32) - 1, 31)
+        x = b.limit(x, -bound, bound - 1)
+    x, pairs = b.broadcast(x, shape), np.stack([multiplier, shift]).reshape(2, -1, *shift.shape[-1:] or (1,))
     if (pairs == pairs[:, :1]).all():
         rows = pairs[:, 0, :1] if (pairs == pairs[:, :1, :1]).all() else pairs[:, 0]
     elif x.dtype == I64:
         raise inexpressible("a rescale of 48-bit sums that varies along another axis than the channels")
     else:
-        x, rows = b.reshape(x, (-1,)), np.stack([np.broadcast_to(p.reshape(spare.shape), shape).ravel() for p in pairs])
+        x, rows = b.reshape(x, (-1,)), np.stack([np.broadcast_to(part, shape).ravel() for part in (multiplier, shift)])
     layout = (1,) * (x.rank - 1) + (-1,) if x.rank else ()
     parts = [b.const(row.reshape(layout), dtype) for row, dtype in zip(rows, (I32, I8), strict=True)]
-    attrs = op.attrs | {"double_round": op.attrs["double_round"] and pairs[1].max() > 31}
-    return b.reshape(b.native("rescale", x, *parts, **attrs), shape)
+    return b.reshape(b.native("rescale", x, *parts, **(op.attrs | {"double_round": double_round})), shape)

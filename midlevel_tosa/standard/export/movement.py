@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from midlevel_tosa.ir import BOOL, I8, I32, I64, Operation, Value
+from midlevel_tosa.ir import BOOL, I8, I16, I32, I64, Operation, Value
 from midlevel_tosa.ops.layout import replaced
 from midlevel_tosa.standard.export.expander import Expander, expands
 
@@ -24,6 +24,12 @@ def _long_concat(b: Expander, op: Operation, *parts: Value) -> Value | None:
     if len(parts) <= _MAX_LIST:
         return None
     return b.again(op, *(b.again(op, *parts[i : i + _MAX_LIST]) for i in range(0, len(parts), _MAX_LIST)))
+
+
+@expands("concat")
+def _int16_concat(b: Expander, op: Operation, *parts: Value) -> Value | None:
+    """MLIR's validator takes this only from TOSA 1.1 on."""
+    return b.cast(b.again(op, *(b.cast(x, I32) for x in parts)), I16) if op.result.dtype == I16 else None
 
 
 @expands("slice")
