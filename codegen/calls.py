@@ -1,7 +1,7 @@
 """Writes a tree of tasks as calls of kernels. Identical kernels and identical constants are shared."""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -134,6 +134,8 @@ class Calls:
     present: Var | None = None
     again: Var | None = None
     counters: dict[Counter, Expr] = field(default_factory=dict)
+    kept: Collection[Counter] = ()
+    """The counters whose variables exist already."""
     sites: list[Site] = field(default_factory=list)
     _layer: str = ""
 
@@ -172,9 +174,10 @@ class Calls:
             f.assign(self.again, self.condition(item))
         elif item.kind == "choose":
             assert item.counter
-            # Declared at the top, as what it chooses may be read under a later branch.
-            chosen = self.counters[item.counter] = f.fresh("chosen", INDEX)
-            self._top.insert(0, Let(chosen, index(0), mutable=True))
+            chosen = self.counters[item.counter] = self.counters.get(item.counter) or f.fresh("chosen", INDEX)
+            assert isinstance(chosen, Var)
+            if item.counter not in self.kept:  # declared at the top, as a later branch may read what it chooses
+                self._top.insert(0, Let(chosen, index(0), mutable=True))
             value = load(self.address(item.sources[0]), Type(in_register(item.sources[0].dtype)))
             f.assign(chosen, index(clamp(value, 0, item.counter.count - 1)))
         elif item.counter:

@@ -1,6 +1,5 @@
 """From a step machine to a program in the loop IR."""
 
-from collections.abc import Iterable
 from contextlib import nullcontext
 
 import numpy as np
@@ -13,84 +12,88 @@ from codegen.loops.expr import (
     WORD,
     Expr,
     Member,
-    Op,
     apply,
     const,
     convert,
     index,
     load,
     pointer_to,
-    recast,
     select,
 )
 from codegen.loops.function import Function, FunctionBuilder
-from codegen.planning import arena
+from codegen.memory import ALIGNMENT, Scratch, state_fields, state_size
 from codegen.planning.bufferize import Places, step_tasks
 from codegen.planning.coalesce import coalesce
 from codegen.planning.ordering import reorder
-from codegen.planning.tasks import Item, Task, walk
+from codegen.planning.tasks import Item, Task
 from codegen.planning.views import Buffer, Counter, View
 from codegen.prepare import prepare
-from codegen.program import Allocation, Field, Program, Site
+from codegen.program import Program, Site
 from codegen.targets import Target
-from codegen.text import identifier
-from midlevel_tosa.ir import F32, I32, U8, types_of
+from midlevel_tosa.ir import I32, U8, Array, types_of
 from midlevel_tosa.ops.control import CONDITION
 from reactive.machine import Machine, Slot
 
-SCRATCH_ALIGNMENT = 8
 
-
-def lower(machine: Machine, name: str, target: Target) -> Program:
-    entries = _Entries(prepare(machine, target), name, target)
-    functions = [entries.reset(), entries.step(), entries.flush(), entries.frames()]
-    fields, library = list(entries.fields.values()), entries.library
-    sizes = _size(fields), max(entries.scratch_bytes, SCRATCH_ALIGNMENT)
-    ports, shared = (machine.inputs, machine.outputs), (library.constants, library.kernels)
-    program = Program(
-        name, target, *ports, fields, *sizes, *shared, functions, arena=entries.arena, sites=entries.sites
-    )
-    program.functions = externals(entries.machine.step, name)
-    return program
-
-
-class _Entries:
+class Entries:
     """Writes the public functions."""
 
     def __init__(self, machine: Machine, name: str, target: Target) -> None:
-        self.machine, self.name, self.library = machine, name, Library(name, target)
+        self.machine, self.name, self.library = prepare(machine, target), name, Library(name, target)
         self.inputs = [View.new(port.type, "input", f"input{i}") for i, port in enumerate(machine.inputs)]
         self.outputs = [View.new(port.type, "output", f"output{i}") for i, port in enumerate(machine.outputs)]
         self.frame, self.has_frame = Counter(machine.pacing.frames), View.new(CONDITION, "input")
+        self.slots = {slot: View.new(slot.type, "state") for slot in machine.slots}
         # An output that can get more than one tick's frames, or only some of them, has its count in the state.
-        counters = {
-            op.attrs["index"]: Slot(f"frames_of_output{op.attrs['index']}", np.zeros((), I32))
+        self.counts = {
+            op.attrs["index"]: self.keep(f"frames_of_output{op.attrs['index']}", np.zeros((), I32))
             for op in machine.step.ops
             if op.name == "step.output" and types_of(op.operands) != [machine.outputs[op.attrs["index"]].type]
         }
-        self.slots = {slot: View.new(slot.type, "state") for slot in (*machine.slots, *counters.values())}
-        self.counts = {i: self.slots[slot] for i, slot in counters.items()}
-        self.fields = _fields(self.slots)
+        self.sites: list[Site] = []
+        self.plan()
+
+    def keep(self, name: str, initial: Array) -> View:
+        """Adds a field to the state."""
+        slot = Slot(name, initial)
+        self.slots[slot] = View.new(slot.type, "state")
+        return self.slots[slot]
+
+    def plan(self) -> None:
+        self.tick = self.tasks(self.inputs, self.has_frame, self.outputs, self.counts)
+        self.scratch = Scratch.plan(self.library, self.tick)
+        self.scratch_bytes = self.scratch.nbytes
+
+    def tasks(self, inputs: list[View], has_frame: View, outputs: list[View], counts: dict[int, View]) -> list[Item]:
+        """One tick, on a step's ports."""
         arguments = [
             view if port.time_axis is None or self.frame.count == 1 else view.frame(port.time_axis, self.frame)
-            for view, port in zip(self.inputs, machine.inputs, strict=True)
+            for view, port in zip(inputs, self.machine.inputs, strict=True)
         ]
-        arguments += [self.has_frame] * machine.pacing.flushes
-        self.tick = step_tasks(machine, Places(arguments, self.outputs, self.counts, self.slots))
-        coalesce(self.tick)
-        if not target.spends_memory:
-            reorder(self.tick)
-        self.scratch_bytes, self.arena = 0, list[Allocation]()
-        self.sites: list[Site] = []
+        arguments += [has_frame] * self.machine.pacing.flushes
+        tick = step_tasks(self.machine, Places(arguments, outputs, counts, self.slots))
+        coalesce(tick)
+        if not self.library.target.spends_memory:
+            reorder(tick)
+        return tick
 
-    def _entry(self, *ports: View, scratch: bool = True, writable: bool = True) -> Calls:
+    def program(self) -> Program:
+        functions = [self.reset(), self.step(), self.flush(), self.frames()]
+        fields, library = list(state_fields(self.slots).values()), self.library
+        ports, shared = (self.machine.inputs, self.machine.outputs), (library.constants, library.kernels)
+        sizes, arena = (state_size(fields), max(self.scratch_bytes, ALIGNMENT)), self.scratch.allocations
+        program = Program(self.name, library.target, *ports, fields, *sizes, *shared, functions, arena, self.sites)
+        program.functions = externals(self.machine.step, self.name)
+        return program
+
+    def entry(self, *ports: View, scratch: bool = True, writable: bool = True) -> Calls:
         f = FunctionBuilder()
         state = f.parameter("state", pointer_to(U8, writable))
         if scratch:
             f.parameter("scratch", pointer_to(U8, writable=True))
         addresses: dict[Buffer, Expr] = {
             buffer: Member(pointer_to(field.dtype, writable), state, field.name, field.offset)
-            for buffer, field in self.fields.items()
+            for buffer, field in state_fields(self.slots).items()
         }
         for port in ports:
             addresses[port.buffer] = f.parameter(
@@ -99,14 +102,14 @@ class _Entries:
         return Calls(f, self.library, addresses)
 
     def reset(self) -> Function:
-        calls = self._entry(scratch=False)
+        calls = self.entry(scratch=False)
         calls.block([Task.copy(View.of(slot.initial), view) for slot, view in self.slots.items() if view.size])
         return calls.f.finish(f"{self.name}_reset")
 
     def _begin(self, calls: Calls, has_frame: bool) -> Expr:
         """Gives the bits of the outputs that have been written so far."""
         f = calls.f
-        self.scratch_bytes, self.arena = _allocate(f, self.library, self.tick, calls.addresses)
+        self.scratch.bind(calls, Member(pointer_to(U8, True), f.parameters[1], "arena", 0))
         if self.machine.pacing.flushes:
             calls.addresses[self.has_frame.buffer] = calls.address(
                 View.of(np.array(has_frame)), "whether a tick has a frame"
@@ -119,7 +122,7 @@ class _Entries:
         return present
 
     def step(self) -> Function:
-        calls = self._entry(*self.inputs, *self.outputs)
+        calls = self.entry(*self.inputs, *self.outputs)
         present = self._begin(calls, has_frame=True)
         for frame in calls.f.range(self.frame.count, "frame"):
             calls.counters[self.frame] = frame
@@ -129,7 +132,7 @@ class _Entries:
         return calls.f.finish(f"{self.name}_step", present)
 
     def flush(self) -> Function:
-        calls = self._entry(*self.outputs)
+        calls = self.entry(*self.outputs)
         if not self.machine.pacing.flushes:
             return calls.f.finish(f"{self.name}_flush", const(0, MASK_BITS))
         present = self._begin(calls, has_frame=False)
@@ -143,7 +146,7 @@ class _Entries:
         return calls.f.finish(f"{self.name}_flush", present)
 
     def frames(self) -> Function:
-        calls = self._entry(scratch=False, writable=False)
+        calls = self.entry(scratch=False, writable=False)
         output = calls.f.parameter("output", WORD)
         result: Expr = const(0, MASK_BITS)
         for i, port in reversed(list(enumerate(self.machine.outputs))):
@@ -154,57 +157,5 @@ class _Entries:
         return calls.f.finish(f"{self.name}_frames", result)
 
 
-def _fields(slots: dict[Slot, View]) -> dict[Buffer, Field]:
-    """Widest elements first, so that no compiler pads between them."""
-    fields, offset = {}, 0
-    for number, (slot, view) in enumerate(sorted(slots.items(), key=lambda item: -item[1].dtype.itemsize)):
-        count = max(view.size, 1)
-        fields[view.buffer] = Field(f"{identifier(slot.name)}_{number}", in_memory(view.dtype), count, offset)
-        offset += count * view.dtype.itemsize
-    return fields
-
-
-def _size(fields: Iterable[Field]) -> int:
-    sizes = [(field.dtype.itemsize, field.count) for field in fields] or [(1, 1)]
-    return _round_up(sum(size * count for size, count in sizes), sizes[0][0])
-
-
-def _round_up(size: int, unit: int) -> int:
-    return size + -size % unit
-
-
-def _allocate(
-    f: FunctionBuilder, library: Library, block: list[Item], addresses: dict[Buffer, Expr]
-) -> tuple[int, list[Allocation]]:
-    """Gives each temporary its address, and returns the size of the scratch structure and what lies in it."""
-    spans, alignment = arena.lifetimes(block, library.workspaces(block)), library.target.alignment
-    # Counters and conditions are local variables, which the compiler keeps in registers.
-    for buffer in [buffer for buffer in spans if buffer.size == 1 and buffer.dtype != F32]:
-        addresses[buffer] = f.local(in_memory(buffer.dtype), "flag" if buffer.dtype.kind == "b" else "number")
-        del spans[buffer]
-    leads = {} if library.target.spends_memory else arena.usable(library.leads(block), block, spans)
-    placements = arena.place(spans, alignment, leads)
-    arena.check(placements, leads)
-    size = max((placement.offset + placement.buffer.nbytes for placement in placements), default=0)
-    size += library.overread
-    base: Expr = Member(pointer_to(U8, True), f.parameters[1], "arena", 0)
-    if alignment > SCRATCH_ALIGNMENT and size >= alignment:
-        base, size = Op(base.type, "align", (base,), (alignment,)), size + alignment - SCRATCH_ALIGNMENT
-    base = f.let(base, "arena")
-    for placement in placements:
-        addresses[placement.buffer] = recast(base + placement.offset, in_memory(placement.buffer.dtype))
-    return _round_up(size, SCRATCH_ALIGNMENT), _labelled(placements, library, block)
-
-
-def _labelled(placements: list[arena.Placement], library: Library, block: list[Item]) -> list[Allocation]:
-    """A buffer belongs to the first layer that writes it."""
-    labels: dict[Buffer, tuple[str, str]] = {}
-    workspaces = library.workspaces(block)
-    for task in (item for item in walk(block) if isinstance(item, Task) and item.location):
-        for _, view in task.writes:
-            labels.setdefault(view.buffer, (str(task.location), "result"))
-        labels |= dict.fromkeys(workspaces[task], (str(task.location), "workspace"))
-    return [
-        Allocation(*labels.get(p.buffer, ("", "result")), p.offset, p.buffer.nbytes, p.first, p.last)
-        for p in placements
-    ]
+def lower(machine: Machine, name: str, target: Target) -> Program:
+    return Entries(machine, name, target).program()

@@ -58,6 +58,15 @@ class Site:
     is_float: bool
 
 
+@dataclass(frozen=True)
+class Spread:
+    """What spreading the work over steps achieved. Costs are the cost model's instructions, for a cycle of steps."""
+
+    delay: int
+    before: list[int]
+    after: list[int]
+
+
 @dataclass
 class Program:
     name: str
@@ -94,6 +103,7 @@ class Program:
     weights_section: str = ""
     """The linker section of the constants, if not the compiler's own."""
 
+    spread: Spread | None = None
     weight_files: list[list[Constant]] = field(default_factory=list)
     """The constants that are defined in files of their own, which are compiled one by one."""
 

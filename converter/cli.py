@@ -101,6 +101,9 @@ def _run(
     reset_each_window: Annotated[
         bool, Option("--reset-each-window", help="Restart the state that the file declares with each window or call.")
     ] = False,
+    max_latency: Annotated[
+        int | None, Option(metavar="N", help="Even out the steps' work, with outputs up to N steps later.")
+    ] = None,
     state: Annotated[Texts, Option(metavar="IN=OUT", help="Feed an output back into an input, from zeros.")] = None,
     no_state: Annotated[bool, Option("--no-state", help="Do not detect state inputs and outputs.")] = False,
     input_shape: Annotated[
@@ -155,6 +158,7 @@ def _run(
             continuous=continuous,
             frames_per_step=frames_per_step,
             reset_each_window=reset_each_window,
+            max_latency=max_latency,
             no_state=no_state,
             allow_code=allow_code,
             custom_objects=custom_objects or (),

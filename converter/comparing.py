@@ -113,7 +113,8 @@ def _expected(compiled: Compiled, port: StepPort, trials: Sequence[Trial], refer
 def _running_answers(compiled: Compiled, port: StepPort, trial: Trial, reference: Reference) -> _Expected:
     """Each answer for the frames so far costs the reference a call, so only some are compared."""
     (call,), ticks = trial.calls, trial.ticks
-    due = range(port.first_tick, len(ticks) + 1, port.period)
+    spread = compiled.program.spread
+    due = range(port.first_tick - (spread.delay if spread else 0), len(ticks) + 1, port.period)
     expected: _Expected = [None] * len(due)
     for index in np.unique(np.geomspace(1, len(due), _PREFIXES).round().astype(int) - 1) if due else ():
         reference.reset()

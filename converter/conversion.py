@@ -51,6 +51,7 @@ def convert(
     continuous: bool = False,
     frames_per_step: int | None = None,
     reset_each_window: bool = False,
+    max_latency: int | None = None,
     state: Mapping[str, str] | None = None,
     no_state: bool = False,
     input_shape: Mapping[str, Sequence[int | str]] | None = None,
@@ -80,6 +81,7 @@ def convert(
     continuous: runs a model of fixed length as if that were unbounded.
     frames_per_step: how many frames one step takes; by default, one.
     reset_each_window: restarts the state that the file declares with each window or call.
+    max_latency: lets outputs come up to this many steps later, so that busy steps can leave work to quiet ones.
     state: {input: output} pairs to feed back, from zeros. `no_state` turns their detection off.
     input_shape: {input: dimensions}, where "T" marks an unbounded one.
     fix: {input: value} for inputs that become constants.
@@ -112,6 +114,7 @@ def convert(
         continuous=continuous,
         frames_per_step=frames_per_step,
         reset_each_window=reset_each_window,
+        max_latency=max_latency,
         states=dict(state or {}),
         detect_state=not no_state,
         input_shapes={key: tuple(shape) for key, shape in (input_shape or {}).items()},

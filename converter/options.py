@@ -63,6 +63,7 @@ class Options:
     weights: str = "float32"
     one_file: bool = False
     link: tuple[Link, ...] = ()
+    max_latency: int | None = None
 
     @property
     def importing(self) -> "ImportOptions":
@@ -109,7 +110,7 @@ class Options:
             if isinstance(item, str) and not (item.endswith(".c") and os.path.isfile(item)):
                 raise UsageError(f"--link {item!r} is no C file.")
         counts = {"--hop": self.hop, "--frames-per-step": self.frames_per_step}
-        for flag, count in counts.items():
+        for flag, count in (counts | {"--max-latency": self.max_latency}).items():
             if count is not None and not (isinstance(count, Integral) and count >= 1):
                 raise UsageError(f"{flag} must be a whole number of at least 1.")
         for flag, given in {"--time-axis": self.time_axes, "--continuous": self.continuous, **counts}.items():

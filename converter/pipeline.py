@@ -13,6 +13,7 @@ from codegen import c_printer, targets
 from codegen import lowering as code_lowering
 from codegen.checksum import with_checksum
 from codegen.program import Program
+from codegen.spreading import lower_spread
 from converter.options import Options
 from converter.work import Work, work_of
 from midlevel_tosa import printer
@@ -88,7 +89,11 @@ def compile_imported(
     model = after("optimize", replace(model, graph=compress_weights(graph, options.weights), layers=[]))
     streamed = after("stream", to_program(model, options.stream_options))
     machine = after("schedule", to_machine(streamed.program))
-    program = after("lower", code_lowering.lower(machine, options.name, target))
+    if options.max_latency:
+        program = after("lower", lower_spread(machine, options.name, target, options.max_latency))
+        machine = replace(machine, outputs=program.outputs)
+    else:
+        program = after("lower", code_lowering.lower(machine, options.name, target))
     program.weights_section = options.weights_section
     if not options.one_file and options.max_flash is None:  # a budget is held against one object
         program.split_weights()

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from fractions import Fraction
 
+from codegen.program import Spread
 from codegen.stack import Stack
 from converter.pipeline import Compiled
 from midlevel_tosa.cost import graph_macs
@@ -26,10 +27,21 @@ def describe(compiled: Compiled, name: str, stack: Stack | None, more: Iterable[
         ("Memory", ", ".join(f"{what} {size:,} B" for what, size in memory.items())),
         *([("Stack", _stack(stack, name))] if stack else []),
         *(("Work", line) for line in _work(compiled)),
+        *([("Spread", _spread(program.spread))] if program.spread else []),
         *more,
         *(("Note", note) for note in (*compiled.model.notes, *plan.notes)),
     ]
     return "\n".join([f"{name}: {_meaning(compiled)}", *(f"  {label:7} {text}" for label, text in rows)])
+
+
+def _spread(spread: Spread) -> str:
+    if not spread.delay:
+        return "a delay would not shorten the worst step, so there is none"
+    return (
+        f"outputs come {spread.delay} step{'s' * (spread.delay > 1)} later. By the cost model, the worst step takes "
+        f"{max(spread.after):,} instructions instead of {max(spread.before):,}; "
+        f"the mean is {sum(spread.before) // len(spread.before):,}"
+    )
 
 
 def _meaning(compiled: Compiled) -> str:

@@ -2,47 +2,18 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, TypeAlias
 
 import numpy as np
 
 from midlevel_tosa.cost import op_macs
 from midlevel_tosa.dims import at
-from midlevel_tosa.ir import BOOL, I32, Array, Operation, Value
+from midlevel_tosa.ir import Array, Value
 from reactive.machine import Guard, Machine
+from reactive.rhythm import trace
 from reactive.streaming import Mode, Plan
-
-State: TypeAlias = tuple[int, ...]
-Tick: TypeAlias = Callable[..., tuple[State, int, bool]]
-"""From a state to the next, the tick's multiply-adds, and whether another tick follows."""
-
-_MAX_OPERATIONS = 12_000_000  # that the clocks may take to repeat; a fraction of a second
-_FRAME_OVERHEAD = 30  # noting a frame's state takes as long as this many operations
-_WRITES = ("step.store", "step.push")
-# All that clocks are made of. Only numbers and names of our own are filled in, never text from a model.
-_STATEMENTS = {
-    "step.load": "{y} = {slot}",
-    "step.store": "{slot} = {0}",
-    "step.again": "again = {0}",
-    "step.merge": "{y} = {1} if {0} else {2}",
-    "select": "{y} = {1} if {0} else {2}",
-    "add": "{y} = {0} + {1}",
-    "sub": "{y} = {0} - {1}",
-    "mul": "{y} = {0} * {1}",
-    "intdiv": "{y} = int({0} / {1})",
-    "rem": "{y} = {0} - int({0} / {1}) * {1}",
-    "minimum": "{y} = min({0}, {1})",
-    "maximum": "{y} = max({0}, {1})",
-    "equal": "{y} = {0} == {1}",
-    "greater": "{y} = {0} > {1}",
-    "greater_equal": "{y} = {0} >= {1}",
-    "logical_and": "{y} = {0} and {1}",
-    "logical_or": "{y} = {0} or {1}",
-    "logical_not": "{y} = not {0}",
-}
 
 
 @dataclass(frozen=True)
@@ -84,68 +55,9 @@ def clock_rates(machine: Machine, guards: Iterable[Guard]) -> dict[Guard, Fracti
 
 
 def _frame_costs(machine: Machine, costs: dict[Guard, int]) -> tuple[list[int], list[int]] | None:
-    """The work that each frame brings, with any ticks that drain a window: a lead, then a cycle."""
-    ops = _clock_operations(machine, costs)
-    used = {value for op in ops for value in op.operands}
-    used |= {value for guard in (*costs, *map(machine.guard, ops)) for value, _ in guard}
-    if used.intersection(machine.step.arguments[: len(machine.inputs)]):
-        return None
-    if (compiled := _as_python(machine, ops, costs)) is None:
-        return None
-    tick, state = compiled
-    seen: dict[State, int] = {}
-    totals: list[int] = []
-    while state not in seen:
-        if len(totals) * (len(ops) + len(costs) + _FRAME_OVERHEAD) > _MAX_OPERATIONS:
-            return None
-        seen[state], total, again = len(totals), 0, True
-        while again:
-            state, macs, again = tick(*state)
-            total += macs
-        totals.append(total)
-    return totals[: seen[state]], totals[seen[state] :]
-
-
-def _as_python(machine: Machine, ops: list[Operation], costs: dict[Guard, int]) -> tuple[Tick, State] | None:
-    """One tick of the clocks, and their first state. Plain Python is a hundred times faster than NumPy on scalars."""
-    slots = list(dict.fromkeys(op.attrs["slot"] for op in ops if op.name == "step.load"))
-    names = dict.fromkeys(machine.step.arguments[len(machine.inputs) :], "True")  # whether the tick has a frame
-    lines, state = ["macs, again = 0, False"], "".join(f"s{index}, " for index in range(len(slots)))
-
-    def guarded(guard: Guard, statement: str) -> str:
-        return f"if {' and '.join(f'{names[value]} == {on}' for value, on in guard) or True}: {statement}"
-
-    for index, op in enumerate(ops):
-        if any(value.type.static_shape or value.dtype not in (BOOL, I32) for value in op.results):
-            return None
-        if op.name == "const":
-            names[op.result] = f"({op.attrs['value'].item()})"
-        elif op.name in _STATEMENTS and not op.attrs.get("shift"):
-            names |= dict.fromkeys(op.results, f"v{index}")
-            slot = f"s{slots.index(op.attrs['slot'])}" if "slot" in op.attrs else None
-            statement = _STATEMENTS[op.name].format(*(names[value] for value in op.operands), y=f"v{index}", slot=slot)
-            lines.append(guarded(machine.guard(op), statement))
-        else:
-            return None
-    lines += [guarded(guard, f"macs += {macs:#x}") for guard, macs in costs.items()]
-    scope: dict[str, Any] = {}
-    exec("\n ".join([f"def tick({state}):", *lines, f"return ({state}), macs, again"]), scope)
-    return scope["tick"], tuple(slot.initial.item() for slot in slots)
-
-
-def _clock_operations(machine: Machine, guards: Iterable[Guard]) -> list[Operation]:
-    """All that decides these guards, and whether another tick follows."""
-    pending = [value.op for guard in guards for value, _ in guard]
-    pending += [op for op in machine.step.ops if op.name == "step.again"]
-    needed = set()
-    while pending:
-        if (op := pending.pop()) is None or op in needed:
-            continue
-        needed.add(op)
-        pending += [value.op for value in (*op.operands, *(condition for condition, _ in machine.guard(op)))]
-        if op.name == "step.load":
-            pending += [x for x in machine.step.ops if x.name in _WRITES and x.attrs["slot"] is op.attrs["slot"]]
-    return [op for op in machine.step.ops if op in needed]
+    """The work that each frame brings: a lead, then a cycle."""
+    found = trace(machine, costs)
+    return found and ([*map(sum, found[0])], [*map(sum, found[1])])
 
 
 def _busiest_tick(by_guard: dict[Guard, int]) -> int:

@@ -83,6 +83,7 @@ def step_tasks(machine: Machine, places: Places) -> list[Item]:
                 straight(list(run))
                 continue
             members, branch = list(run), Control("if", [[], []], [scope.views[condition]])
+            branch.guards = tuple((*machine.guard(members[0])[:depth], (condition, on)) for on in (True, False))
             outer.append(branch)
             for side, scope.block in zip((True, False), branch.blocks, strict=True):
                 guarded([op for op in members if machine.guard(op)[depth][1] == side], depth + 1)

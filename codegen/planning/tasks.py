@@ -9,6 +9,7 @@ from typing import TypeAlias
 from codegen.planning.views import Counter, View
 from midlevel_tosa.errors import NOWHERE, Location
 from midlevel_tosa.ir import Operation, Value
+from reactive.machine import Guard
 
 
 @dataclass(eq=False)
@@ -63,6 +64,8 @@ class Control:
     sources: list[View] = field(default_factory=list)
     counter: Counter | None = None
     index: int = 0
+    guards: tuple[Guard, ...] = ()
+    """For a branch on a clock: when each of its blocks runs."""
 
     def move(self, relocate: Callable[[View], View]) -> None:
         self.sources = [relocate(view) for view in self.sources]

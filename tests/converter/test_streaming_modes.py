@@ -127,7 +127,7 @@ def test_work_is_exact_for_a_second_of_raw_audio():
 
 
 def test_clocks_too_long_to_follow_give_an_upper_bound(monkeypatch):
-    monkeypatch.setattr("converter.work._MAX_OPERATIONS", 0)
+    monkeypatch.setattr("reactive.rhythm._MAX_OPERATIONS", 0)
     conversion = convert(strided(12))
     assert conversion.manifest["macs_per_step"] == 2 * (FINE + COARSE)  # the last frame's tick, and one to drain
     assert "on average" not in conversion.summary

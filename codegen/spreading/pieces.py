@@ -1,0 +1,77 @@
+"""Cuts a tick into pieces, between any two of which the work can stop until the next step."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from codegen.planning.tasks import Control, Item, Task
+from reactive.machine import Guard
+
+
+@dataclass(eq=False)
+class Piece:
+    """Runs `items`. Then, by `kind`:
+
+    - "next": goes on;
+    - "jump": goes to `target`;
+    - "unless": goes there if the condition of `control` is false;
+    - "turn": counts a turn of `control`, and goes there if more are left.
+    """
+
+    items: list[Item] = field(default_factory=list)
+    cost: int = 0
+    kind: str = "next"
+    control: Control | None = None
+    target: int = 0
+
+
+@dataclass
+class Cutter:
+    """`grain` is the cost below which work is not worth dividing."""
+
+    task_cost: Callable[[Task], int]
+    grain: int = 0
+    pieces: list[Piece] = field(default_factory=lambda: [Piece()])
+
+    def cost(self, item: Item) -> int:
+        if isinstance(item, Task):
+            return self.task_cost(item)
+        costs = [sum(map(self.cost, block)) for block in item.blocks]
+        turns = item.counter.count if item.counter else 1
+        return 2 + (max(costs) if item.kind == "if" else turns * sum(costs))
+
+    def cut(self, block: list[Item]) -> list[tuple[Guard, int]]:
+        """Adds to `pieces`, of which the last stays open. Gives the guard and cost of each run of a piece, in order."""
+        runs: list[tuple[Guard, Piece]] = []
+        self._cut(block, (), runs)
+        return [(guard, piece.cost) for guard, piece in [*runs, ((), self.pieces[-1])]]
+
+    def _cut(self, block: list[Item], guard: Guard, runs: list[tuple[Guard, Piece]]) -> None:
+        def close(kind: str = "next", control: Control | None = None, under: Guard = guard) -> Piece:
+            piece = self.pieces[-1]
+            piece.kind, piece.control = kind, control
+            runs.append((under, piece))
+            self.pieces.append(Piece())
+            return piece
+
+        for item in block:
+            cost = self.cost(item)
+            if isinstance(item, Task) or cost <= self.grain or item.kind not in ("if", "for"):
+                if self.pieces[-1].cost and self.pieces[-1].cost + cost > self.grain:
+                    close()
+                self.pieces[-1].items.append(item)
+                self.pieces[-1].cost += cost
+            elif item.counter:
+                close()
+                start, first_run = len(self.pieces) - 1, len(runs)
+                self._cut(item.blocks[0], guard, runs)
+                close("turn", item).target = start
+                runs += runs[first_run:] * (item.counter.count - 1)
+            else:
+                (then, otherwise), test = item.guards or (guard, guard), close("unless", item)
+                self._cut(item.blocks[0], then, runs)
+                skip = close("jump", under=then)
+                test.target = len(self.pieces) - 1
+                if item.blocks[1]:
+                    self._cut(item.blocks[1], otherwise, runs)
+                    close(under=otherwise)
+                skip.target = len(self.pieces) - 1
