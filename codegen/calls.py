@@ -1,7 +1,7 @@
 """Writes a tree of tasks as calls of kernels. Identical kernels and identical constants are shared."""
 
 import math
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -12,6 +12,7 @@ from codegen.kernels.contraction import Product
 from codegen.kernels.kernel import Kernel, in_memory, in_register
 from codegen.kernels.sliding import sliding
 from codegen.loops.addressing import with_short_offsets
+from codegen.loops.cost import instructions
 from codegen.loops.expr import INDEX, WORD, Expr, Global, Type, Var, apply, clamp, index, load, pointer_to
 from codegen.loops.function import Call, Comment, Function, FunctionBuilder, Let
 from codegen.planning.overwriting import Leads, leads
@@ -51,6 +52,7 @@ class Library:
     _functions: dict[str, Function] = field(default_factory=dict)
     _products: dict[Hashable, tuple[Function, Kernel, Task]] = field(default_factory=dict)
     _arrays: dict[tuple[object, bytes], str] = field(default_factory=dict)
+    _costs: dict[Task, int] = field(default_factory=dict)
     _inlined: int = 0
 
     def kernel(self, task: Task) -> tuple[Function, Kernel]:
@@ -109,6 +111,15 @@ class Library:
     def workspaces(self, block: list[Item]) -> dict[Item, list[Buffer]]:
         return {item: self.kernel(item)[1].workspaces for item in walk(block) if isinstance(item, Task)}
 
+    def cost(self, item: Item) -> int:
+        """The cost model's instructions. A branch counts as its dearer side."""
+        if isinstance(item, Task):
+            if item not in self._costs:
+                self._costs[item] = instructions(self.kernel(item)[0])
+            return self._costs[item]
+        costs = [sum(map(self.cost, block)) for block in item.blocks]
+        return 2 + (max(costs) if item.kind == "if" else (item.counter.count if item.counter else 1) * sum(costs))
+
     def leads(self, block: list[Item]) -> Leads:
         tasks = [item for item in walk(block) if isinstance(item, Task)]
         return {task: leads(task, slack) for task in tasks if (slack := self.kernel(task)[1].slack) is not None}
@@ -134,8 +145,6 @@ class Calls:
     present: Var | None = None
     again: Var | None = None
     counters: dict[Counter, Expr] = field(default_factory=dict)
-    kept: Collection[Counter] = ()
-    """The counters whose variables exist already."""
     sites: list[Site] = field(default_factory=list)
     _layer: str = ""
 
@@ -174,10 +183,11 @@ class Calls:
             f.assign(self.again, self.condition(item))
         elif item.kind == "choose":
             assert item.counter
-            chosen = self.counters[item.counter] = self.counters.get(item.counter) or f.fresh("chosen", INDEX)
+            if item.counter not in self.counters:  # declared at the top, as a later branch may read what it chooses
+                self.counters[item.counter] = declared = f.fresh("chosen", INDEX)
+                self._top.insert(0, Let(declared, index(0), mutable=True))
+            chosen = self.counters[item.counter]
             assert isinstance(chosen, Var)
-            if item.counter not in self.kept:  # declared at the top, as a later branch may read what it chooses
-                self._top.insert(0, Let(chosen, index(0), mutable=True))
             value = load(self.address(item.sources[0]), Type(in_register(item.sources[0].dtype)))
             f.assign(chosen, index(clamp(value, 0, item.counter.count - 1)))
         elif item.counter:

@@ -14,6 +14,7 @@ _DESCRIPTIONS = {
     "step": "Runs one tick. Bit i of the result says that output i was written. The arrays must not overlap.",
     "flush": "Ends the stream, giving the outputs that are still due. Call it until it returns 0.",
     "checksum": "A checksum of the weights as they lie in memory, which the self-test compares.",
+    "thread": "One thread's share of a tick, which the runtime calls.",
     "frames": "How many leading frames the last call wrote to an output whose bit was set.",
 }
 
@@ -100,7 +101,8 @@ def header(program: Program, declarations: Sequence[str] = ()) -> str:
         *_for_cpp('extern "C" {'),
     ]
     for function in program.entries:
-        lines += ["", f"/* {_DESCRIPTIONS[function.name.rpartition('_')[2]]} */", f"{prototype(program, function)};"]
+        description = _DESCRIPTIONS[function.name.rpartition("_")[2].rstrip("0123456789")]
+        lines += ["", f"/* {description} */", f"{prototype(program, function)};"]
     lines += [line for function in program.functions for line in _external(function)]
     lines += ["", *declarations] if declarations else []
     return "\n".join([*lines, "", *_for_cpp("}"), "", "#endif", ""])

@@ -51,6 +51,8 @@ class Entries:
             if op.name == "step.output" and types_of(op.operands) != [machine.outputs[op.attrs["index"]].type]
         }
         self.sites: list[Site] = []
+        self.runtime: View | None = None
+        """Where the state holds what NAME_open made. A reset leaves it."""
         self.plan()
 
     def keep(self, name: str, initial: Array) -> View:
@@ -84,6 +86,7 @@ class Entries:
         sizes, arena = (state_size(fields), max(self.scratch_bytes, ALIGNMENT)), self.scratch.allocations
         program = Program(self.name, library.target, *ports, fields, *sizes, *shared, functions, arena, self.sites)
         program.functions = externals(self.machine.step, self.name)
+        program.runtime_field = state_fields(self.slots)[self.runtime.buffer].name if self.runtime else ""
         return program
 
     def entry(self, *ports: View, scratch: bool = True, writable: bool = True) -> Calls:
@@ -103,17 +106,28 @@ class Entries:
 
     def reset(self) -> Function:
         calls = self.entry(scratch=False)
-        calls.block([Task.copy(View.of(slot.initial), view) for slot, view in self.slots.items() if view.size])
+        calls.block(
+            [
+                Task.copy(View.of(slot.initial), view)
+                for slot, view in self.slots.items()
+                if view.size and view is not self.runtime
+            ]
+        )
         return calls.f.finish(f"{self.name}_reset")
+
+    def bind_has_frame(self, calls: Calls, has_frame: bool) -> None:
+        if self.machine.pacing.flushes:
+            constant = calls.address(View.of(np.array(has_frame)), "whether a tick has a frame")
+            calls.addresses[self.has_frame.buffer] = constant
+
+    def run_tick(self, calls: Calls) -> None:
+        calls.block(self.tick)
 
     def _begin(self, calls: Calls, has_frame: bool) -> Expr:
         """Gives the bits of the outputs that have been written so far."""
         f = calls.f
         self.scratch.bind(calls, Member(pointer_to(U8, True), f.parameters[1], "arena", 0))
-        if self.machine.pacing.flushes:
-            calls.addresses[self.has_frame.buffer] = calls.address(
-                View.of(np.array(has_frame)), "whether a tick has a frame"
-            )
+        self.bind_has_frame(calls, has_frame)
         present: Expr
         present = calls.present = f.variable(const(0, MASK_BITS), "present")
         for i, count in self.counts.items():
@@ -127,7 +141,7 @@ class Entries:
         for frame in calls.f.range(self.frame.count, "frame"):
             calls.counters[self.frame] = frame
             with calls.f.repeat() if self.machine.pacing.drains else nullcontext() as calls.again:
-                calls.block(self.tick)
+                self.run_tick(calls)
         self.sites = calls.sites
         return calls.f.finish(f"{self.name}_step", present)
 

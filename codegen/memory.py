@@ -48,9 +48,11 @@ class Scratch:
     _alignment: int
 
     @staticmethod
-    def plan(library: Library, block: list[Item], lasting: bool = False) -> "Scratch":
+    def plan(library: Library, block: list[Item], lasting: bool = False, without: Iterable[Buffer] = ()) -> "Scratch":
         """A `lasting` one holds all of them at fixed offsets, so that it can be part of the state."""
         spans = arena.lifetimes(block, library.workspaces(block))
+        for buffer in without:
+            spans.pop(buffer, None)
         alignment = ALIGNMENT if lasting else library.target.alignment
         # Counters and conditions are local variables, which the compiler keeps in registers.
         small = [buffer for buffer in spans if buffer.size == 1 and buffer.dtype != F32 and not lasting]

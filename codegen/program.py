@@ -67,6 +67,15 @@ class Spread:
     after: list[int]
 
 
+@dataclass(frozen=True)
+class Stint:
+    """A job in a thread's schedule, with its latest start and end in the cost model's instructions."""
+
+    name: str
+    start: int
+    end: int
+
+
 @dataclass
 class Program:
     name: str
@@ -104,6 +113,10 @@ class Program:
     """The linker section of the constants, if not the compiler's own."""
 
     spread: Spread | None = None
+    schedule: list[list[Stint]] = field(default_factory=list)
+    """With several threads: the jobs of each, in order."""
+    runtime_field: str = ""
+    """If the program has NAME_open: the field of the state that it sets."""
     weight_files: list[list[Constant]] = field(default_factory=list)
     """The constants that are defined in files of their own, which are compiled one by one."""
 

@@ -93,6 +93,8 @@ def bench(conversion: Conversion, *, frames: int | None = None, seconds: float =
 def bench_per_layer(conversion: Conversion, *, frames: int | None = None, seconds: float = 2.0) -> Profile:
     """Each call of a kernel: its time against this machine's limits, or its instructions on an emulated board."""
     _check_seconds(seconds)
+    if conversion.options.threads > 1:
+        raise UsageError("--per-layer measures each kernel alone: leave out --threads.")
     with naming_file(conversion.source):
         stream = random_stream(conversion.compiled, frames, seed=0)
         if board_for(conversion):

@@ -104,6 +104,10 @@ def _run(
     max_latency: Annotated[
         int | None, Option(metavar="N", help="Even out the steps' work, with outputs up to N steps later.")
     ] = None,
+    threads: Annotated[int, Option(metavar="N", help="Share each step among N threads.")] = 1,
+    schedule: Annotated[
+        Path | None, Option(metavar="FILE.json", help="Which thread runs what, as NAME.json lists it.")
+    ] = None,
     state: Annotated[Texts, Option(metavar="IN=OUT", help="Feed an output back into an input, from zeros.")] = None,
     no_state: Annotated[bool, Option("--no-state", help="Do not detect state inputs and outputs.")] = False,
     input_shape: Annotated[
@@ -159,6 +163,8 @@ def _run(
             frames_per_step=frames_per_step,
             reset_each_window=reset_each_window,
             max_latency=max_latency,
+            threads=threads,
+            schedule=schedule or (),
             no_state=no_state,
             allow_code=allow_code,
             custom_objects=custom_objects or (),

@@ -4,12 +4,12 @@ import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from codegen import c_constants, c_printer, header, llvm_printer, stack
+from codegen import c_constants, c_printer, header, llvm_printer, runtime, stack
 from codegen.program import Constant
 from converter import manifest, summary
 from converter.exporting import Exported, export_machine
@@ -17,7 +17,7 @@ from converter.files import write_all
 from converter.firmware import budgets
 from converter.linking import Linked
 from converter.loaded import LoadedModel, require_runnable
-from converter.options import Link, Options, identifier, parse_size
+from converter.options import Link, Options, identifier, parse_size, read_schedule
 from converter.pipeline import Compiled, Source, compile_model
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.standard.flatbuffer_writer import to_flatbuffer
@@ -52,6 +52,8 @@ def convert(
     frames_per_step: int | None = None,
     reset_each_window: bool = False,
     max_latency: int | None = None,
+    threads: int = 1,
+    schedule: str | os.PathLike[str] | Sequence[Sequence[str]] = (),
     state: Mapping[str, str] | None = None,
     no_state: bool = False,
     input_shape: Mapping[str, Sequence[int | str]] | None = None,
@@ -82,6 +84,8 @@ def convert(
     frames_per_step: how many frames one step takes; by default, one.
     reset_each_window: restarts the state that the file declares with each window or call.
     max_latency: lets outputs come up to this many steps later, so that busy steps can leave work to quiet ones.
+    threads: how many share each step, between NAME_open and NAME_close.
+    schedule: for each thread, names or patterns of the layers or equations that it runs; or a JSON file of those.
     state: {input: output} pairs to feed back, from zeros. `no_state` turns their detection off.
     input_shape: {input: dimensions}, where "T" marks an unbounded one.
     fix: {input: value} for inputs that become constants.
@@ -115,6 +119,8 @@ def convert(
         frames_per_step=frames_per_step,
         reset_each_window=reset_each_window,
         max_latency=max_latency,
+        threads=threads,
+        schedule=read_schedule(schedule),
         states=dict(state or {}),
         detect_state=not no_state,
         input_shapes={key: tuple(shape) for key, shape in (input_shape or {}).items()},
@@ -161,6 +167,7 @@ class Conversion:
         """The contents of NAME.json."""
         kinds = [kind for kind in _CODE_KINDS if kind in self.options.emit][:1]
         sources = [stem + _SUFFIXES[kind] for kind in kinds for stem in (self.name, *self._weight_files)]
+        sources += [f"{self.name}_runtime.c"] if sources and self.compiled.program.runtime_field else []
         description = manifest.describe(
             self.compiled,
             self.name,
@@ -202,7 +209,8 @@ class Conversion:
 
                 declarations = self_test.declaration(program)
                 tests[f"{self.name}_self_test.c"] = self_test.source(program, self._vectors).encode()
-            files = {f"{self.name}.h": header.header(program, declarations).encode()}
+            files = {f"{self.name}.h": header.header(program, declarations + runtime.declarations(program)).encode()}
+            files |= runtime.runtime_files(program)
             for kind, suffix in _SUFFIXES.items():
                 if kind in self.options.emit:
                     files[self.name + suffix] = self._emit(kind)
@@ -220,10 +228,16 @@ class Conversion:
             return write_all(Path(folder), self.files())
 
     def load(self) -> LoadedModel:
-        """Compiles the model in this process with LLVM's JIT. Each result has its own state, freshly reset."""
+        """Compiles the model in this process with LLVM's JIT. Each result has its own state, freshly reset.
+
+        A program with NAME_open needs a C compiler too, and is opened for as long as the result lives.
+        """
         from codegen.llvm import Jit
+        from converter.runners.host import compile_c
 
         with naming_file(self.source):
+            if self.compiled.program.runtime_field:
+                return compile_c(replace(self, options=replace(self.options, emit=("obj",))))
             require_runnable(self.compiled.target)
             program, linked = self.compiled.program, self.linked()
             code = Jit(self._llvm_text, program.target, program.external.values(), linked.addresses)

@@ -1,6 +1,7 @@
 """Calls compiled code in this process, on NumPy arrays."""
 
 import ctypes
+import weakref
 from typing import Any, Protocol
 
 import numpy as np
@@ -26,6 +27,10 @@ class Library(Protocol):
     def address(self, symbol: str, /) -> int: ...
 
 
+def _close(close: Any, state: Array, *kept_until_now: object) -> None:
+    close(state.ctypes.data)
+
+
 class LoadedModel:
     """One stream through a compiled model."""
 
@@ -45,6 +50,11 @@ class LoadedModel:
         self._step = function("step", word, *[pointer] * (2 + len(self.inputs) + len(self.outputs)))
         self._flush = function("flush", word, *[pointer] * (2 + len(self.outputs)))
         self._frames = function("frames", word, pointer, ctypes.c_int)
+        if compiled.program.runtime_field:
+            runtime = _memory(function("runtime_bytes", word)())
+            if error := function("open", ctypes.c_int, pointer, pointer)(self._context[0], runtime.ctypes.data):
+                raise Refusal(f"{name}_open failed with the error {error}", "Check the system's limits.")
+            weakref.finalize(self, _close, function("close", None, pointer), self._state, runtime, library)
         self.reset()
 
     def reset(self) -> None:

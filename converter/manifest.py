@@ -1,9 +1,11 @@
 """NAME.json: the generated code's interface and costs, for build systems and test drivers."""
 
+from collections import Counter, defaultdict
 from typing import Any
 
 from codegen.externals import External
 from codegen.header import external_prototype
+from codegen.program import Program
 from codegen.stack import Stack
 from converter.pipeline import Compiled
 from reactive.machine import StepPort
@@ -18,10 +20,11 @@ def describe(compiled: Compiled, name: str, sources: list[str], stack: Stack | N
         "name": name,
         "target": compiled.target.name,
         "sources": sources,
-        "cflags": list(compiled.target.cflags),
+        "cflags": [*compiled.target.cflags, *["-pthread"] * bool(program.schedule)],
         "inputs": [_port(port) for port in machine.inputs],
         "outputs": [_port(port) | {"period": port.period, "first_tick": port.first_tick} for port in machine.outputs],
         "functions": [_function(function) for function in program.functions],
+        "schedule": _schedule(program),
         "state_bytes": program.state_bytes,
         "scratch_bytes": program.scratch_bytes,
         "weight_bytes": program.weight_bytes,
@@ -29,6 +32,16 @@ def describe(compiled: Compiled, name: str, sources: list[str], stack: Stack | N
         "stack_excludes": list(stack.excludes) if stack else None,
         "macs_per_step": compiled.work.busiest_step,
     }
+
+
+def _schedule(program: Program) -> list[list[str]]:
+    """What --schedule takes: so a name with jobs on several threads is listed only where most of its work is."""
+    work: defaultdict[str, Counter[int]] = defaultdict(Counter)
+    for thread, column in enumerate(program.schedule):
+        for stint in column:
+            work[stint.name][thread] += stint.end - stint.start
+    names = [dict.fromkeys(stint.name for stint in column if stint.name) for column in program.schedule]
+    return [[name for name in column if work[name].most_common(1)[0][0] == i] for i, column in enumerate(names)]
 
 
 def _function(function: External) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from frontends.options import ImportOptions
     from reactive.streaming import StreamOptions
 
+MAX_THREADS = 64
 EMIT_KINDS = ("c", "llvm", "obj", "mlir", "tosa", "lus")
 GOALS = ("speed", "size")
 
@@ -64,6 +65,8 @@ class Options:
     one_file: bool = False
     link: tuple[Link, ...] = ()
     max_latency: int | None = None
+    threads: int = 1
+    schedule: tuple[tuple[str, ...], ...] = ()
 
     @property
     def importing(self) -> "ImportOptions":
@@ -116,6 +119,12 @@ class Options:
         for flag, given in {"--time-axis": self.time_axes, "--continuous": self.continuous, **counts}.items():
             if given and not self.streaming:
                 raise UsageError(f"{flag} has no meaning without --streaming.")
+        if not isinstance(self.threads, Integral) or not 1 <= self.threads <= MAX_THREADS:
+            raise UsageError(f"--threads must be a whole number from 1 to {MAX_THREADS}.")
+        if len(self.schedule) > self.threads:
+            raise UsageError(f"The schedule has {len(self.schedule)} threads: add --threads {len(self.schedule)}.")
+        if self.threads > 1 and self.max_latency:
+            raise UsageError("--threads and --max-latency do not go together: choose one of them.")
         if self.hop and self.continuous:
             raise UsageError("--hop slides a window and --continuous has none: choose one of them.")
         for name, shape in self.input_shapes.items():
@@ -128,6 +137,22 @@ class Options:
 def _one_of(flag: str, value: str, choices: Iterable[str]) -> None:
     if value not in choices:
         raise UsageError(f"{flag} {value!r} is not one of {', '.join(choices)}.")
+
+
+def read_schedule(schedule: "str | os.PathLike[str] | Sequence[Sequence[str]]") -> tuple[tuple[str, ...], ...]:
+    """A file holds a list of names for each thread, alone or under "schedule" as in NAME.json."""
+    columns: Any = schedule
+    if isinstance(schedule, str | os.PathLike):
+        try:
+            with open(schedule, "rb") as file:
+                columns = json.load(file)
+        except (OSError, ValueError, RecursionError) as error:
+            raise UsageError(f"Cannot read the schedule {os.fspath(schedule)!r}: {error}.") from None
+        columns = columns.get("schedule") if isinstance(columns, dict) else columns
+    lists = (list, tuple)
+    if not isinstance(columns, lists) or not all(isinstance(c, lists) and {*map(type, c)} <= {str} for c in columns):
+        raise UsageError('A schedule is a list of names for each thread, such as [["encoder*"], ["decoder*"]].')
+    return tuple(map(tuple, columns))
 
 
 def identifier(text: str) -> str:

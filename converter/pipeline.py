@@ -14,6 +14,7 @@ from codegen import lowering as code_lowering
 from codegen.checksum import with_checksum
 from codegen.program import Program
 from codegen.spreading import lower_spread
+from codegen.threads import lower_threaded
 from converter.options import Options
 from converter.work import Work, work_of
 from midlevel_tosa import printer
@@ -92,6 +93,8 @@ def compile_imported(
     if options.max_latency:
         program = after("lower", lower_spread(machine, options.name, target, options.max_latency))
         machine = replace(machine, outputs=program.outputs)
+    elif options.threads > 1:
+        program = after("lower", lower_threaded(machine, options.name, target, options.threads, options.schedule))
     else:
         program = after("lower", code_lowering.lower(machine, options.name, target))
     program.weights_section = options.weights_section

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from fractions import Fraction
 
-from codegen.program import Spread
+from codegen.program import Program, Spread
 from codegen.stack import Stack
 from converter.pipeline import Compiled
 from midlevel_tosa.cost import graph_macs
@@ -28,10 +28,20 @@ def describe(compiled: Compiled, name: str, stack: Stack | None, more: Iterable[
         *([("Stack", _stack(stack, name))] if stack else []),
         *(("Work", line) for line in _work(compiled)),
         *([("Spread", _spread(program.spread))] if program.spread else []),
+        *([("Threads", _threads(program))] if program.schedule else []),
         *more,
         *(("Note", note) for note in (*compiled.model.notes, *plan.notes)),
     ]
     return "\n".join([f"{name}: {_meaning(compiled)}", *(f"  {label:7} {text}" for label, text in rows)])
+
+
+def _threads(program: Program) -> str:
+    loads = " + ".join(f"{sum(stint.end - stint.start for stint in column):,}" for column in program.schedule)
+    end = max((stint.end for column in program.schedule for stint in column), default=0)
+    return (
+        f"after {program.name}_open, {len(program.schedule)} threads share {loads} instructions by the cost model, "
+        f"and the worst tick lasts {end:,}"
+    )
 
 
 def _spread(spread: Spread) -> str:

@@ -9,7 +9,6 @@ from dataclasses import replace
 import numpy as np
 
 from codegen.calls import Calls
-from codegen.loops.cost import instructions
 from codegen.loops.expr import (
     FLAG,
     MASK_BITS,
@@ -44,8 +43,8 @@ _GRAIN = 1 / 16
 def lower_spread(machine: Machine, name: str, target: Target, most_delay: int) -> Program:
     """Outputs come up to `most_delay` steps later: as few as bring the worst step down as far as it will go."""
     plain = Entries(machine, name, target)
-    grain = round(_load(plain, _cutter(plain, 0)).mean * _GRAIN)
-    work = _load(plain, _cutter(plain, grain))
+    grain = round(_load(plain, Cutter(plain.library.cost)).mean * _GRAIN)
+    work = _load(plain, Cutter(plain.library.cost, grain))
     allowance, delay = work.best(most_delay)
     before, after = (costs[-work.period :] for costs in (work.steps.tolist(), work.spread(allowance, delay)))
     entries = _Lagging(machine, name, target, delay, grain) if delay else plain
@@ -54,10 +53,6 @@ def lower_spread(machine: Machine, name: str, target: Target, most_delay: int) -
     program = entries.program()
     outputs = [replace(port, first_tick=port.first_tick + delay) for port in program.outputs]
     return replace(program, outputs=outputs, spread=Spread(delay, before, after))
-
-
-def _cutter(entries: Entries, grain: int) -> Cutter:
-    return Cutter(lambda task: instructions(entries.library.kernel(task)[0]), grain)
 
 
 def _load(entries: Entries, cutter: Cutter) -> Load:
@@ -90,7 +85,7 @@ class _Lagging(Entries):
         self.working_counts = {i: view.element(self.working) for i, view in self.queued_counts.items()}
         inputs, has_frame = working(self.queued_inputs), self.queued_has_frame.element(self.working)
         self.tick = self.tasks(inputs, has_frame, working(self.queued_outputs), self.working_counts)
-        self.cutter = _cutter(self, self.grain)
+        self.cutter = Cutter(self.library.cost, self.grain)
         self.scratch, self.scratch_bytes = Scratch.plan(self.library, self.tick, lasting=True), 0
         self.arena = self.keep("arena", np.zeros(max(self.scratch.nbytes // 8, 1), I64))
         counters = [item.counter for item in walk(self.tick) if isinstance(item, Control) and item.counter]
@@ -127,7 +122,7 @@ class _Turn:
         self.again = calls.again = self.f.variable(apply("ne", self.word(), 0), "again")
         self.saved.append(self.again)
         self.counters = {counter: self.restored("turn") for counter in entries.kept}
-        calls.counters, calls.kept = dict(self.counters), entries.kept
+        calls.counters = dict(self.counters)
 
     def word(self) -> Expr:
         return load(self.calls.address(self.entries.progress) + len(self.saved), WORD)

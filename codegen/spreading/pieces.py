@@ -28,16 +28,9 @@ class Piece:
 class Cutter:
     """`grain` is the cost below which work is not worth dividing."""
 
-    task_cost: Callable[[Task], int]
+    cost: Callable[[Item], int]
     grain: int = 0
     pieces: list[Piece] = field(default_factory=lambda: [Piece()])
-
-    def cost(self, item: Item) -> int:
-        if isinstance(item, Task):
-            return self.task_cost(item)
-        costs = [sum(map(self.cost, block)) for block in item.blocks]
-        turns = item.counter.count if item.counter else 1
-        return 2 + (max(costs) if item.kind == "if" else turns * sum(costs))
 
     def cut(self, block: list[Item]) -> list[tuple[Guard, int]]:
         """Adds to `pieces`, of which the last stays open. Gives the guard and cost of each run of a piece, in order."""
