@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from codegen import header
+from codegen import header, targets
 from codegen.externals import External
 from codegen.program import Program
 from converter.options import Link
@@ -117,7 +117,8 @@ def _compiled(program: Program, files: list[str]) -> ctypes.CDLL:
     with tempfile.TemporaryDirectory() as folder:
         interface, library = Path(folder, f"{program.name}.h"), Path(folder, "linked.so")
         interface.write_text(header.header(program))
-        flags = ["-O2", "-fPIC", "-shared", *program.target.cflags, *renames, "-I", folder, "-include", str(interface)]
+        flags = ["-O2", "-fPIC", "-shared", *targets.resolve("host").cflags, *renames]
+        flags += ["-I", folder, "-include", str(interface)]
         command = [*compiler, *flags, *files, "-lm", "-o", str(library)]
         try:
             done = subprocess.run(command, capture_output=True, text=True, errors="replace")

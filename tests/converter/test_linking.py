@@ -78,8 +78,9 @@ def test_the_interpreter_takes_either(convert, c_file):
         interpreter.run(model().graph, [X])
 
 
-def test_check_compares_with_the_interpreter(convert, c_file):
-    assert converter.check(convert(model(), link=c_file)).passed
+@pytest.mark.parametrize("target", ["host", "cortex-m4"])
+def test_check_compares_with_the_interpreter(convert, c_file, target):
+    assert converter.check(convert(model(), link=c_file, target=target)).passed
 
 
 def test_the_header_and_the_manifest_declare_it(convert):
