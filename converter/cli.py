@@ -63,7 +63,7 @@ def _path_option(flag: str, path: Path, what: str) -> Any:
 def _run(
     action: Callable[["Conversion"], Outcome],
     model: Annotated[
-        Path, Argument(metavar="MODEL", help="An ONNX, Keras or TFLite file, or a SavedModel folder.", readable=False)
+        Path, Argument(metavar="MODEL", help="An ONNX, Keras, TFLite or TOSA file, or a SavedModel.", readable=False)
     ],
     streaming: Annotated[bool, Option("--streaming", help="One step takes one frame, not a whole sequence.")] = False,
     name: Annotated[
