@@ -55,5 +55,5 @@ def decoded(raw: bytes, element: Element, shape: tuple[int, ...]) -> Array:
     if element == Element.BOOL:
         return np.asarray(octets != 0).reshape(shape)
     if element == Element.INT48:
-        return (np.pad(octets.reshape(count, 6), ((0, 0), (2, 0))).view("<i8") >> 16).reshape(shape)
+        return np.asarray(np.pad(octets.reshape(count, 6), ((0, 0), (2, 0))).view("<i8") >> 16).reshape(shape)
     return octets.view(STORAGE[element].newbyteorder("<")).astype(STORAGE[element]).reshape(shape)
