@@ -1,13 +1,14 @@
 """Reads a tensor between its elements. A position is in elements, and the first element's centre is at 0."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from functools import reduce
 
 import numpy as np
 
 from frontends.layers import activations
-from frontends.layers.tensors import along
+from frontends.layers.tensors import along, fixed
 from midlevel_tosa import limits
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.ir import F32, I32, Array, Value
@@ -70,8 +71,8 @@ def sample(b: Builder, x: Value, axes: Sequence[Sequence[tuple[Value, Value]]], 
 
     Outside, the image is zero or repeats its border.
     """
-    sizes = x.type.static_shape[1:-1] if x.type.is_static else b.index(x, 0, 0).type.static_shape[:-1]
-    limits.unrolled(int(np.prod([len(axis) for axis in axes])))
+    sizes = [fixed(dim, "the size of a sampled image") for dim in x.shape[1:-1]]
+    limits.unrolled(math.prod(map(len, axes)))
     table = b.reshape(x, (x.shape[0], -1, x.shape[-1]))
     terms = []
     for corner in itertools.product(*axes):

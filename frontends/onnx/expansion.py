@@ -53,7 +53,9 @@ def _definition(node: Node, schema: Any) -> onnx.FunctionProto:
         raise InvalidOperation(f"its attributes do not fit its inputs ({error})") from None
     if not content:
         raise InvalidOperation("its attributes do not fit its inputs")
-    return onnx.FunctionProto.FromString(content)
+    function = onnx.FunctionProto()
+    function.ParseFromString(content)
+    return function
 
 
 def _bind(nodes: Iterable[onnx.NodeProto], attributes: Mapping[str, onnx.AttributeProto], absent: set[str]) -> None:
@@ -84,9 +86,9 @@ def expand(b: Builder, node: Node) -> list[Value | None]:
     nodes = copy.deepcopy(list(function.node))
     _bind(nodes, attributes, set(function.input) - set(given))
     wanted = [name for name, used in zip(function.output, node.used, strict=False) if used]
-    ports = ([helper.make_empty_tensor_value_info(name) for name in names] for names in (given, wanted))
+    inputs, outputs = ([helper.make_empty_tensor_value_info(name) for name in names] for names in (given, wanted))
     opset = max(entry.version for entry in function.opset_import if not entry.domain)
-    results = node.function(b, helper.make_graph(nodes, node.kind, *ports), list(given.values()), opset)
+    results = node.function(b, helper.make_graph(nodes, node.kind, inputs, outputs), list(given.values()), opset)
     return [dict(zip(wanted, results, strict=True)).get(name) for name in function.output]
 
 

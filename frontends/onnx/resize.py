@@ -1,6 +1,7 @@
 """ONNX's Resize and Upsample, one axis after another. Positions are computed in float32, as onnxruntime does."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,7 +20,7 @@ _CENTRED = ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric")
 _CROP = "tf_crop_and_resize"
 _MAPPINGS = (*_CENTRED, "asymmetric", "align_corners", "tf_half_pixel_for_nn", _CROP)
 _TIE = 1e-6  # onnxruntime takes a position this close to the middle for a tie
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda positions: np.ceil(positions - 0.5 - _TIE),
     "round_prefer_ceil": lambda positions: np.floor(positions + 0.5 + _TIE),
     "floor": np.floor,
@@ -73,7 +74,7 @@ def _targets(node: Node, olds: list[Dim]) -> list[tuple[Dim, float]]:
     if not (sizes := node.dims(3, "sizes")):
         given = node.get("scales", None) or node.constant(2 if node.opset >= 11 else 1, "the scales").ravel().tolist()
         require(len(given) == len(olds), "the scales do not fit the axes")
-        scales = [fixed(scale, "a scale") for scale in given]
+        scales: list[float] = [fixed(scale, "a scale") for scale in given]
         return [(_scaled(old, scale), scale) for old, scale in zip(olds, scales, strict=True)]
     require(len(sizes) == len(olds) and 0 not in olds, "the sizes do not fit the axes")
     what = "resizing by a fraction"
@@ -94,11 +95,11 @@ def _positions(mapping: str, axis: _Axis, old: int, new: int) -> Array:
         offsets = i * (end - start) * (old - 1) / (new - 1) if new > 1 else i + (end - start) / 2 * (old - 1)
         return np.asarray(start * (old - 1) + offsets)
     if mapping == "align_corners" or (mapping == "pytorch_half_pixel" and new == 1):
-        return i * (old - 1) / max(new - 1, 1)
+        return np.asarray(i * (old - 1) / max(new - 1, 1))
     if mapping not in _CENTRED:
-        return i / scale if mapping == "asymmetric" else (i + 0.5) / scale
+        return np.asarray(i / scale if mapping == "asymmetric" else (i + 0.5) / scale)
     if mapping != "half_pixel_symmetric":
-        return (i + 0.5) / scale - 0.5
+        return np.asarray((i + 0.5) / scale - 0.5)
     offset = old / 2 * (1 - new / (scale * old))
     return np.asarray(offset + (i.astype(np.float64) + 0.5) / scale - 0.5, F32)
 

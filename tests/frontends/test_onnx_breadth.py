@@ -200,3 +200,9 @@ def test_unsigned_numbers_with_the_top_bit_set(dtype):
     for source, feeds in unsigned_cases(dtype):
         # onnxruntime has no kernel for many of these.
         check(source, feeds, ReferenceEvaluator(source).run(None, feeds), jit=True)
+
+
+def test_wide_unsigned_numbers_are_not_exported_to_tosa(tmp_path):
+    source, _ = single("BitwiseNot", [Input(edges(np.uint32))])
+    with pytest.raises(converter.Refusal, match="no uint32"):
+        converter.convert(source, emit=["mlir"]).save(tmp_path)
