@@ -58,7 +58,7 @@ class Library:
     def kernel(self, task: Task) -> tuple[Function, Kernel]:
         if task not in self._written:
             k = Kernel(self.target)
-            if size := winograd.tile_size(self.target, task):
+            if size := winograd.tile_size(k, task):
                 winograd.convolution(k, task, size)
                 function = self._shared(k, task)
             elif task.anchor and task.anchor.name in PRODUCTS:
@@ -222,4 +222,4 @@ def _site(call: Call, task: Task, k: Kernel) -> Site:
             nbytes += int(min(distinct, view.buffer.size, most)) * view.dtype.itemsize
     macs = at(op_macs(task.anchor), 0) if task.anchor and task.anchor.results else 0
     is_float = (task.sources[0] if task.sources else result).dtype.kind == "f"
-    return Site(call, task.location, list(k.arguments), macs, nbytes, is_float)
+    return Site(call, task.location, list(k.arguments), macs, nbytes, is_float, k.candidates)

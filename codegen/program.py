@@ -56,6 +56,8 @@ class Site:
     nbytes: int
     """The least that it must read and write: each element of its operands, weights and results once."""
     is_float: bool
+    candidates: dict[str, list[str]] = field(default_factory=dict)
+    """What its kernel could choose among, by key. The cost model's choice comes first."""
 
 
 @dataclass(frozen=True)
@@ -130,6 +132,10 @@ class Program:
                     room = FILE_BYTES
                 self.weight_files[-1].append(constant)
                 room -= constant.data.nbytes
+
+    @property
+    def candidates(self) -> dict[str, list[str]]:
+        return {key: names for site in self.sites for key, names in site.candidates.items()}
 
     @property
     def external(self) -> dict[str, Constant]:

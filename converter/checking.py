@@ -14,7 +14,7 @@ from converter.pipeline import Compiled
 from converter.references import Reference, reference_for
 from converter.runners import Runner, back_ends, board_for, runners_for
 from converter.signals import Inputs
-from converter.workload import Trial, nudged, trials_for, variety
+from converter.workload import Trial, nudged, replayed, trials_for, variety
 from midlevel_tosa.errors import Refusal
 from reactive.streaming import Mode
 
@@ -58,6 +58,8 @@ class CheckResult:
     divergence: LayerError | None = None  # the first layer that is wrong
     streams: int = 1
     random: bool = True
+    narrowing: dict[str, float | None] = field(default_factory=dict)
+    """With narrowed weights: how far they move each output, as a share of its peak. None if that is not finite."""
 
     @property
     def passed(self) -> bool:
@@ -75,6 +77,9 @@ class CheckResult:
             rule = "the bounds are those above"
         verdict = f"{'Passed' if self.passed else 'Failed'}: {rule}."
         lines = [head, *self.notes, *(f"  {comparison}" for comparison in self.comparisons)]
+        for name, error in self.narrowing.items():
+            size = "an amount that is not finite" if error is None else f"up to {error:.1e} of its peak"
+            lines.append(f"The narrowed weights move the output {name!r} from the source's by {size}.")
         if layer := self.divergence:
             size = "" if layer.error is None else f", by up to {layer.error:.1e} of its peak"
             lines.append(f"The first to diverge is {layer.layer}, in its frame {layer.frame}{size}.")
@@ -90,19 +95,54 @@ def check(
     if board := board_for(conversion):
         notes.append(f"The code for {compiled.target.name} ran under QEMU, on the board {board.machine}.")
     with naming_file(conversion.source):
-        runners, reference = runners_for(conversion), reference_for(conversion)
-        workload = trials_for(conversion, reference, inputs, frames, seed, streams)
+        wide = conversion.widened()
+        runners, reference = runners_for(wide), reference_for(wide)
+        workload = trials_for(wide, reference, inputs, frames, seed, streams)
         trials = workload.trials
-        expected = expectations(conversion, reference, trials, seed)
+        expected = expectations(wide, reference, trials, seed)
         notes += [*reference.notes, *workload.notes]
         if reference.rounding:
             notes.append(f"{reference.rounding} {_BOUND}")
-        comparisons = [item for runner in runners for item in _compare(runner, compiled, trials, expected, seed)]
+        comparisons = [item for runner in runners for item in _compare(runner, wide.compiled, trials, expected, seed)]
     wrong = next((comparison for comparison in comparisons if comparison.frame), None)
-    layer = _locate(conversion, wrong.back_end, trials, seed, notes) if wrong else None
+    layer = _locate(wide, wrong.back_end, trials, seed, notes) if wrong else None
+    narrowing = {}
+    if compiled.narrowed:
+        with naming_file(conversion.source):
+            more, narrowing = _check_narrowed(conversion, reference, trials, expected, seed)
+        comparisons = [replace(item, back_end=f"{item.back_end} with float32 weights") for item in comparisons] + more
+        notes.append(
+            f"That is for float32 weights. The code with {conversion.options.weights} weights is compared with "
+            "tosa-convert's NumPy interpreter on those weights; what they cost does not decide the verdict."
+        )
     warnings = _warnings(compiled, trials, expected)
     ticks = sum(len(trial.ticks) for trial in trials)
-    return CheckResult(reference.name, ticks, comparisons, notes, warnings, layer, len(trials), inputs is None)
+    is_random = inputs is None
+    return CheckResult(reference.name, ticks, comparisons, notes, warnings, layer, len(trials), is_random, narrowing)
+
+
+def narrowed_reference(conversion: Conversion, source: Reference) -> Reference:
+    """Where the source's runtime may round a quantized value the other way, so may this one."""
+    reference = reference_for(conversion)
+    reference.rounding = source.rounding
+    return reference
+
+
+def _check_narrowed(
+    conversion: Conversion, source: Reference, trials: Sequence[Trial], of_source: Sequence[Expectation], seed: int
+) -> tuple[list[Comparison], dict[str, float | None]]:
+    """Whether the code computes the narrowed model, and how far that model is from the source."""
+    compiled, reference = conversion.compiled, narrowed_reference(conversion, source)
+    expected = expectations(conversion, reference, replayed(conversion, reference, trials), seed)
+    comparisons = [x for runner in runners_for(conversion) for x in _compare(runner, compiled, trials, expected, seed)]
+    costs = {}
+    for port, *sides in zip(compiled.machine.outputs, expected, of_source, strict=True):
+        pairs = zip(*(side.frames for side in sides), strict=False)
+        known = [(ours, theirs) for ours, theirs in pairs if ours is not None and theirs is not None]
+        if known:
+            wanted = Expectation([theirs for _, theirs in known], None, False)
+            costs[port.port.name] = difference([ours for ours, _ in known], wanted).error
+    return comparisons, costs
 
 
 def expectations(conversion: Conversion, reference: Reference, trials: Sequence[Trial], seed: int) -> list[Expectation]:

@@ -90,6 +90,12 @@ def _run(
     one_file: Annotated[
         bool, Option("--one-file", help="Do not put a large model's weights in files of their own.")
     ] = False,
+    tune: Annotated[
+        bool, Option("--tune", help="Measure the kernels' candidates, and add the best to the tuning file.")
+    ] = False,
+    tuning: Annotated[
+        Path | None, Option(metavar="FILE.json", help="Measured choices to use. With --tune, tosa-tuning.json if none.")
+    ] = None,
     time_axis: Annotated[Texts, Option(metavar="[INPUT=]N", help="The axis to stream over, if not detected.")] = None,
     hop: Annotated[
         int | None, Option(metavar="H", help="Run a fixed-length model on the window that starts at every H-th frame.")
@@ -157,6 +163,8 @@ def _run(
             weights_section=weights_section,
             weights=weights,
             one_file=one_file,
+            tune=tune,
+            tuning=tuning,
             streaming=streaming,
             hop=hop,
             continuous=continuous,

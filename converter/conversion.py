@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from codegen import c_constants, c_printer, header, llvm_printer, runtime, stack
 from codegen.program import Constant
-from converter import manifest, summary
+from converter import manifest, summary, tuning_file
 from converter.exporting import Exported, export_machine
 from converter.files import write_all
 from converter.firmware import budgets
 from converter.linking import Linked
 from converter.loaded import LoadedModel, require_runnable
 from converter.options import Link, Options, identifier, parse_size, read_schedule
-from converter.pipeline import Compiled, Source, compile_model
+from converter.pipeline import Compiled, Source, compile_imported, compile_model, target_for
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.standard.flatbuffer_writer import to_flatbuffer
 from midlevel_tosa.standard.mlir_writer import to_mlir
@@ -45,6 +45,8 @@ def convert(
     weights_section: str = "",
     weights: str = "float32",
     one_file: bool = False,
+    tune: bool = False,
+    tuning: str | os.PathLike[str] | None = None,
     streaming: bool = False,
     time_axis: int | Mapping[Any, int] | None = None,
     hop: int | None = None,
@@ -77,6 +79,8 @@ def convert(
     weights_section: the linker section for the weights; by default, that of other constants.
     weights: "float16" or "int8" store a float model's weights in fewer bits, which changes its results a little.
     one_file: keeps even a large model's weights in the same file as its code.
+    tune: measures the kernels that the tuning file does not cover, and adds them to it. Only this writes a file.
+    tuning: the file of measured choices to use; with `tune`, by default tosa-tuning.json.
     streaming: one step takes one frame, not a whole sequence.
     time_axis: overrides detection: one axis for any input, or {input: axis}.
     hop: runs a model of fixed length on the window that starts at every `hop`-th frame.
@@ -112,6 +116,7 @@ def convert(
         weights_section=weights_section,
         weights=weights,
         one_file=one_file,
+        tuning=os.fspath(tuning or (tuning_file.DEFAULT_FILE if tune else "")),
         streaming=streaming,
         time_axes={None: time_axis} if isinstance(time_axis, int) else dict(time_axis or {}),
         hop=hop,
@@ -129,9 +134,19 @@ def convert(
         custom_objects=tuple(item if isinstance(item, Mapping) else os.fspath(item) for item in custom_objects),
         link=tuple(item if isinstance(item, Mapping) else os.fspath(item) for item in link),
     )
+    if options.tuning:
+        options = replace(options, choices=tuning_file.read_choices(Path(options.tuning), target_for(options), tune))
     with naming_file(path_or_model):
         conversion = Conversion(path_or_model, options, compile_model(path_or_model, options, verify_ir, dump_ir))
+        found = {}
+        if tune:
+            from converter import tuning as tuner
+
+            found = tuner.tune(conversion)
+            conversion = conversion.with_choices(found)
         budgets.enforce(conversion.usages)
+        if tune and (found or not os.path.exists(options.tuning)):
+            tuning_file.add_choices(Path(options.tuning), conversion.compiled.target, found)
     return conversion
 
 
@@ -179,7 +194,8 @@ class Conversion:
     @property
     def summary(self) -> str:
         """What a step computes, its time axis, state, latency and costs, in plain words."""
-        rows = [("Budget", str(usage)) for usage in self.usages]
+        rows = summary.weights_and_tuning(self.compiled, self.options)
+        rows += [("Budget", str(usage)) for usage in self.usages]
         if vectors := self._vectors:
             size = f"{vectors.ticks} tick{'s' * (vectors.ticks != 1)} in {vectors.nbytes:,} B"
             rows.append(("Test", f"{self.name}_self_test runs {size}, with expected values from {vectors.origin}"))
@@ -242,6 +258,18 @@ class Conversion:
             program, linked = self.compiled.program, self.linked()
             code = Jit(self._llvm_text, program.target, program.external.values(), linked.addresses)
             return LoadedModel(self.name, self.compiled, code, linked)
+
+    def with_choices(self, choices: Mapping[str, str]) -> "Conversion":
+        """The same model with further choices of kernels."""
+        return self._again(replace(self.options, choices={**self.options.choices, **choices})) if choices else self
+
+    def widened(self) -> "Conversion":
+        """The same model with the source's own weights."""
+        return self._again(replace(self.options, weights="float32")) if self.compiled.narrowed else self
+
+    def _again(self, options: Options) -> "Conversion":
+        assert self.compiled.imported
+        return Conversion(self.source, options, compile_imported(self.compiled.imported, options))
 
     def linked(self) -> Linked:
         """The user's functions, in this process. Each result has its own copy of the C files' variables."""

@@ -5,7 +5,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
@@ -67,6 +67,9 @@ class Options:
     max_latency: int | None = None
     threads: int = 1
     schedule: tuple[tuple[str, ...], ...] = ()
+    tuning: str = ""
+    choices: Mapping[str, str] = field(default_factory=dict)
+    """What the tuning file holds for this target."""
 
     @property
     def importing(self) -> "ImportOptions":

@@ -20,7 +20,7 @@ from converter.work import Work, work_of
 from midlevel_tosa import printer
 from midlevel_tosa.model import Model
 from midlevel_tosa.passes import optimize
-from midlevel_tosa.passes.compression import compress_weights
+from midlevel_tosa.passes.compression import compress_weights, compressible
 from midlevel_tosa.passes.hoisting import hoist_from_scans
 from midlevel_tosa.passes.rolling import roll_loops
 from midlevel_tosa.verifier import verify
@@ -45,6 +45,8 @@ class Compiled:
     target: targets.Target
     imported: Model | None = None
     """Before any pass, with its layers' results."""
+    narrowed: int = 0
+    """How many layers have their weights in fewer bits than the source's."""
 
     @cached_property
     def work(self) -> Work:
@@ -71,6 +73,11 @@ def compile_model(
     return compile_imported(model, options, verify_ir, dump_ir)
 
 
+def target_for(options: Options) -> targets.Target:
+    target = targets.resolve(options.target, options.optimize)
+    return replace(target, half_weights=options.weights == "float16", choices=options.choices)
+
+
 def compile_imported(
     imported: Model, options: Options, verify_ir: bool = False, dump_ir: Callable[[str, str], None] | None = None
 ) -> Compiled:
@@ -81,12 +88,13 @@ def compile_imported(
             _verify(ir)
         return ir
 
-    target = replace(targets.resolve(options.target, options.optimize), half_weights=options.weights == "float16")
+    target = target_for(options)
 
     model = after("import", imported)
     graph = optimize(roll_loops(model.graph))
     if options.hop or (target.spends_memory and not options.streaming):
         graph = hoist_from_scans(graph)
+    narrowed = 0 if options.weights == "float32" else compressible(graph)
     model = after("optimize", replace(model, graph=compress_weights(graph, options.weights), layers=[]))
     streamed = after("stream", to_program(model, options.stream_options))
     machine = after("schedule", to_machine(streamed.program))
@@ -102,7 +110,7 @@ def compile_imported(
         program.split_weights()
     if options.self_test:
         program = with_checksum(program)
-    return Compiled(model, streamed, machine, program, target, imported)
+    return Compiled(model, streamed, machine, program, target, imported, narrowed)
 
 
 def _text(ir: object) -> str:

@@ -5,6 +5,7 @@ from fractions import Fraction
 
 from codegen.program import Program, Spread
 from codegen.stack import Stack
+from converter.options import Options
 from converter.pipeline import Compiled
 from midlevel_tosa.cost import graph_macs
 from midlevel_tosa.dims import Length, at
@@ -33,6 +34,24 @@ def describe(compiled: Compiled, name: str, stack: Stack | None, more: Iterable[
         *(("Note", note) for note in (*compiled.model.notes, *plan.notes)),
     ]
     return "\n".join([f"{name}: {_meaning(compiled)}", *(f"  {label:7} {text}" for label, text in rows)])
+
+
+def weights_and_tuning(compiled: Compiled, options: Options) -> list[tuple[str, str]]:
+    """The rows for --weights and --tuning."""
+    rows = []
+    if count := compiled.narrowed:
+        layers = f"{count} layer{'s' * (count > 1)}"
+        rows.append(("Weights", f"narrowed to {options.weights} in {layers}; `check` shows the error that this costs"))
+    elif options.weights != "float32":
+        rows.append(("Weights", f"none were narrowed to {options.weights}: no layer has enough float32 weights"))
+    if options.tuning:
+        offered = compiled.program.candidates
+        ranks = [names.index(name) for key, names in offered.items() if (name := options.choices.get(key)) in names]
+        text = f"{options.tuning} holds {len(ranks)} of {len(offered)} choices; {sum(map(bool, ranks))} not the default"
+        if stale := len(offered.keys() & options.choices.keys()) - len(ranks):
+            text += f". Ignored as stale or damaged: {stale}"
+        rows.append(("Tuning", text + ". --tune measures the rest" * (len(ranks) < len(offered))))
+    return rows
 
 
 def _threads(program: Program) -> str:

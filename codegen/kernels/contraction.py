@@ -8,7 +8,7 @@ import numpy as np
 from codegen.kernels.chain import Chain
 from codegen.kernels.kernel import Kernel, Span, in_register
 from codegen.kernels.rows import MatrixRows, Panel, Patches, Run
-from codegen.kernels.tiles import choose_tile
+from codegen.kernels.tiles import candidate_tiles, shape_key
 from codegen.kernels.weights import PackedWeights, RunTimeWeights, centred
 from codegen.loops.expr import (
     Expr,
@@ -72,7 +72,9 @@ class Product:
         is_in_words = all(x.dtype == I8 and x.strides[-1] == 1 and x.shape[-1] // groups % 4 == 0 for x in self.inputs)
         self.in_halves = self.form == "halves" and k.target.unaligned_words and (is_in_words or not self.is_staged)
         self.line = min(self.rows, self.chain.line, self.rows if self.is_staged else source.line)
-        self.tile = choose_tile(k.target, self.line, -(-self.channels // self.widest), self.dtype == F32, self.dot)
+        tiles = candidate_tiles(k.target, self.line, -(-self.channels // self.widest), self.dtype == F32, self.dot)
+        how = self.dot.primitive if self.dot else "unpacked" if known is None else "packed"
+        self.tile = k.choose(f"tile of {shape_key(task)}, {how}, lines of {self.line}", tiles)
         self.rows_overlap = isinstance(source, Patches) and not self.is_staged and min(self.tile.rows, self.widest) > 1
         self.slab = self._choose_slab(weights.size * weights.dtype.itemsize // (self.groups * self.channels))
         k.slack = self.tile.rows - 1 if self.groups == 1 and self.slab == self.channels else None

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from typing import TypeVar
 
 import numpy as np
 
@@ -31,6 +32,8 @@ from codegen.planning.tasks import Task
 from codegen.planning.views import Buffer, Counter, View, merged
 from codegen.targets import Target
 from midlevel_tosa.ir import BOOL, I32, I64, U8, Array, DType
+
+_Choice = TypeVar("_Choice")
 
 
 def in_register(dtype: DType) -> DType:
@@ -133,6 +136,15 @@ class Kernel(FunctionBuilder):
         """How many bytes past the end of a temporary buffer it may read, and ignore."""
         self.slack: int | None = None
         """If set, it writes its result's rows in order, and never reads for a row once it wrote this many more."""
+        self.candidates: dict[str, list[str]] = {}
+        """The names of what `choose` was offered, by key."""
+
+    def choose(self, key: str, candidates: Sequence[_Choice]) -> _Choice:
+        """The first, unless the target's choices name another of them. Each must give correct code."""
+        names, wanted = list(map(str, candidates)), self.target.choices.get(key)
+        if len(names) > 1:
+            self.candidates[key] = names
+        return candidates[names.index(wanted) if wanted in names else 0]
 
     def tensor(self, view: View, name: str, writable: bool = False) -> Tensor:
         self.arguments.append(view)

@@ -12,10 +12,10 @@ import numpy as np
 from codegen.kernels.chain import Chain
 from codegen.kernels.contraction import Product
 from codegen.kernels.kernel import Kernel, unravel
+from codegen.kernels.tiles import shape_key
 from codegen.loops.expr import Expr, fma, minimum
 from codegen.planning.tasks import Task
 from codegen.planning.views import Buffer, View
-from codegen.targets import Target
 from midlevel_tosa.ir import F32, Array, Operation, Value
 from midlevel_tosa.ops.window import Window, windows
 
@@ -27,11 +27,11 @@ _TRANSFORM, _UNCACHED = {2: 4, 4: 8}, 16
 _FEW_TILES, _MANY_TILES = 12, 96
 
 
-def tile_size(target: Target, task: Task) -> int | None:
+def tile_size(k: Kernel, task: Task) -> int | None:
     """None if the plain product is cheaper, or the only one that applies."""
     if not task.anchor or task.anchor.name != "conv2d":
         return None
-    op, (x, weights, bias, *_) = task.anchor, task.sources
+    target, op, (x, weights, bias, *_) = k.target, task.anchor, task.sources
     is_plain = windows(op) == (_PLAIN, _PLAIN) and op.attrs["groups"] == 1 and task.ring_axis is None
     is_float = x.dtype == weights.dtype == F32 and not (op.attrs["input_zp"] or op.attrs["weight_zp"])
     if not (target.spends_memory and target.lanes > 1 and is_plain and is_float and x.strides[3] == 1):
@@ -47,7 +47,8 @@ def tile_size(target: Target, task: Task) -> int | None:
         reading = _UNCACHED * (4 * count * inputs * outputs > target.cache)
         return count * (inputs * after * (tiles + reading) + (before + after) * tiles * _TRANSFORM.get(size or 0, 0))
 
-    return min([None, *(size for size in _POINTS if size <= min(height, width))], key=cost)
+    sizes = [None, *(size for size in _POINTS if size <= min(height, width))]
+    return k.choose(f"winograd for {shape_key(task)}", sorted(sizes, key=cost))
 
 
 def _matrices(size: int) -> tuple[Array, Array, Array]:

@@ -1,5 +1,6 @@
 """What the kernels and the printers know about a processor."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from codegen.loops.expr import Access, Op, Type
@@ -77,6 +78,8 @@ class Target:
     """Best first."""
     natives: dict[str, Native] = field(default_factory=dict)
     """By `native_key`."""
+    choices: Mapping[str, str] = field(default_factory=dict)
+    """Measured choices that override the cost models', as `Kernel.choose` names them."""
 
     @property
     def lanes(self) -> int:

@@ -43,8 +43,10 @@ def reference_for(conversion: Conversion, *, fastest: bool = False, taps: Sequen
     """The runtime that defines the model's results, or the `fastest` one, which is there to be timed.
 
     `taps` are keys of layers' results. Each call also gives those that the runtime can show.
+    Narrowed weights make another model, which only our interpreter runs; `conversion.widened()` has the source's.
     """
-    if conversion.compiled.program.functions:  # no other runtime can call them
+    is_narrowed = conversion.compiled.narrowed and not (fastest or taps)
+    if is_narrowed or conversion.compiled.program.functions:  # no other runtime can call them
         from converter.references.interpreted import Interpreted
 
         return Interpreted(conversion)

@@ -19,6 +19,8 @@ class Interpreted:
     def __init__(self, conversion: Conversion) -> None:
         self._model, self.notes = conversion.compiled.model, list[str]()
         self._functions = conversion.linked().functions
+        if conversion.compiled.narrowed:
+            self.name += f" with {conversion.options.weights} weights"
         self.reset()
 
     def reset(self) -> None:

@@ -30,6 +30,7 @@ class Options(Table):
 
     emit: str | list[str] = "c"
     optimize: Literal["speed", "size"] = "speed"
+    weights: Literal["float32", "float16", "int8"] = "float32"
     streaming: bool = False
     time_axis: int | dict[str, int] | None = None
     hop: _Count | None = None

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from converter.checking import expectations
+from converter.checking import expectations, narrowed_reference
 from converter.comparing import TOLERANCE, Expectation, given_frames
 from converter.conversion import Conversion, convert
 from converter.options import UsageError
-from converter.references import reference_for
+from converter.references import Reference, reference_for
 from converter.runners import Runner, Stream, board_for, runners_for
 from converter.runners.emulated import EmulatedRunner
 from converter.workload import Trial, make_trials, replayed, variety
@@ -41,30 +41,35 @@ def measure(job: Job, model: Path, data_file: Path | None, label_file: Path | No
     scored = names.index(entry.output or names[0])
 
     samples = load_samples(conversion.compiled, entry.data, data_file, label_file) if entry.data and data_file else None
-    runners, reference = runners_for(conversion), reference_for(conversion)
+    wide = conversion.widened()
+    runners, reference = runners_for(conversion), reference_for(wide)
     if samples:
         trials = replayed(conversion, reference, [Trial(blocks, []) for blocks in samples.streams])
     else:
         trials = make_trials(conversion, reference, entry.frames, seed=0)
     labels = None if samples is None or samples.labels is None else list(samples.labels)
-    wanted = list(zip(*(expectations(conversion, reference, [trial], 0) for trial in trials), strict=True))
-    theirs = [[_known(port, e.frames, e) for e in column] for port, column in zip(ports, wanted, strict=True)]
-    if not all(np.isfinite(value).all() for column in theirs for value in column):
-        raise Refusal(f"{reference.name} gives NaN or infinity", "Check the model's weights and the samples' range.")
+    of_source = _expected(wide, reference, trials)
+    theirs, notes = of_source[1], [*reference.notes, *filter(None, [reference.rounding])]
+    sides = [(runner, runner.name, conversion, of_source) for runner in runners]
+    if wide is not conversion:  # as in `check`; the score is still the narrowed code's, against the source
+        narrowed = narrowed_reference(conversion, reference)
+        of_narrowed = _expected(conversion, narrowed, replayed(conversion, narrowed, trials))
+        sides = [(runner, runner.name, conversion, of_narrowed) for runner in runners]
+        sides += [(runner, f"{runner.name} with float32 weights", wide, of_source) for runner in runners_for(wide)]
+        notes.append(f"The narrowed code is compared with {narrowed.name}. Only a metric limits what they cost.")
 
     differences, scores = [], []
-    for runner in runners:
+    for runner, back_end, built, (wanted, values) in sides:
         runs = runner.run([trial.ticks for trial in trials])
         for index, port in enumerate(ports):
-            given = [given_frames(conversion.compiled, index, [run]) for run in runs]
+            given = [given_frames(built.compiled, index, [run]) for run in runs]
             ours = [_known(port, frames, expected) for frames, expected in zip(given, wanted[index], strict=True)]
-            differences.append(_difference(runner.name, port, ours, theirs[index], wanted[index]))
-            if entry.metric and index == scored:
+            differences.append(_difference(back_end, port, ours, values[index], wanted[index]))
+            if entry.metric and index == scored and built is conversion:
                 scores.append(_score(entry.metric, port, ours, theirs[index], labels))
     source_score = None
     if entry.metric and labels:
         source_score = _score(entry.metric, ports[scored], theirs[scored], theirs[scored], labels)
-    notes = [*reference.notes, *filter(None, [reference.rounding])]
     if not variety(trials):
         notes.append("An output hardly varies on these inputs, so the comparison says little about it.")
     return Measured(
@@ -76,6 +81,18 @@ def measure(job: Job, model: Path, data_file: Path | None, label_file: Path | No
         costs=_costs(job, conversion, runners, trials[0].ticks),
         notes=notes,
     )
+
+
+def _expected(
+    conversion: Conversion, reference: Reference, trials: Sequence[Trial]
+) -> tuple[list[tuple[Expectation, ...]], list[list[Array]]]:
+    """For each output and trial: what is asked of it, and those values as one array."""
+    ports = conversion.compiled.machine.outputs
+    wanted = list(zip(*(expectations(conversion, reference, [trial], 0) for trial in trials), strict=True))
+    values = [[_known(port, e.frames, e) for e in column] for port, column in zip(ports, wanted, strict=True)]
+    if not all(np.isfinite(value).all() for column in values for value in column):
+        raise Refusal(f"{reference.name} gives NaN or infinity", "Check the model's weights and the samples' range.")
+    return wanted, values
 
 
 def _known(port: StepPort, frames: Sequence[Array | None], expected: Expectation) -> Array:

@@ -1,5 +1,6 @@
 """Stores a float model's weights in fewer bits. Unlike the other passes, this one changes the results a little."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -26,12 +27,24 @@ def fits_half(weights: Array) -> bool:
     return bool(in_range and (weights.astype(np.float16) == weights).all())
 
 
-def _compress(kind: str, b: Builder, op: Operation, operands: list[Value]) -> Value | None:
+def compressible(graph: Graph) -> int:
+    """How many layers `compress_weights` narrows."""
+    return sum((_weights(op, op.operands) is not None) + sum(map(compressible, op.regions)) for op in graph.ops)
+
+
+def _weights(op: Operation, operands: Sequence[Value]) -> Array | None:
     if op.name not in ("linear", "conv2d", "transpose_conv2d") or op.attrs["weight_zp"]:
         return None
-    x, weights, bias = operands[0], operands[1].constant, operands[2]
+    weights = operands[1].constant
     if weights is None or weights.dtype != F32 or weights.size < _MIN_WEIGHTS or not np.isfinite(weights).all():
         return None
+    return weights
+
+
+def _compress(kind: str, b: Builder, op: Operation, operands: list[Value]) -> Value | None:
+    if (weights := _weights(op, operands)) is None:
+        return None
+    x, bias = operands[0], operands[2]
     peaks = np.abs(weights).max(tuple(range(1, weights.ndim)), keepdims=True).astype(np.float64)
     peaks[peaks < np.finfo(F32).smallest_normal * 2**16] = 1
     if kind == "int8":

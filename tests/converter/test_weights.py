@@ -1,12 +1,15 @@
 """How weights are stored: in fewer bits, and in files of their own."""
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import converter
 from codegen import program
+from codegen.kernels import weights as kernel_weights
+from converter import cli
 from converter.runners.host import compile_c
 
 ROWS, COLUMNS = 150, 67
@@ -60,3 +63,36 @@ def test_large_weights_get_files_of_their_own(monkeypatch):
         assert conversion.manifest["sources"] == [f"{stem}.{suffix}" for stem in ("m", "m_weights0", "m_weights1")]
         assert max(*errors(model, compile_c(conversion)), *errors(model, conversion.load())) < 2e-6
     assert converter.convert(model, name="m", one_file=True).manifest["sources"] == ["m.c"]
+
+
+@pytest.mark.parametrize(("kind", "low", "high"), [("float16", 5e-5, 1e-3), ("int8", 1e-3, 2e-2)])
+def test_check_passes_and_reports_what_narrow_weights_cost(kind, low, high):
+    conversion = converter.convert(dense(random_weights()), weights=kind, emit="llvm", self_test=True)
+    result = converter.check(conversion, frames=5)
+    assert result.passed and len(result.comparisons) == 4
+    assert result.narrowing.keys() == {"y", "z"} and all(low < cost < high for cost in result.narrowing.values())
+    assert f"narrowed to {kind} in 2 layers" in conversion.summary
+    assert f"expected values from tosa-convert's NumPy interpreter with {kind} weights" in conversion.summary
+
+
+def test_check_fails_if_narrow_weights_are_read_wrongly(monkeypatch):
+    """The fault is smaller than what the weights cost."""
+    widened = kernel_weights._widened
+    monkeypatch.setattr(kernel_weights, "_widened", lambda *arguments: widened(*arguments) * 1.0001)
+    result = converter.check(converter.convert(dense(random_weights()), weights="float16", emit="llvm"), frames=5)
+    assert {item.back_end for item in result.comparisons if item.problem} == {"LLVM"}
+
+
+def test_the_summary_says_when_nothing_was_narrowed():
+    conversion = converter.convert(dense(random_weights() * np.inf), weights="int8")
+    assert "none were narrowed" in conversion.summary
+
+
+def test_a_zoo_scores_narrow_weights_against_the_source(tmp_path):
+    onnx.save(dense(random_weights()), tmp_path / "m.onnx")
+    entry = 'name = "m"\npath = "m.onnx"\noptions = { weights = "int8", emit = "llvm" }\nmetric = "max-error"\n'
+    for threshold, status in ((10, 0), (0.001, 1)):
+        (tmp_path / "zoo.toml").write_text(f"format = 1\n[[model]]\n{entry}threshold = {threshold}\n")
+        with pytest.raises(SystemExit) as stop:
+            cli.main(["zoo", str(tmp_path / "zoo.toml"), "--cache", str(tmp_path / "c"), "-o", str(tmp_path / "out")])
+        assert stop.value.code == status
