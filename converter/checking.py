@@ -106,7 +106,7 @@ def check(
         comparisons = [item for runner in runners for item in _compare(runner, wide.compiled, trials, expected, seed)]
     wrong = next((comparison for comparison in comparisons if comparison.frame), None)
     layer = _locate(wide, wrong.back_end, trials, seed, notes) if wrong else None
-    narrowing = {}
+    narrowing: dict[str, float | None] = {}
     if compiled.narrowed:
         with naming_file(conversion.source):
             more, narrowing = _check_narrowed(conversion, reference, trials, expected, seed)
