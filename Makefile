@@ -6,7 +6,7 @@ BACK_ENDS := $(if $(shell command -v $(firstword $(CC))),--emit c) --emit llvm
 # Arm's tools pin a NumPy and a flatbuffers that TensorFlow refuses, so they have an environment of their own.
 TOSA_TOOLS ?= .venv/tosa-tools/bin
 
-.PHONY: demo firmware tosa-tools test lint docs clean
+.PHONY: demo firmware tosa-tools test lint docs benchmarks clean
 
 demo: .venv/installed
 	$(BIN)/tosa-convert $(MODEL) --streaming --emit c --emit lus -o build/spoken_digits
@@ -30,6 +30,9 @@ lint: .venv/installed-lint
 docs: .venv/installed
 	$(BIN)/python -m frontends.catalog docs/formats.md
 
+benchmarks: .venv/installed-benchmarks .venv/rivals/installed
+	$(BIN)/python -m benchmarks $(BENCHMARK_FLAGS)
+
 clean:
 	rm -rf .venv build dist *.egg-info
 
@@ -42,6 +45,11 @@ clean:
 .venv/tosa-tools/bin/tosa_verify: | .venv/installed
 	$(PYTHON) -m venv .venv/tosa-tools
 	.venv/tosa-tools/bin/pip install --quiet tosa-tools==2026.11.0
+
+.venv/rivals/installed: benchmarks/requirements.txt | .venv/installed
+	$(PYTHON) -m venv .venv/rivals
+	.venv/rivals/bin/pip install --quiet -r $<
+	touch $@
 
 .venv/installed-%: .venv/installed
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[$*]'

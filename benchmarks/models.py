@@ -1,0 +1,53 @@
+"""The models that are measured, and where their files are."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from converter.zoo.manifest import read_manifest
+from converter.zoo.sources import sha256
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+@dataclass(frozen=True)
+class Model:
+    title: str
+    source: str  # a name in models/zoo.toml, or a path in the repository
+    options: dict[str, Any] = field(default_factory=dict)
+    frames: int | None = None  # of random input; for an unbounded time axis, also the length of a rival's call
+
+
+_STREAM: dict[str, Any] = {"streaming": True}
+_SILERO = _STREAM | {"input_shape": {"input": (1, 576)}, "fix": {"sr": 16000}}
+
+DTLN = [Model("DTLN stage 1", "dtln_1", _STREAM, 50), Model("DTLN stage 2", "dtln_2", _STREAM, 50)]
+HOST = [
+    *DTLN,
+    Model("Silero VAD", "silero_vad", _SILERO, 20),
+    Model("GTCRN", "gtcrn", _STREAM, 8),
+    Model("Small LSTM", "tests/data/keras3_lstm.onnx", _STREAM),
+    Model("Small LSTM, softmax gate", "tests/data/keras3_lstm_softmax_gate.onnx", _STREAM),
+    Model("Small LSTM, state as ports", "tests/data/torchscript_lstm_state_io.onnx", _STREAM),
+    Model("Amplifier LSTM", "tests/data/torchscript_amp_lstm32.onnx", _STREAM, 2000),
+    Model("Denoising GRU", "tests/data/torchscript_denoise_gru.onnx", _STREAM, 150),
+    Model("ResNet-8", "resnet8_f32", frames=3),
+    Model("Visual wake words", "vww_f32", frames=3),
+    Model("MNIST LSTM", "mnist_lstm_f32", frames=8),
+    Model("Keyword spotting, int8", "kws_int8", frames=4),
+    Model("ResNet-8, int8", "resnet8_int8", frames=3),
+    Model("Visual wake words, int8", "vww_int8", frames=3),
+    Model("Anomaly detection, int8", "ad_int8", frames=8),
+    Model("Micro speech, int8", "micro_speech_int8", frames=8),
+    Model("Okay Nabu, int8", "okay_nabu_int8", frames=50),
+    Model("DTLN, int8", "dtln_int8", _STREAM, 20),
+    Model("Streaming wake word, int8, hop 1", "sww_int8", _STREAM | {"hop": 1}, 90),
+]
+
+
+def find(model: Model, mirror: Path) -> Path | None:
+    """A zoo model is known by its hash, whatever its name in the mirror."""
+    if (ROOT / model.source).is_file():
+        return ROOT / model.source
+    digest = next(entry.sha256 for entry in read_manifest(ROOT / "models/zoo.toml").model if entry.name == model.source)
+    return next((path for path in sorted(mirror.rglob("*")) if path.is_file() and sha256(path) == digest), None)

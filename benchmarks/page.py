@@ -1,0 +1,116 @@
+"""Writes the figures between the page's marks, `<!-- NAME -->` and `<!-- end -->`, and the chart beside it."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
+
+from benchmarks import chart, rivals
+from benchmarks.models import HOST, ROOT
+
+_Rows = dict[str, Any]
+_OURS, _USUAL = ("C", "LLVM"), rivals.NAMES[:2]
+_PACKAGES = ("onnxruntime", "ai-edge-litert", "iree-base-compiler", "tract", "emx-onnx-cgen")
+
+
+def write(results: dict[str, Any], page: Path) -> None:
+    measured = results.get("host", {})
+    host = {model.title: measured[model.title] for model in HOST if model.title in measured}
+    speedups = {title: _speedups(row["ns"]) for title, row in host.items()}
+    blocks = {"machine": _machine(results["machine"]), "host": _host(host, speedups), "problems": _problems(host)}
+    blocks["weights"] = _weights(results.get("weights", {}))
+    blocks |= {target: _board(rows) for target, rows in results.get("boards", {}).items()}
+    if "resnet50" in results:
+        blocks["resnet50"] = _resnet50(results["resnet50"]["ResNet-50"])
+
+    def filled(match: re.Match[str]) -> str:
+        return f"<!-- {match[1]} -->\n{blocks[match[1]]}\n<!-- end -->" if match[1] in blocks else match[0]
+
+    page.write_text(re.sub(r"<!-- ([\w-]+) -->\n.*?<!-- end -->", filled, page.read_text(), flags=re.DOTALL))
+    page.with_suffix(".svg").write_text(chart.draw(speedups))
+
+
+def _speedups(times: dict[str, float]) -> dict[str, float]:
+    usual = next((times[name] for name in _USUAL if name in times), None)
+    return {side: usual / time for side, time in times.items() if usual and side not in _USUAL}
+
+
+def _table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = ["| " + " | ".join(row) + " |" for row in (head, *rows)]
+    return "\n".join([lines[0], "|---|" + "---:|" * (len(head) - 1), *lines[1:]])
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
+def _machine(machine: str) -> str:
+    pins = dict(re.findall(r"(\S+)==(\S+)", (ROOT / "benchmarks/requirements.txt").read_text()))
+    versions = ", ".join(f"{name} {pins[package]}" for name, package in zip(rivals.NAMES, _PACKAGES, strict=True))
+    return f"Machine: {machine}.\nRivals: {versions}."
+
+
+def _host(host: _Rows, speedups: _Rows) -> str:
+    rows = []
+    for title, row in host.items():
+        times, best = row["ns"], min(row["ns"].values())
+        cells = {side: "**" * (t == best) + _figure(t / 1000) + "**" * (t == best) for side, t in times.items()}
+        cells |= dict.fromkeys(row["problems"], "fails")
+        entrants = next(names for names in rivals.BY_FORMAT.values() if names[0] in cells)
+        cells = dict.fromkeys(entrants, "not run") | cells
+        ratios = [f"{_figure(speedups[title][side])}x" if speedups[title] else "" for side in _OURS]
+        rows.append([title, *(cells.get(side, "") for side in (*_OURS, *rivals.NAMES)), *ratios])
+    lines = [_table(["Model", "Ours, C", "Ours, LLVM", *rivals.NAMES, "C's speed-up", "LLVM's speed-up"], rows), ""]
+    for side in _OURS:
+        ratios_of_side = [row[side] for row in speedups.values() if row] or [1.0]
+        losses = [
+            f"{title} (to {name}, by {row['ns'][side] / time - 1:.0%})"
+            for title, row in host.items()
+            for name, time in row["ns"].items()
+            if name not in _OURS and time < row["ns"][side]
+        ]
+        verdict = f"It loses on {'; '.join(losses)}." if losses else "It loses to no rival that was timed."
+        lines.append(
+            f"- {side}: the geometric mean of the speed-ups is {geometric_mean(ratios_of_side):.1f}x. {verdict}"
+        )
+    return "\n".join(lines)
+
+
+def _problems(host: _Rows) -> str:
+    models: dict[tuple[str, str], list[str]] = {}
+    for title, row in host.items():
+        for name, problem in row["problems"].items():
+            short = problem if len(problem) <= 140 else f"{problem[:140]}..."
+            models.setdefault((name, short.replace("`", "'")), []).append(title)
+    return "\n".join(f"- {name} on {'; '.join(titles)}: `{why}`" for (name, why), titles in sorted(models.items()))
+
+
+def _weights(measured: _Rows) -> str:
+    rows = []
+    for title, row in measured.items():
+        for weights in ("float16", "int8"):
+            gains = [f"{row['ns'][f'float32 {side}'] / row['ns'][f'{weights} {side}']:.2f}x" for side in _OURS]
+            rows.append([title, weights, *gains, f"{max(row['errors'][f'{weights} {side}'] for side in _OURS):.1e}"])
+    return _table(["Model", "`--weights`", "C's speed-up", "LLVM's speed-up", "Error"], rows)
+
+
+def _resnet50(row: dict[str, Any]) -> str:
+    ours, theirs = row["ns"]["C"] / 1e6, row["ns"]["onnxruntime"] / 1e6
+    costs = [
+        [step, f"{cost['cpu_s']:.1f}", f"{cost['wall_s']:.1f}", f"{cost['peak_mib']:,.0f}"]
+        for step, cost in row["steps"].items()
+    ]
+    return (
+        f"One image takes {ours:.1f} ms in our C and {theirs:.1f} ms in onnxruntime: a speed-up of "
+        f"{theirs / ours:.2f}x.\nOur output is within {row['error']:.1e} of the peak of Keras's.\n\n"
+        + _table(["Step", "CPU seconds", "Elapsed seconds", "Peak memory, MiB"], costs)
+    )
+
+
+def _board(measured: _Rows) -> str:
+    rows = []
+    for title, row in measured.items():
+        pairs = [f"{figure:,}" for pair in zip(row["ours"], row["theirs"], strict=True) for figure in pair]
+        rows.append([title, *pairs[:2], f"{_figure(row['theirs'][0] / row['ours'][0])}x", *pairs[2:]])
+    return _table(["Model", "Instructions", "Baseline's", "Ratio", "RAM", "Baseline's", "Flash", "Baseline's"], rows)
