@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from reactive.streaming import StreamOptions
 
 MAX_THREADS = 64
-EMIT_KINDS = ("c", "llvm", "obj", "mlir", "tosa", "lus")
+EMIT_KINDS = ("c", "llvm", "obj", "mlir", "tosa", "lus", "sync")
+STYLES = ("step", "automaton")
 GOALS = ("speed", "size")
 
 # With the output folder on the include path, NAME.h would hide the system header of the same name.
@@ -70,15 +71,16 @@ class Options:
     tuning: str = ""
     choices: Mapping[str, str] = field(default_factory=dict)
     """What the tuning file holds for this target."""
+    style: str = "step"
 
     @property
     def importing(self) -> "ImportOptions":
+        from codegen.targets import resolve
         from frontends.options import ImportOptions
 
-        states = tuple(self.states)
-        return ImportOptions(
-            self.input_shapes, self.fixed, self.streaming, self.time_axes, states, self.allow_code, self.custom_objects
-        )
+        ports = self.input_shapes, self.fixed, self.streaming, self.time_axes, tuple(self.states)
+        spends_memory = resolve(self.target, self.optimize).spends_memory
+        return ImportOptions(*ports, self.allow_code, self.custom_objects, spends_memory, self.weights)
 
     @property
     def stream_options(self) -> "StreamOptions":
@@ -126,6 +128,9 @@ class Options:
             raise UsageError(f"--threads must be a whole number from 1 to {MAX_THREADS}.")
         if len(self.schedule) > self.threads:
             raise UsageError(f"The schedule has {len(self.schedule)} threads: add --threads {len(self.schedule)}.")
+        _one_of("--style", self.style, STYLES)
+        if self.style == "automaton" and (self.threads > 1 or self.max_latency):
+            raise UsageError("--style automaton goes with neither --threads nor --max-latency: choose one of them.")
         if self.threads > 1 and self.max_latency:
             raise UsageError("--threads and --max-latency do not go together: choose one of them.")
         if self.hop and self.continuous:

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias, TypeVar
 import frontends
 from codegen import c_printer, targets
 from codegen import lowering as code_lowering
+from codegen.automaton import lower_automaton
 from codegen.checksum import with_checksum
 from codegen.program import Program
 from codegen.spreading import lower_spread
@@ -19,15 +20,15 @@ from converter.options import Options
 from converter.work import Work, work_of
 from midlevel_tosa import printer
 from midlevel_tosa.model import Model
-from midlevel_tosa.passes import optimize
 from midlevel_tosa.passes.compression import compress_weights, compressible
-from midlevel_tosa.passes.hoisting import hoist_from_scans
-from midlevel_tosa.passes.rolling import roll_loops
 from midlevel_tosa.verifier import verify
 from reactive import printer as lus_printer
+from reactive import sync
 from reactive.lowering import to_machine
 from reactive.machine import Machine
 from reactive.streaming import Streamed, to_program
+from reactive.streaming.preparing import prepared
+from reactive.sync.ir import Func
 
 Source: TypeAlias = Any
 """A path, an `onnx.ModelProto` or a `keras.Model`."""
@@ -91,9 +92,7 @@ def compile_imported(
     target = target_for(options)
 
     model = after("import", imported)
-    graph = optimize(roll_loops(model.graph))
-    if options.hop or (target.spends_memory and not options.streaming):
-        graph = hoist_from_scans(graph)
+    graph = prepared(model.graph, options.stream_options, target.spends_memory)
     narrowed = 0 if options.weights == "float32" else compressible(graph)
     model = after("optimize", replace(model, graph=compress_weights(graph, options.weights), layers=[]))
     streamed = after("stream", to_program(model, options.stream_options))
@@ -101,6 +100,9 @@ def compile_imported(
     if options.max_latency:
         program = after("lower", lower_spread(machine, options.name, target, options.max_latency))
         machine = replace(machine, outputs=program.outputs)
+    elif options.style == "automaton":
+        main = after("expand", sync.expand(after("sync", sync.to_sync(streamed.program))))
+        program = after("lower", lower_automaton(main, machine, options.name, target))
     elif options.threads > 1:
         program = after("lower", lower_threaded(machine, options.name, target, options.threads, options.schedule))
     else:
@@ -119,6 +121,8 @@ def _text(ir: object) -> str:
             return printer.to_text(ir.graph)
         case Streamed():
             return lus_printer.to_text(ir.program)
+        case Func():
+            return sync.to_text(ir)
         case Machine():
             return lus_printer.machine_text(ir)
     assert isinstance(ir, Program)
@@ -130,6 +134,9 @@ def _verify(ir: object) -> None:
     match ir:
         case Model():
             verify(ir.graph)
+        case Func():
+            for block in (block for func in ir.funcs() for block in func.blocks):
+                verify(block.graph)
         case Streamed():
             for node in ir.program.nodes():
                 verify(node.graph, lambda op, operand: op.name == "lus.fby" and operand == 1)
