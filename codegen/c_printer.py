@@ -15,10 +15,12 @@ from codegen.loops.function import (
     For,
     Function,
     If,
+    Invoke,
     Let,
     Local,
     Statement,
     Store,
+    Switch,
     While,
     prune,
     variables,
@@ -93,6 +95,14 @@ class _Printer:
                 return [f"if ({self.expr(condition)}) {{", *self.block(body), *rest, "}"]
             case While(condition, body):
                 return [f"while ({self.expr(condition)}) {{", *self.block(body), "}"]
+            case Switch(value, cases):
+                lines = [f"switch ({self.expr(value)}) {{"]
+                for label, case in zip([*(f"case {i}" for i in range(len(cases) - 1)), "default"], cases, strict=True):
+                    lines += [f"{label}: {{", *self.block(case), "    break;", "}"]
+                return [*lines, "}"]
+            case Invoke(function, args, result):
+                call = f"{self.expr(function)}({', '.join(map(self.expr, args))});"
+                return [f"{self.declaration(result)} = {call}" if result else call]
             case Call(name, args):
                 return [f"{name}({', '.join(map(self.expr, args))});"]
             case Comment(text):

@@ -29,7 +29,7 @@ def externals(step: Graph, prefix: str) -> list[External]:
     found: dict[str, External] = {}
     for op in (op for op in step.walk() if op.name == "custom"):
         name, inputs, outputs = op.attrs["function"], tuple(types_of(op.operands)), tuple(types_of(op.results))
-        own = rf"{prefix}_(reset|step|flush|frames|state|scratch|checksum|self_test|\w+_\d+)"
+        own = rf"{prefix}_(reset|step|run|on_(input|output|tick)|flush|frames|state|scratch|checksum|self_test|\w+_\d+)"
         if _TAKEN.fullmatch(name) or re.fullmatch(own, name):
             raise Refusal(
                 f"the name {name} has another meaning in the generated C", "Rename the function.", op.location

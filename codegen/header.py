@@ -13,10 +13,19 @@ _DESCRIPTIONS = {
     "reset": "Starts a new stream. Call it before the first step, and after flushing.",
     "step": "Runs one tick. Bit i of the result says that output i was written. The arrays must not overlap.",
     "flush": "Ends the stream, giving the outputs that are still due. Call it until it returns 0.",
+    "run": "Reads, steps and writes until on_tick returns 0. Another call goes on from there. Reset first.",
     "checksum": "A checksum of the weights as they lie in memory, which the self-test compares.",
     "thread": "One thread's share of a tick, which the runtime calls.",
     "frames": "How many leading frames the last call wrote to an output whose bit was set.",
 }
+_OWN_TYPES = ("state", "scratch", "on_input", "on_output", "on_tick")
+_CALLBACKS = """
+/* Fills `data` with this step's value of an input. */
+typedef void {name}_on_input(void *context, int input, void *data);
+/* Takes an output that is present on this step. `data` lasts until it returns. */
+typedef void {name}_on_output(void *context, int output, const void *data, uint32_t frames);
+/* Ends a step: it may wait for the next one, or return 0 to stop. */
+typedef int32_t {name}_on_tick(void *context);"""
 
 
 def c_type(dtype: DType) -> str:
@@ -26,7 +35,8 @@ def c_type(dtype: DType) -> str:
 def prototype(program: Program, function: Function) -> str:
     parameters = []
     for var in function.parameters:
-        element = f"{program.name}_{var.name}" if var.name in ("state", "scratch") else c_type(var.type.dtype)
+        element = f"{program.name}_{var.name}" if var.name in _OWN_TYPES else c_type(var.type.dtype)
+        element = "void" if var.name == "context" else element
         qualifier = "const " if var.type.kind == "const pointer" else ""
         parameters.append(f"{qualifier}{element} *{var.name}" if var.type.is_pointer else f"int {var.name}")
     return f"{'uint32_t' if function.result else 'void'} {function.name}({', '.join(parameters) or 'void'})"
@@ -100,6 +110,7 @@ def header(program: Program, declarations: Sequence[str] = ()) -> str:
         "",
         *_for_cpp('extern "C" {'),
     ]
+    lines += _CALLBACKS.format(name=name).split("\n") if program.has_main_loop else []
     for function in program.entries:
         description = _DESCRIPTIONS[function.name.rpartition("_")[2].rstrip("0123456789")]
         lines += ["", f"/* {description} */", f"{prototype(program, function)};"]

@@ -6,7 +6,21 @@ import struct
 import numpy as np
 
 from codegen.loops.expr import Access, Const, Expr, Global, Load, Member, Op, Type, Var
-from codegen.loops.function import Assign, Call, Comment, For, Function, If, Let, Local, Statement, Store, While
+from codegen.loops.function import (
+    Assign,
+    Call,
+    Comment,
+    For,
+    Function,
+    If,
+    Invoke,
+    Let,
+    Local,
+    Statement,
+    Store,
+    Switch,
+    While,
+)
 from codegen.loops.primitives import spelling
 from codegen.program import Constant, Program
 from codegen.targets import Target
@@ -141,6 +155,21 @@ class _Printer:
                 self.lines.append(f"{start}:")
                 self.block(body)
                 self.lines += [f"  br label %{test}, !llvm.loop !0", f"{end}:"]
+            case Switch(value, cases):
+                labels, end = [self.fresh() for _ in cases], self.fresh()
+                table = " ".join(f"{self.type(value.type)} {i}, label %{to}" for i, to in enumerate(labels[:-1]))
+                self.emit(f"switch {self.typed(value)}, label %{labels[-1]} [{table}]")
+                for label, block in zip(labels, cases, strict=True):
+                    self.lines.append(f"{label}:")
+                    self.block(block)
+                    self.emit(f"br label %{end}")
+                self.lines.append(f"{end}:")
+            case Invoke(function, args, result):
+                call = f"{self.expr(function)}({', '.join(map(self.typed, args))})"
+                if result:
+                    self.values[result.name] = self.value(f"call {self.type(result.type)} {call}")
+                else:
+                    self.emit(f"call void {call}")
             case Call(name, args, external):
                 if external:
                     types = ", ".join(self.type(arg.type) for arg in args)

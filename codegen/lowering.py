@@ -66,14 +66,17 @@ class Entries:
         self.scratch = Scratch.plan(self.library, self.tick)
         self.scratch_bytes = self.scratch.nbytes
 
-    def tasks(self, inputs: list[View], has_frame: View, outputs: list[View], counts: dict[int, View]) -> list[Item]:
-        """One tick, on a step's ports."""
+    def arguments(self, inputs: list[View], has_frame: View) -> list[View]:
+        """Those of one tick, among a step's ports."""
         arguments = [
             view if port.time_axis is None or self.frame.count == 1 else view.frame(port.time_axis, self.frame)
             for view, port in zip(inputs, self.machine.inputs, strict=True)
         ]
-        arguments += [has_frame] * self.machine.pacing.flushes
-        tick = step_tasks(self.machine, Places(arguments, outputs, counts, self.slots))
+        return arguments + [has_frame] * self.machine.pacing.flushes
+
+    def tasks(self, inputs: list[View], has_frame: View, outputs: list[View], counts: dict[int, View]) -> list[Item]:
+        """One tick, on a step's ports."""
+        tick = step_tasks(self.machine, Places(self.arguments(inputs, has_frame), outputs, counts, self.slots))
         coalesce(tick)
         if not self.library.target.spends_memory:
             reorder(tick)

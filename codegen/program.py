@@ -117,6 +117,8 @@ class Program:
     spread: Spread | None = None
     schedule: list[list[Stint]] = field(default_factory=list)
     """With several threads: the jobs of each, in order."""
+    has_main_loop: bool = False
+    """Whether it has NAME_run."""
     runtime_field: str = ""
     """If the program has NAME_open: the field of the state that it sets."""
     weight_files: list[list[Constant]] = field(default_factory=list)

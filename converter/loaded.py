@@ -2,6 +2,7 @@
 
 import ctypes
 import weakref
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from codegen import targets
 from converter.linking import Linked
+from converter.main_loop import MainLoop
 from converter.pipeline import Compiled
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import Array
@@ -50,6 +52,8 @@ class LoadedModel:
         self._step = function("step", word, *[pointer] * (2 + len(self.inputs) + len(self.outputs)))
         self._flush = function("flush", word, *[pointer] * (2 + len(self.outputs)))
         self._frames = function("frames", word, pointer, ctypes.c_int)
+        self.has_main_loop = compiled.program.has_main_loop
+        self._run = function("run", None, *[pointer] * 6) if self.has_main_loop else None
         if compiled.program.runtime_field:
             runtime = _memory(function("runtime_bytes", word)())
             if error := function("open", ctypes.c_int, pointer, pointer)(self._context[0], runtime.ctypes.data):
@@ -64,13 +68,26 @@ class LoadedModel:
 
     def step(self, *inputs: ArrayLike) -> Outputs:
         """One tick. Each input has its port's shape and element type; the time axis may be left out."""
+        arrays = self._validated(inputs)
+        return self._collect(self._step(*self._context, *[array.ctypes.data for array in arrays], *self._destinations))
+
+    def run(self, steps: Sequence[Sequence[ArrayLike]]) -> list[Outputs]:
+        """The outputs for each step's inputs, through the main loop of `style="automaton"`."""
+        if not self._run:
+            raise RuntimeError('run() needs the main loop: convert with style="automaton"')
+        loop = MainLoop([self._validated(inputs) for inputs in steps], self.outputs)
+        if steps:
+            self._run(*self._context, *loop.callbacks, None)
+        self._linked.raise_errors()
+        return loop.finish()
+
+    def _validated(self, inputs: Sequence[ArrayLike]) -> list[Array]:
         if self._ended:
             raise RuntimeError("flush() ended the stream: call reset() before the next step()")
         if len(inputs) != len(self.inputs):
             names = ", ".join(repr(port.port.name) for port in self.inputs)
             raise TypeError(f"step() takes {len(self.inputs)} input(s) ({names}), but got {len(inputs)}")
-        arrays = [validated(port, value) for port, value in zip(self.inputs, inputs, strict=True)]
-        return self._collect(self._step(*self._context, *[array.ctypes.data for array in arrays], *self._destinations))
+        return [validated(port, value) for port, value in zip(self.inputs, inputs, strict=True)]
 
     def flush(self) -> list[Outputs]:
         """Ends the stream, and returns the outputs of each tick that was still to come."""

@@ -13,7 +13,7 @@ from reactive.machine import Guard, Machine
 from reactive.words import position
 
 
-class _Paced:
+class Paced:
     """Turns calls into ticks, as `Pacing` says."""
 
     def __init__(self, program: Program | Machine) -> None:
@@ -56,7 +56,7 @@ class _Paced:
         return np.compress(mask, value, self._outputs[index].time_axis) if mask.any() else None
 
 
-class ProgramInterpreter(_Paced):
+class ProgramInterpreter(Paced):
     """The meaning of a lus program. It neither normalises nor optimises."""
 
     def __init__(self, program: Program) -> None:
@@ -113,7 +113,7 @@ class ProgramInterpreter(_Paced):
         return _computed(op, values)
 
 
-class MachineInterpreter(_Paced):
+class MachineInterpreter(Paced):
     """The meaning of a machine, which generated code has to keep."""
 
     def __init__(self, machine: Machine) -> None:

@@ -80,6 +80,23 @@ class While:
 
 
 @dataclass
+class Switch:
+    """Runs the case at this position. Any other value runs the last."""
+
+    value: Expr
+    cases: list[list[Statement]]
+
+
+@dataclass
+class Invoke:
+    """Calls the function at an address, and declares `result` as what that returns."""
+
+    function: Expr
+    args: list[Expr]
+    result: Var | None = None
+
+
+@dataclass
 class Call:
     name: str
     args: list[Expr]
@@ -92,7 +109,7 @@ class Comment:
     text: str
 
 
-Statement: TypeAlias = Let | Assign | Local | Store | For | If | While | Call | Comment
+Statement: TypeAlias = Let | Assign | Local | Store | For | If | While | Switch | Invoke | Call | Comment
 
 
 @dataclass
@@ -109,7 +126,7 @@ class Function:
 def expressions(statement: Statement) -> list[Expr]:
     """What the statement itself evaluates."""
     match statement:
-        case Let(_, value) | Assign(_, value) | If(value) | While(value):
+        case Let(_, value) | Assign(_, value) | If(value) | While(value) | Switch(value):
             return [value]
         case Store(pointer, value):
             return [pointer, value]
@@ -117,12 +134,16 @@ def expressions(statement: Statement) -> list[Expr]:
             return [start, stop]
         case Call(_, args):
             return args
+        case Invoke(function, args):
+            return [function, *args]
     return []
 
 
 def blocks(statement: Statement) -> list[list[Statement]]:
     if isinstance(statement, If):
         return [statement.body, statement.otherwise]
+    if isinstance(statement, Switch):
+        return statement.cases
     return [statement.body] if isinstance(statement, For | While) else []
 
 

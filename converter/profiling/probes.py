@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from codegen.loops.function import Call, For, Function, If, Statement, While
+from codegen.loops.function import Call, For, Function, If, Statement, Switch, While
 from codegen.program import Program
 
 
@@ -23,6 +23,8 @@ def with_probes(program: Program, wrap: Callable[[int, list[Statement]], list[St
                     result += wrap(numbers[id(statement)], [statement])
                 case If(condition, then, otherwise):
                     result.append(If(condition, rewritten(then), rewritten(otherwise)))
+                case Switch(value, cases):
+                    result.append(Switch(value, [rewritten(case) for case in cases]))
                 case For() | While():
                     result.append(replace(statement, body=rewritten(statement.body)))
                 case _:

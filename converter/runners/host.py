@@ -27,8 +27,11 @@ class HostRunner:
 
     def _run(self, stream: Stream) -> list[Outputs]:
         self._model.reset()
-        ticks = []
-        for inputs in stream:
+        self._model.poison()
+        # An automaton's main loop takes the first half, and then its step must go on from there.
+        looped = (len(stream) + 1) // 2 if self._model.has_main_loop else 0
+        ticks = self._model.run(stream[:looped]) if looped else []
+        for inputs in stream[looped:]:
             self._model.poison()
             ticks.append(self._model.step(*inputs))
         self._model.poison()
