@@ -68,6 +68,7 @@ class Options:
     max_latency: int | None = None
     threads: int = 1
     schedule: tuple[tuple[str, ...], ...] = ()
+    node: str | None = None
     tuning: str = ""
     choices: Mapping[str, str] = field(default_factory=dict)
     """What the tuning file holds for this target."""

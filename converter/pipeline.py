@@ -16,17 +16,17 @@ from codegen.checksum import with_checksum
 from codegen.program import Program
 from codegen.spreading import lower_spread
 from codegen.threads import lower_threaded
-from converter.options import Options
+from converter.options import Options, UsageError
 from converter.work import Work, work_of
 from midlevel_tosa import printer
 from midlevel_tosa.model import Model
 from midlevel_tosa.passes.compression import compress_weights, compressible
 from midlevel_tosa.verifier import verify
+from reactive import lus, sync
 from reactive import printer as lus_printer
-from reactive import sync
 from reactive.lowering import to_machine
 from reactive.machine import Machine
-from reactive.streaming import Streamed, to_program
+from reactive.streaming import Mode, Plan, Streamed, to_program
 from reactive.streaming.preparing import prepared
 from reactive.sync.ir import Func
 
@@ -54,6 +54,42 @@ class Compiled:
         return work_of(self.machine, self.streamed.plan)
 
 
+@dataclass(frozen=True)
+class _Observer:
+    """Is shown the IR after each pass."""
+
+    verify_ir: bool
+    dump_ir: Callable[[str, str], None] | None
+
+    def __call__(self, name: str, ir: _IR) -> _IR:
+        if self.dump_ir:
+            self.dump_ir(name, _text(ir))
+        if self.verify_ir:
+            _verify(ir)
+        return ir
+
+
+def is_program(source: Source) -> bool:
+    return isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith(".lus")
+
+
+def _require_program_options(options: Options) -> None:
+    for_models = {
+        "--streaming": options.streaming,
+        "--state": options.states,
+        "--no-state": not options.detect_state,
+        "--input-shape": options.input_shapes,
+        "--fix": options.fixed,
+        "--reset-each-window": options.reset_each_window,
+        "--weights": options.weights != "float32",
+        "--allow-code": options.allow_code,
+        "--custom-objects": options.custom_objects,
+    }
+    for flag, given in for_models.items():
+        if given:
+            raise UsageError(f"{flag} has no meaning for a Lustre program. A model's options follow its `import`.")
+
+
 @contextmanager
 def _fewer_collections() -> Iterator[None]:
     """The IR is many small objects that stay alive. Looking through them often takes a quarter of the time."""
@@ -70,6 +106,13 @@ def compile_model(
     source: Source, options: Options, verify_ir: bool = False, dump_ir: Callable[[str, str], None] | None = None
 ) -> Compiled:
     targets.resolve(options.target, options.optimize)  # a wrong target is told before a long import
+    if is_program(source):
+        from frontends import lustre
+
+        _require_program_options(options)
+        return compile_program(lustre.load(source, options.node), options, verify_ir, dump_ir)
+    if options.node:
+        raise UsageError("--node has no meaning for a model: it chooses the main node of a .lus file.")
     model = frontends.load(os.fspath(source) if isinstance(source, os.PathLike) else source, options.importing)
     return compile_imported(model, options, verify_ir, dump_ir)
 
@@ -82,20 +125,26 @@ def target_for(options: Options) -> targets.Target:
 def compile_imported(
     imported: Model, options: Options, verify_ir: bool = False, dump_ir: Callable[[str, str], None] | None = None
 ) -> Compiled:
-    def after(name: str, ir: _IR) -> _IR:
-        if dump_ir:
-            dump_ir(name, _text(ir))
-        if verify_ir:
-            _verify(ir)
-        return ir
-
-    target = target_for(options)
-
+    after, target = _Observer(verify_ir, dump_ir), target_for(options)
     model = after("import", imported)
     graph = prepared(model.graph, options.stream_options, target.spends_memory)
     narrowed = 0 if options.weights == "float32" else compressible(graph)
     model = after("optimize", replace(model, graph=compress_weights(graph, options.weights), layers=[]))
     streamed = after("stream", to_program(model, options.stream_options))
+    return replace(_compile_streamed(model, streamed, options, after), imported=imported, narrowed=narrowed)
+
+
+def compile_program(
+    program: lus.Program, options: Options, verify_ir: bool = False, dump_ir: Callable[[str, str], None] | None = None
+) -> Compiled:
+    """The main node stands for the model, so that whatever describes ports and layers serves both."""
+    after = _Observer(verify_ir, dump_ir)
+    model = Model(program.main.graph, [item.port for item in program.inputs], [item.port for item in program.outputs])
+    return _compile_streamed(model, after("import", Streamed(program, Plan(Mode.PROGRAM))), options, after)
+
+
+def _compile_streamed(model: Model, streamed: Streamed, options: Options, after: _Observer) -> Compiled:
+    target = target_for(options)
     machine = after("schedule", to_machine(streamed.program))
     if options.max_latency:
         program = after("lower", lower_spread(machine, options.name, target, options.max_latency))
@@ -112,7 +161,7 @@ def compile_imported(
         program.split_weights()
     if options.self_test:
         program = with_checksum(program)
-    return Compiled(model, streamed, machine, program, target, imported, narrowed)
+    return Compiled(model, streamed, machine, program, target)
 
 
 def _text(ir: object) -> str:
@@ -138,5 +187,6 @@ def _verify(ir: object) -> None:
             for block in (block for func in ir.funcs() for block in func.blocks):
                 verify(block.graph)
         case Streamed():
+            any_order = ir.plan.mode == Mode.PROGRAM
             for node in ir.program.nodes():
-                verify(node.graph, lambda op, operand: op.name == "lus.fby" and operand == 1)
+                verify(node.graph, lambda op, operand: any_order or (op.name == "lus.fby" and operand == 1))

@@ -1,19 +1,40 @@
 """Where an operation came from, and the error that refuses a model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Place:
+    """A position in a source file, counted from 1, and the text of its line."""
+
+    file: str
+    line: int
+    column: int
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}"
+
+    def excerpt(self) -> str:
+        """The line, and a mark under the column."""
+        shown = "".join(char if char.isprintable() else " " for char in self.text)
+        return f"    {shown}\n    {' ' * (self.column - 1)}^"
 
 
 @dataclass(frozen=True)
 class Location:
-    """A layer of the source model: its name there, and its kind, such as "LSTM"."""
+    """A layer of the source model: its name there, and its kind, such as "LSTM". Or an equation and its node."""
 
     name: str = ""
     kind: str = ""
+    place: Place | None = field(default=None, compare=False)
 
     def __bool__(self) -> bool:
-        return bool(self.name or self.kind)
+        return bool(self.name or self.kind or self.place)
 
     def __str__(self) -> str:
+        if self.place:
+            return f"{self.name!r} ({self.place})"
         return f"layer {self.name!r} ({self.kind})" if self.name else f"a {self.kind} layer"
 
 
@@ -29,6 +50,8 @@ class Refusal(Exception):
         self.file = ""
 
     def __str__(self) -> str:
+        if source := self.location.place:
+            return f"{source}: {self.problem.rstrip('.')}. {self.remedy}\n{source.excerpt()}"
         places = [str(place) for place in (self.file, self.location) if place]
         return f"{': '.join([*places, self.problem.rstrip('.')])}. {self.remedy}"
 

@@ -82,16 +82,16 @@ class _Inference:
             elif op.name == "lus.when":
                 clock = _Term()
                 self.expect(op, op.operands, clock)
-                self.expect(op, op.results, _Term(clock, (op.operands[0], op.attrs["on"])))
+                self.expect(op, op.results, _Term(clock, (_original(op.operands[0]), op.attrs["on"])))
             elif op.name == "lus.merge":
                 clock, (condition, chosen, other) = _Term(), op.operands
                 self.expect(op, [condition, op.result], clock)
-                self.expect(op, [chosen], _Term(clock, (condition, True)))
-                self.expect(op, [other], _Term(clock, (condition, False)))
+                self.expect(op, [chosen], _Term(clock, (_original(condition), True)))
+                self.expect(op, [other], _Term(clock, (_original(condition), False)))
             elif op.name == "lus.history":
                 clock, (chunk, _, live, _) = _Term(), op.operands
                 self.expect(op, op.operands[1:] + op.results, clock)
-                self.expect(op, [chunk], clock if live.constant is not None else _Term(clock, (live, True)))
+                self.expect(op, [chunk], clock if live.constant is not None else _Term(clock, (_original(live), True)))
             else:
                 self.expect(op, op.operands + op.results, _Term())
         values = {value: term.clock() for value, term in self.terms.items()}
@@ -102,7 +102,8 @@ class _Inference:
         node, (arguments, _) = op.attrs["node"], instance_parts(op)
         base = self.instances[op] = _Term()
         self.expect(op, arguments, base)
-        outside = dict(zip(node.graph.results + node.graph.arguments, op.results + arguments, strict=True))
+        ports = zip(node.graph.results + node.graph.arguments, op.results + arguments, strict=True)
+        outside = {_original(inner): _original(outer) for inner, outer in ports}
         for inner, result in zip(node.graph.results, op.results, strict=True):
             clock = base
             for condition, on in self.calculus.of(node).values.get(inner, ()):
@@ -136,10 +137,22 @@ class _Inference:
 def _constants(node: Node) -> set[Value]:
     """Values that are computed from constants alone, without memory."""
     constants: set[Value] = set()
-    for op in node.graph.ops:
-        if (definition(op).evaluate or op.name == "lus.copy") and constants.issuperset(op.operands):
-            constants.update(op.results)
+    pure, count = [op for op in node.graph.ops if definition(op).evaluate or op.name == "lus.copy"], -1
+    while count < len(constants):  # equations come in any order
+        count = len(constants)
+        for op in pure:
+            if constants.issuperset(op.operands):
+                constants.update(op.results)
     return constants
+
+
+def _original(condition: Value) -> Value:
+    """Two names for one condition give the same clock."""
+    seen = set()
+    while (copy := condition.made_by("lus.copy")) and condition not in seen:
+        seen.add(condition)
+        condition = copy.operands[0]
+    return condition
 
 
 def _name(value: Value) -> str:

@@ -107,6 +107,8 @@ class _Normalizer:
         operands = [self.new[operand] for operand in op.operands]
         if op.name == "lus.copy" or (op.name == "lus.when" and operands[1].constant is not None):
             return operands[-1:]
+        if op.name == "lus.when" and (merge := operands[1].made_by("lus.merge")) and merge.operands[0] is operands[0]:
+            return [merge.operands[1 if op.attrs["on"] else 2]]
         if op.name == "lus.merge":
             attrs = {"ticks": self.ticks(equation.clock), "condition": self.result(operands[0])}
             return self.b.build(op.name, operands, attrs)

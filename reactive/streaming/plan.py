@@ -35,6 +35,8 @@ class Mode(Enum):
     """One call of the model per step, with its state outputs fed back."""
     ONE_CALL = "one_call"
     """One call of the model per step."""
+    PROGRAM = "program"
+    """One tick of a Lustre program per step."""
 
 
 @dataclass

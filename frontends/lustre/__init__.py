@@ -1,0 +1,47 @@
+"""Reads Lustre source into a lus program. docs/lustre.md describes the language."""
+
+from pathlib import Path
+
+from frontends.lustre.elaboration import Module
+from frontends.lustre.parser import parse
+from frontends.lustre.syntax import NodeDeclaration, SourceError
+from midlevel_tosa.errors import Refusal
+from reactive.causality import ordered
+from reactive.inlining import flatten
+from reactive.lus import Node, Program
+from reactive.streaming.program import MAX_OUTPUTS
+
+__all__ = ["load", "read"]
+
+
+def load(path: str | Path, node: str | None = None) -> Program:
+    try:
+        text = Path(path).read_text("utf-8-sig", errors="replace")
+    except OSError as error:
+        raise Refusal(f"cannot read the file: {error.strerror}", "Check the path.") from None
+    return read(text, str(path), node)
+
+
+def read(text: str, file: str = "program.lus", node: str | None = None) -> Program:
+    """The program whose main node is `node`, or the last one. Files that it names are relative to `file`.
+
+    Every declaration is checked, used or not. Raises Refusal.
+    """
+    declarations = parse(text, file)
+    nodes = {item.name: item for item in declarations if isinstance(item, NodeDeclaration)}
+    if not nodes:
+        raise Refusal("the file has no node", "Write one: node f(x: int) returns (y: int) let y = x; tel")
+    if node is not None and node not in nodes:
+        raise Refusal(f"there is no node {node}", f"Give --node one of {', '.join(nodes)}.")
+    module, main = Module(declarations, Path(file).parent), nodes[node or list(nodes)[-1]]
+    for item in declarations:
+        module.build(item.name)
+    if len(main.outputs) > MAX_OUTPUTS:
+        problem = f"{main.name} has {len(main.outputs)} outputs, over the limit of {MAX_OUTPUTS}"
+        raise SourceError(problem, "Put some of them in a tensor.", main.place)
+    built: list[Node] = [module.build(name) for name in nodes]
+    called = {op.attrs["node"] for item in built for op in item.graph.ops if op.name == "lus.instance"}
+    for item in built:
+        if item not in called:  # the others are checked as its parts
+            ordered(flatten(item))
+    return Program.of(module.build(main.name))

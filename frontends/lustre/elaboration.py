@@ -1,0 +1,177 @@
+"""Turns a file's declarations into lus nodes. Each is built when first used, so their order is free."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from frontends.lustre import syntax
+from frontends.lustre.expressions import Expressions, as_word
+from frontends.lustre.functions import WITH_MEMORY
+from frontends.lustre.initialisation import check_initialisation
+from frontends.lustre.syntax import Declaration, Expr, SourceError
+from frontends.lustre.typing_rules import SCALARS, fitted, known, mistyped
+from midlevel_tosa.errors import Location, Refusal
+from midlevel_tosa.ir import F32, I32, Array, TensorType, Value
+from midlevel_tosa.limits import check_tensor
+from midlevel_tosa.ops.control import CONDITION
+from reactive.lus import Node
+
+_CALLABLE = (syntax.NodeDeclaration, syntax.External, syntax.Import)
+
+
+class Module:
+    def __init__(self, declarations: list[Declaration], folder: Path) -> None:
+        _require_distinct(declarations)
+        self.declarations, self.folder = {item.name: item for item in declarations}, folder
+        self._built: dict[str, Any] = {}
+        self._building: list[str] = []
+
+    def build(self, name: str) -> Any:
+        """A node, an array or a type."""
+        item = self.declarations[name]
+        if name in self._building:
+            cycle = " uses ".join([*self._building[self._building.index(name) :], name])
+            raise Refusal(f"a definition is recursive: {cycle}", "Remove one of these uses.")
+        if name not in self._built:
+            self._building.append(name)
+            scope = Expressions(self)
+            try:
+                with scope.b.at(Location(name, "node")), scope.at(item.place):
+                    self._built[name] = self._declared(scope, item)
+            except RecursionError:
+                raise SourceError(f"{name} is nested too deeply", "Split it with variables.", item.place) from None
+            self._building.pop()
+        return self._built[name]
+
+    def constant(self, name: str) -> Array:
+        if not isinstance(self.declarations.get(name), syntax.Constant):
+            raise Refusal(f"there is no variable or constant {name}", "Declare it with `var` or `const`.")
+        return np.asarray(self.build(name))
+
+    def node(self, name: str) -> Node | None:
+        return self.build(name) if isinstance(self.declarations.get(name), _CALLABLE) else None
+
+    def load(self, path: str) -> Array:
+        """NumPy's default types become ours."""
+        try:
+            with (self.folder / path).open("rb") as file:
+                array = np.lib.format.read_array(file, allow_pickle=False)
+        except (OSError, ValueError, MemoryError) as error:
+            raise Refusal(f"cannot read {path}: {error}", "Name a .npy file, relative to this one.") from None
+        array = array.astype(F32 if array.dtype.kind == "f" else array.dtype.newbyteorder("="))
+        if array.dtype not in SCALARS.values() or not array.size:
+            raise Refusal(f"{path} holds {array.size} values of {array.dtype}", "Save floats, integers or booleans.")
+        return array.astype(I32) if array.dtype == np.int64 and np.array_equal(array.astype(I32), array) else array
+
+    def _declared(self, scope: Expressions, item: Declaration) -> Any:
+        match item:
+            case syntax.Alias():
+                return self._type(scope, item.type)
+            case syntax.Constant():
+                value = scope.one(item.value)
+                if item.type:
+                    value = fitted(scope.b, value, self._type(scope, item.type), item.name)
+                return known(scope.b, value, item.name)
+            case syntax.Import():
+                return self._imported(item)
+            case syntax.External():
+                return self._external(scope, item)
+        return self._node(scope, item)
+
+    def _type(self, scope: Expressions, type: Expr) -> TensorType:
+        with scope.at(type.place):
+            if isinstance(self.declarations.get(type.text), syntax.Alias):
+                element = self.build(type.text)
+            elif type.text in SCALARS:
+                element = TensorType(SCALARS[type.text], ())
+            else:
+                raise Refusal(f"there is no type {type.text}", f"Use one of {', '.join(SCALARS)}.")
+            shape = (*(scope.number(size, "a size", 1) for size in reversed(type.operands)), *element.shape)
+            check_tensor(shape)
+            return TensorType(element.dtype, shape)
+
+    def _imported(self, item: syntax.Import) -> Node:
+        from frontends.lustre import models
+
+        try:
+            return Node(item.name, models.import_node(item.path, item.options, self.folder).graph)
+        except Refusal as refusal:
+            places = [str(place) for place in (refusal.file or item.path, refusal.location) if place]
+            raise SourceError(": ".join([*places, refusal.problem]), refusal.remedy, item.place) from None
+
+    def _inputs(self, scope: Expressions, variables: list[syntax.Variable]) -> None:
+        for item in variables:
+            if item.clock:
+                raise SourceError(f"the input {item.name} has a clock", "Sample it inside the node.", item.place)
+            scope.variables[item.name] = scope.b.argument(self._type(scope, item.type), item.name)
+
+    def _external(self, scope: Expressions, item: syntax.External) -> Node:
+        _require_distinct([*item.inputs, *item.outputs])
+        self._inputs(scope, item.inputs)
+        if any(output.clock for output in item.outputs):
+            raise Refusal(f"a result of the function {item.name} has a clock", "Sample it where it is called.")
+        attrs = {"function": item.name, "types": tuple(self._type(scope, output.type) for output in item.outputs)}
+        with scope.b.at(Location(item.name, "function", item.place)):
+            return scope.b.node(item.name, scope.b.build("custom", scope.b.graph.arguments, attrs))
+
+    def _node(self, scope: Expressions, node: syntax.NodeDeclaration) -> Node:
+        _require_distinct([*node.inputs, *node.outputs, *node.locals])
+        self._inputs(scope, node.inputs)
+        undefined = {item.name: item for item in (*node.outputs, *node.locals)}
+        for name, item in undefined.items():
+            scope.variables[name] = scope.b.variable(self._type(scope, item.type), name)
+        for equation in node.equations:
+            targets = [_take(undefined, target, scope) for target in equation.targets]
+            with scope.b.at(Location(targets[0].name, node.name, equation.targets[0].place)):
+                is_condition = scope.variables[targets[0].name].type == CONDITION
+                values = scope.values(as_word(equation.value) if is_condition else equation.value)
+                if len(values) != len(targets):
+                    raise mistyped(f"{len(values)} values define {len(targets)} variables", "Name each result.")
+                for target, name, value in zip(targets, equation.targets, values, strict=True):
+                    with scope.at(name.place):
+                        _define(scope, target, value)
+        for name, item in undefined.items():
+            raise SourceError(f"{name} has no equation", "Define it between `let` and `tel`.", item.place)
+        callables = {name for name, item in self.declarations.items() if isinstance(item, _CALLABLE)}
+        check_initialisation(node, WITH_MEMORY | callables)
+        return scope.b.node(node.name, [scope.variables[item.name] for item in node.outputs])
+
+
+def _take(undefined: dict[str, syntax.Variable], target: Expr, scope: Expressions) -> syntax.Variable:
+    name = target.text
+    if name in undefined:
+        return undefined.pop(name)
+    if name not in scope.variables:
+        hints = [f"Did you mean {near}?" for near in get_close_matches(name, undefined, 1)]
+        raise SourceError(f"{name} is not declared", " ".join([*hints, "Declare it with `var`."]), target.place)
+    problem = "is an input" if scope.variables[name] in scope.b.graph.arguments else "is defined twice"
+    raise SourceError(f"{name} {problem}", "Give each output and local variable one equation.", target.place)
+
+
+def _define(scope: Expressions, target: syntax.Variable, value: Value) -> None:
+    b, variable = scope.b, scope.variables[target.name]
+    value = fitted(b, value, variable.type, target.name)
+    if target.clock:
+        # Only a value on the declared clock can be a branch of this merge.
+        clock, on = scope.clock(target.clock[0]), target.clock[1]
+        value.name = value.name or target.name
+        merged = b.merge(clock, *(value, b.zeros(value.type))[:: 1 if on else -1])
+        if value.made_by("lus.instance"):  # it may be the condition of another result's clock
+            b.define(b.variable(value.type, ""), merged)
+        else:
+            value = b.when(clock, merged, on)
+    if value.constant is None:
+        value.name = value.name or target.name
+    b.define(variable, value)
+
+
+def _require_distinct(items: Iterable[Declaration | syntax.Variable]) -> None:
+    lines: dict[str, int] = {}
+    for item in items:
+        if item.name in lines:
+            problem = f"{item.name} is already declared on line {lines[item.name]}"
+            raise SourceError(problem, "Rename one of them.", item.place)
+        lines[item.name] = item.place.line

@@ -1,0 +1,230 @@
+"""Turns expressions into lus operations, and checks their types."""
+
+import inspect
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Protocol
+
+import numpy as np
+
+from frontends.lustre import operators
+from frontends.lustre.functions import FUNCTIONS
+from frontends.lustre.syntax import Expr
+from frontends.lustre.typing_rules import alike, fitted, mistyped, require_kind, same, spelled, whole
+from midlevel_tosa.errors import InvalidOperation, Place, Refusal
+from midlevel_tosa.ir import BOOL, F32, I32, I64, Array, Value
+from midlevel_tosa.ops.control import CONDITION
+from midlevel_tosa.ops.pointwise import LOGICAL, NUMBER
+from reactive.lus import Node, NodeBuilder
+from reactive.words import Word
+
+
+class Globals(Protocol):
+    """What a file declares."""
+
+    def constant(self, name: str) -> Array: ...
+
+    def node(self, name: str) -> Node | None: ...
+
+    def load(self, path: str) -> Array: ...
+
+
+class Expressions:
+    """An expression gives a list of values, since a tuple or a call may stand for several."""
+
+    def __init__(self, globals: Globals) -> None:
+        self.globals, self.b = globals, NodeBuilder()
+        self.variables: dict[str, Value] = {}
+        self._words: dict[Word, Value] = {}
+
+    @contextmanager
+    def at(self, place: Place) -> Iterator[None]:
+        with self.b.at(replace(self.b.location, place=place)):
+            try:
+                yield
+            except InvalidOperation as error:
+                raise mistyped(error.problem, "Check the operands' types and sizes.") from None
+
+    def values(self, expr: Expr) -> list[Value]:
+        with self.at(expr.place):
+            result = getattr(self, f"_{expr.kind}")(expr, *expr.operands)
+        return [result] if isinstance(result, Value) else list(result)
+
+    def one(self, expr: Expr) -> Value:
+        values = self.values(expr)
+        if len(values) != 1:
+            with self.at(expr.place):
+                raise mistyped(f"{len(values)} values stand where one is needed", "Name them: (a, b) = ...")
+        return values[0]
+
+    def all(self, exprs: Sequence[Expr]) -> list[Value]:
+        return [value for expr in exprs for value in self.values(expr)]
+
+    def number(self, expr: Expr, what: str, least: int | None = None) -> int:
+        with self.at(expr.place):
+            return whole(self.b, self.one(expr), what, least)
+
+    def condition(self, expr: Expr) -> Value:
+        with self.at(expr.place):
+            return fitted(self.b, self.one(as_word(expr)), CONDITION, "the condition")
+
+    def clock(self, expr: Expr) -> Value:
+        """In `when` and `merge`, equal words are one clock."""
+        if (expr := as_word(expr)).kind != "word":
+            return self.condition(expr)
+        with self.at(expr.place):
+            if (word := Word.parse(expr.text)) not in self._words:
+                self._words[word] = self.one(expr)
+        return self._words[word]
+
+    def _pairs(self, left: Expr, right: Expr, what: str) -> list[tuple[Value, Value]]:
+        lefts, rights = self.values(left), self.values(right)
+        if len(lefts) != len(rights):
+            raise mistyped(f"{what} has {len(lefts)} and {len(rights)} values on its sides", "Give both as many.")
+        return list(zip(lefts, rights, strict=True))
+
+    def _int(self, expr: Expr) -> Value:
+        if (number := int(expr.text)) > np.iinfo(I64).max:
+            raise mistyped(f"{number} fits in no integer type", "Write it as a float.")
+        return self.b.const(number, I32 if number <= np.iinfo(I32).max else I64)
+
+    def _float(self, expr: Expr) -> Value:
+        with np.errstate(over="ignore"):
+            if not np.isfinite(np.float32(expr.text)):
+                raise mistyped(f"{expr.text} does not fit in a float", "Stay below 3.4e38.")
+        return self.b.const(float(expr.text), F32)
+
+    def _bool(self, expr: Expr) -> Value:
+        return self.b.const(expr.text == "true", BOOL)
+
+    def _word(self, expr: Expr) -> Value:
+        bits = self.b.periodic(Word.parse(expr.text))
+        bits.name = expr.text
+        return bits
+
+    def _string(self, expr: Expr) -> Value:
+        raise mistyped("a text is no value", 'To read a tensor, write load("file.npy").')
+
+    def _name(self, expr: Expr) -> Value:
+        return self.variables.get(expr.text) or self.b.const(self.globals.constant(expr.text))
+
+    def _tuple(self, expr: Expr, *parts: Expr) -> list[Value]:
+        return self.all(parts)
+
+    def _array(self, expr: Expr, *parts: Expr) -> Value:
+        return self.b.concat([self.b.unsqueeze(x, 0) for x in same(self.b, self.all(parts), "a tensor")], 0)
+
+    def _repeat(self, expr: Expr, element: Expr, count: Expr) -> Value:
+        x = self.one(element)
+        return self.b.broadcast(x, (self.number(count, "the size after `^`", 1), *x.shape))
+
+    def _index(self, expr: Expr, tensor: Expr, *subscripts: Expr) -> Value:
+        x = self.one(tensor)
+        if len(subscripts) > x.rank:
+            raise mistyped(f"{spelled(x.type)} has too few axes for this subscript", "Give one index for each axis.")
+        for axis, subscript in reversed(list(enumerate(subscripts))):
+            with self.at(subscript.place):
+                if subscript.kind != "span":
+                    x = operators.element(self.b, x, axis, self.one(subscript))
+                    continue
+                first, last, *rest = subscript.operands
+                if rest and rest[0].text != "step":
+                    raise Refusal(f"syntax error: unexpected `{rest[0].text}`", "Write a slice as x[0..8 step 2].")
+                step = self.number(rest[1], "the step") if rest else 1
+                x = operators.span(self.b, x, axis, *(self.number(e, "a slice's end") for e in (first, last)), step)  # type: ignore[call-arg]
+        return x
+
+    def _negate(self, expr: Expr, operand: Expr) -> Value:
+        if operand.kind == "int" and int(operand.text) == 1 << 31:
+            return self.b.const(-(1 << 31), I32)
+        return self.b.op("negate", require_kind(self.one(operand), NUMBER, "`-`"))
+
+    def _not(self, expr: Expr, operand: Expr) -> Value:
+        return self.b.op("logical_not", require_kind(self.one(as_word(operand)), LOGICAL, "`not`"))
+
+    def _binary(self, expr: Expr, left: Expr, right: Expr) -> Value | list[Value]:
+        b, symbol = self.b, expr.text
+        if symbol in ("and", "or", "xor", "=>"):
+            left, right = as_word(left), as_word(right)
+        if symbol not in ("fby", "->"):
+            return operators.infix(b, symbol, self.one(left), self.one(right))
+        what = f"`{symbol}`"
+        if symbol == "->" and right.kind == "pre":
+            symbol, right = "fby", right.operands[0]
+        pairs = [same(b, pair, what) for pair in self._pairs(left, right, what)]
+        if symbol == "fby":
+            return [b.fby(first, then, b.location.name) for first, then in pairs]
+        return [b.pointwise("select", b.fby(b.const(True), b.const(False)), *pair) for pair in pairs]
+
+    def _pre(self, expr: Expr, operand: Expr) -> list[Value]:
+        """The initialisation check sees to it that these zeros are never used."""
+        return [self.b.fby(self.b.zeros(x.type), x, self.b.location.name) for x in self.values(operand)]
+
+    def _if(self, expr: Expr, condition: Expr, chosen: Expr, other: Expr) -> list[Value]:
+        b, test = self.b, require_kind(self.one(as_word(condition)), LOGICAL, "the condition of `if`")
+        return [b.pointwise("select", test, *alike(b, pair, "`if`")) for pair in self._pairs(chosen, other, "`if`")]
+
+    def _when(self, expr: Expr, operand: Expr, condition: Expr) -> list[Value]:
+        clock = self.clock(condition)
+        return [self.b.when(clock, x, expr.kind == "when") for x in self.values(operand)]
+
+    _when_not = _when
+
+    def _merge(self, expr: Expr, condition: Expr, chosen: Expr, other: Expr) -> list[Value]:
+        b, clock = self.b, self.clock(condition)
+        return [b.merge(clock, *same(b, pair, "`merge`")) for pair in self._pairs(chosen, other, "`merge`")]
+
+    def _call(self, expr: Expr, *operands: Expr) -> Value | Sequence[Value]:
+        if node := self.globals.node(expr.text):
+            return self.b.instance(node, self._arguments(node, self.all(operands)))
+        if expr.text == "load" and [operand.kind for operand in operands] == ["string"]:
+            return self.b.const(self.globals.load(operands[0].text))
+        if expr.text not in FUNCTIONS:
+            raise Refusal(f"there is no node or function {expr.text}", "Declare it, or see docs/lustre.md.")
+        function, arguments = FUNCTIONS[expr.text], self.all(operands)
+        try:
+            inspect.signature(function).bind(self.b, *arguments)
+        except TypeError:
+            names = ", ".join(list(inspect.signature(function).parameters)[1:])
+            raise mistyped(f"{expr.text} cannot take {len(arguments)} values", f"Write {expr.text}({names}).") from None
+        return function(self.b, *arguments)
+
+    def _reset(self, expr: Expr, call: Expr, condition: Expr) -> list[Value]:
+        node = self._node(call, "reset")
+        return self.b.instance(node, self._arguments(node, self.all(call.operands)), self.condition(condition))
+
+    def _condact(self, expr: Expr, condition: Expr, name: Expr, *operands: Expr) -> list[Value]:
+        b, node, clock, given = self.b, self._node(name, "condact"), self.condition(condition), self.all(operands)
+        inputs, outputs = len(node.graph.arguments), len(node.graph.results)
+        if len(given) != inputs + outputs:
+            problem = f"condact has {len(given)} values for {node.name}"
+            raise mistyped(problem, f"Give {inputs} for its inputs, then {outputs} for its first results.")
+        results = []
+        fresh = b.instance(node, [b.when(clock, x) for x in self._arguments(node, given[:inputs])])
+        for value, default in zip(fresh, given[inputs:], strict=True):
+            held = b.fby(fitted(b, default, value.type, "the default"), name=b.location.name)
+            results.append(b.merge(clock, value, b.when(clock, held, False)))
+            b.feed(held, results[-1])
+        return results
+
+    def _node(self, name: Expr, what: str) -> Node:
+        with self.at(name.place):
+            if node := self.globals.node(name.text):
+                return node
+            raise Refusal(f"`{what}` needs a node, and there is none named {name.text}", "Declare it as a node.")
+
+    def _arguments(self, node: Node, given: list[Value]) -> list[Value]:
+        wanted = node.graph.arguments
+        if len(given) != len(wanted):
+            inputs = "; ".join(f"{x.name}: {spelled(x.type)}" for x in wanted)
+            raise mistyped(f"{node.name} cannot take {len(given)} values", f"Its inputs are ({inputs}).")
+        pairs = zip(given, wanted, strict=True)
+        return [fitted(self.b, x, port.type, f"the input {port.name} of {node.name}") for x, port in pairs]
+
+
+def as_word(expr: Expr) -> Expr:
+    """Where a boolean is needed, bits in brackets are a periodic word."""
+    if expr.kind == "tuple" and len(expr.operands) == 1 and set(expr.operands[0].text) <= {"0", "1"}:
+        return Expr("word", expr.place, text=f"({expr.operands[0].text})")
+    return expr

@@ -1,0 +1,187 @@
+"""The built-in functions. Each takes the builder and its arguments, and gives a value or a tuple of values."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from frontends.layers import fourier, tensors, transcendental
+from frontends.layers.matmul import matmul
+from frontends.lustre.typing_rules import SCALARS, alike, mistyped, require_kind, spelled, whole
+from midlevel_tosa.ir import F32, I32, DType, Value
+from midlevel_tosa.limits import check_tensor
+from midlevel_tosa.ops.pointwise import FLOAT, INTEGER, LOGICAL, NUMBER
+from reactive.lus import NodeBuilder
+
+Function: TypeAlias = Callable[..., Value | tuple[Value, ...]]
+
+FUNCTIONS: dict[str, Function] = {}
+WITH_MEMORY = {"window", "slide"}
+"""These keep their argument, so it must be initialised."""
+
+
+def _function(function: Function) -> Function:
+    FUNCTIONS[function.__name__.strip("_")] = function
+    return function
+
+
+def _tensor(x: Value, name: str, kinds: str = "fiub") -> Value:
+    if not x.rank:
+        raise mistyped(f"{name} cannot take one {spelled(x.type)}", "Give it a tensor.")
+    return require_kind(x, kinds, name)
+
+
+def _axis(b: NodeBuilder, x: Value, axis: Value | None) -> int:
+    return tensors.axis_of(-1 if axis is None else whole(b, axis, "the axis"), x.rank)
+
+
+def _conversion(dtype: DType) -> Function:
+    return lambda b, x: tensors.convert(b, x, dtype)
+
+
+def _unary(name: str, operator: str, kinds: str) -> Function:
+    return lambda b, x: b.op(operator, require_kind(x, kinds, name))
+
+
+def _binary(name: str, operator: str, kinds: str) -> Function:
+    return lambda b, x, y: b.pointwise(operator, *alike(b, [require_kind(x, kinds, name), y], name))
+
+
+def _composite(name: str) -> Function:
+    return lambda b, x: getattr(transcendental, name)(b, require_kind(x, FLOAT, name))
+
+
+def _reduction(name: str, operator: str, kinds: str) -> Function:
+    def reduce(b: NodeBuilder, x: Value, axis: Value | None = None) -> Value:
+        axes = range(x.rank) if axis is None else [_axis(b, x, axis)]
+        return tensors.reduce(b, operator, _tensor(x, name, kinds), list(axes), keep=False)
+
+    return reduce
+
+
+FUNCTIONS |= {name: _conversion(dtype) for name, dtype in SCALARS.items()}
+for _name in ("sqrt", "rsqrt", "exp", "log", "sin", "cos", "tanh", "sigmoid", "erf", "floor", "ceil", "round", "trunc"):
+    FUNCTIONS[_name] = _unary(_name, _name, FLOAT)
+for _name in ("log1p", "expm1", "sinh", "cosh", "asin", "acos", "atan"):
+    FUNCTIONS[_name] = _composite(_name)
+FUNCTIONS |= {"abs": _unary("abs", "abs", NUMBER), "bit_not": _unary("bit_not", "bitwise_not", INTEGER)}
+for _row in (
+    ("min", "minimum", NUMBER),
+    ("max", "maximum", NUMBER),
+    ("pow", "pow", FLOAT),
+    ("bit_and", "bitwise_and", INTEGER),
+    ("bit_or", "bitwise_or", INTEGER),
+    ("bit_xor", "bitwise_xor", INTEGER),
+    ("shift_left", "logical_left_shift", INTEGER),
+    ("shift_right", "arithmetic_right_shift", INTEGER),
+):
+    FUNCTIONS[_row[0]] = _binary(*_row)
+for _row in (
+    ("sum", "reduce_sum", NUMBER),
+    ("product", "reduce_product", NUMBER),
+    ("mean", "reduce_mean", FLOAT),
+    ("largest", "reduce_max", NUMBER),
+    ("smallest", "reduce_min", NUMBER),
+    ("all", "reduce_all", LOGICAL),
+    ("any", "reduce_any", LOGICAL),
+):
+    FUNCTIONS[_row[0]] = _reduction(*_row)
+
+
+@_function
+def _clamp(b: NodeBuilder, x: Value, low: Value, high: Value) -> Value:
+    x, low, high = alike(b, [require_kind(x, NUMBER, "clamp"), low, high], "clamp")
+    return b.pointwise("minimum", b.pointwise("maximum", x, low), high)
+
+
+@_function
+def _argmax(b: NodeBuilder, x: Value, axis: Value | None = None) -> Value:
+    return b.op("argmax", _tensor(x, "argmax", NUMBER), axis=_axis(b, x, axis))
+
+
+@_function
+def _softmax(b: NodeBuilder, x: Value, axis: Value | None = None) -> Value:
+    return b.op("softmax", _tensor(x, "softmax", FLOAT), axis=_axis(b, x, axis))
+
+
+@_function
+def _matmul(b: NodeBuilder, x: Value, y: Value) -> Value:
+    return matmul(b, *alike(b, [_tensor(x, "matmul", NUMBER), _tensor(y, "matmul", NUMBER)], "matmul"))  # type: ignore[arg-type]
+
+
+@_function
+def _range(b: NodeBuilder, count: Value) -> Value:
+    length = whole(b, count, "the length", 1)
+    check_tensor((length,))
+    return b.const(np.arange(length), I32)
+
+
+@_function
+def _reshape(b: NodeBuilder, x: Value, *sizes: Value) -> Value:
+    """The outermost size comes first."""
+    return b.reshape(x, [whole(b, size, "a size", -1) for size in sizes])
+
+
+@_function
+def _transpose(b: NodeBuilder, x: Value, *axes: Value) -> Value:
+    return b.transpose(x, [whole(b, axis, "an axis") for axis in axes] or range(x.rank)[::-1])
+
+
+@_function
+def _reverse(b: NodeBuilder, x: Value, axis: Value | None = None) -> Value:
+    return b.op("reverse", _tensor(x, "reverse"), axis=_axis(b, x, axis))
+
+
+@_function
+def _concat(b: NodeBuilder, x: Value, y: Value, axis: Value | None = None) -> Value:
+    return b.concat(alike(b, [_tensor(x, "concat"), y], "concat"), _axis(b, x, axis))
+
+
+def _complex(real: Value, imaginary: Value, name: str) -> fourier.Complex:
+    if _tensor(real, name, FLOAT).type != imaginary.type:
+        raise mistyped(f"{name} cannot mix {spelled(real.type)} and {spelled(imaginary.type)}", "Give them one type.")
+    return real, imaginary
+
+
+@_function
+def _fft(b: NodeBuilder, real: Value, imaginary: Value) -> fourier.Complex:
+    return fourier.fft(b, _complex(real, imaginary, "fft"), real.rank - 1)
+
+
+@_function
+def _ifft(b: NodeBuilder, real: Value, imaginary: Value) -> tuple[Value, ...]:
+    parts = fourier.fft(b, _complex(real, imaginary, "ifft"), real.rank - 1, inverse=True)
+    return tuple(b.mul(part, 1 / real.type.static_shape[-1]) for part in parts)
+
+
+@_function
+def _rfft(b: NodeBuilder, x: Value) -> fourier.Complex:
+    return fourier.rfft(b, _tensor(x, "rfft", FLOAT), x.rank - 1)
+
+
+@_function
+def _irfft(b: NodeBuilder, real: Value, imaginary: Value) -> Value:
+    parts = _complex(real, imaginary, "irfft")
+    length = 2 * (real.type.static_shape[-1] - 1)
+    return b.mul(fourier.irfft(b, parts, real.rank - 1, length), b.const(1 / length, F32))
+
+
+@_function
+def _window(b: NodeBuilder, x: Value, count: Value) -> Value:
+    """The last `count` values of a stream, oldest first, after zeros."""
+    return _latest(b, b.unsqueeze(x, 0), whole(b, count, "the window's length", 1))
+
+
+@_function
+def _slide(b: NodeBuilder, x: Value, count: Value) -> Value:
+    """The last `count` elements of a stream of chunks, oldest first, after zeros."""
+    return _latest(b, _tensor(x, "slide"), whole(b, count, "the window's length", 1))
+
+
+def _latest(b: NodeBuilder, chunk: Value, count: int) -> Value:
+    size, *rest = chunk.type.static_shape
+    shape = (-(-count // size) * size, *rest)  # a ring holds whole chunks
+    check_tensor(shape)
+    ring = b.history(chunk, np.zeros(shape, chunk.dtype))
+    ring.name = b.location.name
+    return b.slice(ring, 0, shape[0] - count, count)

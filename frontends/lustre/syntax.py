@@ -1,0 +1,87 @@
+"""The syntax tree of a Lustre file."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from midlevel_tosa.errors import Location, Place, Refusal
+
+
+class SourceError(Refusal):
+    """A mistake in a Lustre file, other than one of clocks or causality."""
+
+    def __init__(self, problem: str, remedy: str, place: Place) -> None:
+        super().__init__(problem, remedy, Location(place=place))
+
+
+@dataclass(frozen=True)
+class Expr:
+    """`kind` is the grammar's name for it, or the type of a literal. `text` is a name, an operator or a literal."""
+
+    kind: str
+    place: Place
+    operands: tuple[Expr, ...] = ()
+    text: str = ""
+
+
+@dataclass(frozen=True)
+class Variable:
+    """`type` has the kind "type", with sizes for operands. `clock` is a condition and the value that it must have."""
+
+    name: str
+    place: Place
+    type: Expr
+    clock: tuple[Expr, bool] | None = None
+
+
+@dataclass(frozen=True)
+class Equation:
+    targets: tuple[Expr, ...]
+    value: Expr
+
+
+@dataclass(frozen=True)
+class NodeDeclaration:
+    name: str
+    place: Place
+    inputs: list[Variable]
+    outputs: list[Variable]
+    locals: list[Variable]
+    equations: list[Equation]
+
+
+@dataclass(frozen=True)
+class External:
+    """A C function."""
+
+    name: str
+    place: Place
+    inputs: list[Variable]
+    outputs: list[Variable]
+
+
+@dataclass(frozen=True)
+class Import:
+    name: str
+    place: Place
+    path: str
+    options: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Constant:
+    name: str
+    place: Place
+    type: Expr | None
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Alias:
+    name: str
+    place: Place
+    type: Expr
+
+
+Declaration: TypeAlias = NodeDeclaration | External | Import | Constant | Alias
