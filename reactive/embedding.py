@@ -17,7 +17,7 @@ from reactive.clocks import Calculus
 from reactive.explicit_state import Role, Tick, pure_tick
 from reactive.lowering import to_machine
 from reactive.lus import Node, NodeBuilder, Program
-from reactive.machine import Machine, StepPort
+from reactive.machine import Machine, Pacing, StepPort
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +42,7 @@ def embed(program: Program, name: str) -> ModelNode:
     for port in program.inputs:
         argument = b.argument(replace(port.type, shape=_without_units(port.type.static_shape)), port.port.name)
         inputs.append(b.reshape(argument, port.type.shape))
-    # With a frame on every tick, an endless stream never drains.
-    if pacing.frames > 1 or pacing.masked or (pacing.drains and not pacing.flushes):
+    if pacing.frames > 1 or pacing.masked or _drains(pacing):
         outputs = _many_ticks(b, to_machine(program), inputs)
     else:
         outputs = _one_tick(b, program, inputs)
@@ -52,6 +51,11 @@ def embed(program: Program, name: str) -> ModelNode:
         value = b.reshape(output.value, _without_units(output.value.type.static_shape))
         results += filter(None, [output.present, value, output.frames])
     return ModelNode(name, b.finish(results), _quantization(program))
+
+
+def _drains(pacing: Pacing) -> bool:
+    """An endless stream drains only in a flush."""
+    return pacing.drains and not pacing.flushes
 
 
 def _without_units(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -78,24 +82,34 @@ def _one_tick(b: NodeBuilder, program: Program, inputs: list[Value]) -> list[_Ou
         for result in copy.results:
             result.op = copy
         b.graph.ops.append(copy)
-    outputs = []
+    outputs, taken = [], {new[result] for result in graph.results}
     for result in graph.results[: len(program.outputs)]:
         clock, value = [(new[condition], on) for condition, on in clocks.get(result, ())], new[result]
-        if len(clock) <= 1 and all(on and condition.op for condition, on in clock):
-            outputs.append(_Output(value, clock[0][0] if clock else None))
-            continue
-        present = b.const(True)
-        for condition, on in reversed(clock):
-            sides = slice(None, None, 1 if on else -1)
-            present = b.merge(condition, *[present, b.const(False)][sides])
-            value = b.merge(condition, *[value, b.zeros(value.type)][sides])
-        outputs.append(_Output(b.when(present, value), present))
+        match clock:
+            case []:
+                outputs.append(_Output(value))
+            case [(condition, True)] if condition.op and condition not in taken:
+                outputs.append(_Output(value, condition))
+                taken.add(condition)
+            case _:
+                outputs.append(_on_own_clock(b, value, clock))
     return outputs
+
+
+def _on_own_clock(b: NodeBuilder, value: Value, clock: list[tuple[Value, bool]]) -> _Output:
+    """To a caller, each result is a variable of its own, so two outputs cannot share one condition."""
+    present = b.const(True)
+    for condition, on in reversed(clock):
+        sides = slice(None, None, 1 if on else -1)
+        present = b.merge(condition, *[present, b.const(False)][sides])
+        value = b.merge(condition, *[value, b.zeros(value.type)][sides])
+    return _Output(b.when(present, value), present)
 
 
 def _many_ticks(b: NodeBuilder, machine: Machine, inputs: list[Value]) -> list[_Output]:
     """A loop over the model's ticks. It carries the state, then each output's frames so far, then their numbers."""
     tick, pacing, ports = pure_tick(machine), machine.pacing, machine.outputs
+    loops = _drains(pacing)
     held = [b.fby(b.const(slot.initial), name=slot.name) for slot in machine.slots]
     carries = [*held, *(b.zeros(port.type) for port in ports), *(b.const(0, I32) for _ in ports)]
 
@@ -103,7 +117,7 @@ def _many_ticks(b: NodeBuilder, machine: Machine, inputs: list[Value]) -> list[_
         carried, sliced, given = values[: len(carries)], iter(values[len(carries) :]), list(inputs)
         for index, axis in axes.items():
             given[index] = b.unsqueeze(next(sliced), axis)
-        if not pacing.drains or pacing.flushes:
+        if not loops:
             return _tick(b, machine, tick, given, carried)[1:]
         return regions.while_loop(
             b, [b.const(True), *carried], lambda _, x: x[:1], lambda b, x: _tick(b, machine, tick, given, x[1:])
@@ -117,6 +131,9 @@ def _many_ticks(b: NodeBuilder, machine: Machine, inputs: list[Value]) -> list[_
     outputs = []
     for index, port in enumerate(ports):
         value, count = results[len(held) + index], results[len(held) + len(ports) + index]
+        if index not in pacing.masked and not loops and Role("present", index) not in tick.results:
+            outputs.append(_Output(value))
+            continue
         present = b.pointwise("greater", count, 0)
         frames = b.when(present, count) if _frames(port) > 1 else None
         outputs.append(_Output(b.when(present, value), present, frames))

@@ -197,12 +197,13 @@ class _Scope:
             self.block.append(Task([], [(op.result, results[0])], [], op, operands[1:], op.location))
         elif op.name in ("fft", "top_k", "custom"):
             self.block.append(Task([], list(zip(op.results, results, strict=True)), [], op, operands, op.location))
-        elif op.name in ("cond_if", "step.merge"):
+        elif op.name == "step.merge":
             branch = Control("if", [[], []], operands[:1])
-            for side, block in enumerate(branch.blocks):
-                chosen = self.region(op.regions[side], operands[1:], block) if op.regions else [operands[1 + side]]
-                _assign(block, chosen, results, op.location)
+            for block, chosen in zip(branch.blocks, operands[1:], strict=True):
+                _assign(block, [chosen], results, op.location)
             self.block.append(branch)
+        elif op.name == "cond_if":
+            self.cond_if(op, operands, results)
         elif op.name == "scan":
             self.scan(op, operands, results)
         elif op.name == "while_loop":
@@ -210,6 +211,20 @@ class _Scope:
         else:
             raise Refusal(f"no code can be generated for {op.name}", "Replace this layer.", op.location)
         return results
+
+    def cond_if(self, op: Operation, operands: list[View], results: list[View]) -> None:
+        """An operand that a branch hands back goes to its result first, so that the other can update it in place."""
+        given, homes = operands[1:], {}
+        for region in op.regions:
+            for value, result in zip(region.results, results, strict=True):
+                if value in region.arguments and result not in homes.values():
+                    homes.setdefault(region.arguments.index(value), result)
+        _assign(self.block, [given[index] for index in homes], list(homes.values()), op.location)
+        branch = Control("if", [[], []], operands[:1])
+        for region, block in zip(op.regions, branch.blocks, strict=True):
+            arguments = [self.copied(homes[i], op.location, block) if i in homes else x for i, x in enumerate(given)]
+            _assign(block, self.region(region, arguments, block), results, op.location)
+        self.block.append(branch)
 
     def scan(self, op: Operation, operands: list[View], results: list[View]) -> None:
         initial, sequences, captures = scan_parts(op, operands)

@@ -1,0 +1,69 @@
+"""A model as a node gives what the model gives alone, whose steps other tests hold against the source's runtime."""
+
+import os
+
+import numpy as np
+import pytest
+
+from codegen import llvm, llvm_printer, targets
+from codegen.lowering import lower
+from converter.loaded import LoadedModel
+from converter.pipeline import Compiled
+from reactive.embedding import embed
+from reactive.interpreter import ProgramInterpreter
+from reactive.lowering import to_machine
+from reactive.lus import NodeBuilder, Program
+from tests.reactive.paced import random_program
+
+SEEDS = range(int(os.environ.get("RANDOM_NODES", 24)))
+
+
+def compiled(program):
+    machine, target = to_machine(program), targets.resolve("generic")
+    code = lower(machine, "m", target)
+    return LoadedModel("m", Compiled(None, None, machine, code, target), llvm.Jit(llvm_printer.module(code), target))
+
+
+def caller(node):
+    b = NodeBuilder()
+    return Program.of(b.node("main", b.instance(node, [b.argument(x.type, x.name) for x in node.graph.arguments])))
+
+
+def model_outputs(results, node, ports):
+    """What a caller makes of the node's results."""
+    results = list(zip(results, node.graph.results, strict=True))
+    for port in ports:
+        present = results.pop(0)[0] if results[0][1].dtype == bool else None
+        value, _ = results.pop(0)
+        has_count = present is not None and results and (results[0][1].dtype, results[0][1].shape) == (np.int32, ())
+        frames = results.pop(0)[0] if has_count else None
+        assert (value is not None) == (present is None or bool(present))
+        if value is not None:
+            assert 1 not in value.shape
+            value = value.reshape(port.type.shape)
+        yield value if frames is None else value.take(range(frames), port.time_axis)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_tick_of_the_node_is_a_step_of_the_model(seed):
+    program, steps = random_program(seed)
+    node, alone = embed(program, "model"), ProgramInterpreter(program)
+    runner = compiled(caller(node)) if seed % 3 == 0 else ProgramInterpreter(caller(node))
+    for inputs in steps:
+        plain = [x.squeeze() for x in inputs]
+        if seed % 3 == 0:
+            runner.poison()
+        results = runner.step(*plain) if seed % 3 == 0 else runner.step(plain)
+        for actual, expected in zip(model_outputs(results, node, program.outputs), alone.step(inputs), strict=True):
+            assert (actual is None) == (expected is None)
+            if expected is not None:
+                assert actual.shape == expected.shape
+                np.testing.assert_allclose(actual, expected, 0, 5e-5 * max(np.abs(expected).max(), 0.1))
+
+
+def test_the_seeds_cover_every_pacing():
+    pacings = [random_program(seed)[0].pacing for seed in SEEDS]
+    assert any(p.drains and not p.flushes and p.frames == 1 for p in pacings)
+    assert any(p.drains and not p.flushes and p.frames > 1 for p in pacings)
+    assert any(p.flushes for p in pacings)
+    assert any(p.masked for p in pacings)
