@@ -8,25 +8,40 @@ import numpy as np
 
 from midlevel_tosa.ir import DTYPE_NAMES, Graph, Operation, Value
 from midlevel_tosa.ops import definition
+from midlevel_tosa.ops.definition import DEFINITIONS
 
 MAX_PRINTED_ELEMENTS = 8
+
+
+class Names:
+    """Unique names. Each is a hint, a hint with `.N` after it, or a number where there is no hint."""
+
+    def __init__(self) -> None:
+        self._names: dict[object, str] = {}
+        self._taken: set[str] = set()
+
+    def of(self, item: object, hint: str) -> str:
+        if item not in self._names:
+            name, number = re.sub(r"[^A-Za-z0-9_]+", "_", hint).strip("_"), len(self._names)
+            if name and (name in self._taken or name.isdigit()):
+                name += f".{number}"
+            self._taken.add(name)
+            self._names[item] = name or str(number)
+        return self._names[item]
+
+    @staticmethod
+    def hint(name: str) -> str:
+        return "" if name.isdigit() else name.partition(".")[0]
 
 
 class Printer:
     """Names values as it meets them. A dialect can subclass it to print its own operations."""
 
     def __init__(self) -> None:
-        self._names: dict[Value, str] = {}
-        self._taken: set[str] = set()
+        self._names = Names()
 
     def name(self, value: Value) -> str:
-        if value not in self._names:
-            name = re.sub(r"[^A-Za-z0-9_]+", "_", value.name).strip("_") or str(len(self._names))
-            while name in self._taken:
-                name += f"_{len(self._names)}"
-            self._taken.add(name)
-            self._names[value] = f"%{name}"
-        return self._names[value]
+        return f"%{self._names.of(value, value.name)}"
 
     def names(self, values: Iterable[Value]) -> str:
         return ", ".join(map(self.name, values))
@@ -34,18 +49,26 @@ class Printer:
     def declarations(self, values: Iterable[Value]) -> str:
         return ", ".join(f"{self.name(value)}: {value.type}" for value in values)
 
+    def attributes(self, op: Operation) -> dict[str, str]:
+        """Those that differ from their defaults."""
+        defaults = definition(op).defaults
+        shown = {key: item for key, item in op.attrs.items() if key != "dtype" and not _is(item, defaults.get(key))}
+        return {key: _attribute(item) for key, item in shown.items()}
+
+    def operands(self, op: Operation) -> str:
+        """What stands between an operation's name and its types."""
+        attributes = self.attributes(op)
+        return f"{self.names(op.operands)} {dictionary(attributes) if attributes else ''}".strip()
+
+    def remark(self, op: Operation) -> str:
+        """What follows an operation's types."""
+        return ""
+
     def operation(self, op: Operation) -> list[str]:
-        rules = definition(op)
-        shown = {
-            key: item for key, item in op.attrs.items() if key != "dtype" and not _is(item, rules.defaults.get(key))
-        }
-        words = [f"{self.names(op.results)} =" if op.results else ""]
-        words += [op.name if "." in op.name else f"{rules.dialect}.{op.name}", self.names(op.operands)]
-        if shown:
-            words.append("{" + ", ".join(f"{key} = {_attribute(item)}" for key, item in shown.items()) + "}")
+        words = [f"{self.names(op.results)} =" if op.results else "", full_name(op.name), self.operands(op)]
         if op.results:
             words.append(": " + ", ".join(str(result.type) for result in op.results))
-        lines = [" ".join(filter(None, words))]
+        lines = [" ".join(filter(None, [*words, self.remark(op)]))]
         for region in op.regions:
             lines += [f"  ({self.declarations(region.arguments)}) {{", *_indented(self.body(region, "yield")), "  }"]
         return lines
@@ -62,6 +85,15 @@ class Printer:
 
 def to_text(graph: Graph, name: str = "main") -> str:
     return Printer().function(graph, name)
+
+
+def full_name(name: str) -> str:
+    """An operator's name with its dialect."""
+    return name if "." in name else f"{DEFINITIONS[name].dialect}.{name}"
+
+
+def dictionary(items: dict[str, str]) -> str:
+    return "{" + ", ".join(f"{key} = {text}" for key, text in items.items()) + "}"
 
 
 def _indented(lines: list[str]) -> list[str]:
