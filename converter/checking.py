@@ -6,7 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from converter.comparing import TOLERANCE, Expectation, difference, expectation, given_frames, only_last_is_known
+from converter.comparing import (
+    TOLERANCE,
+    Difference,
+    Expectation,
+    difference,
+    expectation,
+    given_frames,
+    only_last_is_known,
+    wrong_presence,
+)
 from converter.conversion import Conversion, naming_file
 from converter.divergence import LayerError, first_divergence
 from converter.options import UsageError
@@ -175,6 +184,8 @@ def _warnings(compiled: Compiled, trials: Sequence[Trial], expected: Sequence[Ex
     warnings = []
     for port, wanted in zip(compiled.machine.outputs, expected, strict=True):
         if not (known := [frame for frame in wanted.frames if frame is not None]):
+            if compiled.streamed.plan.mode == Mode.PROGRAM:
+                warnings.append(f"The output {port.port.name!r} is never present. Give other data with --input.")
             continue
         values = np.stack(known).astype(np.float64)
         allowed = max(wanted.bound or 0, TOLERANCE * np.abs(values).max(initial=0) * (known[0].dtype.kind == "f"))
@@ -196,7 +207,7 @@ def _locate(
     except Refusal as refusal:  # the verdict stands without it
         notes.append(f"The layers could not be compared: {refusal.problem}.")
         return None
-    if layer is None:
+    if layer is None and conversion.compiled.imported:
         notes.append("No layer that both sides can show diverges. Showing a layer's result stops its fusion.")
     return layer
 
@@ -206,15 +217,16 @@ def _compare(
 ) -> list[Comparison]:
     rng, streams = np.random.default_rng(seed), [trial.ticks for trial in trials]
     # Each repeat follows a stream that stops inside a window, so its reset has clocks to restart as well as values.
-    stops = [int(rng.integers(1, max(2, len(trial.blocks[0])))) for trial in trials]
+    is_program = compiled.streamed.plan.mode == Mode.PROGRAM
+    stops = [int(rng.integers(1, max(2, len(trial.ticks if is_program else trial.blocks[0])))) for trial in trials]
     repeats = [part for stream, stop in zip(streams, stops, strict=True) for part in (stream[:stop], stream)]
     runs = runner.run([*streams, *repeats])
     first, again = runs[: len(streams)], runs[len(streams) + 1 :: 2]
     comparisons = []
     for index, (port, wanted) in enumerate(zip(compiled.machine.outputs, expected, strict=True)):
         got, repeated = given_frames(compiled, index, first), given_frames(compiled, index, again)
-        found = difference(got, wanted)
-        problem = found.problem
+        found = Difference(0.0) if is_program and not wanted.frames else difference(got, wanted)
+        problem = (is_program and wrong_presence(compiled, index, trials, first)) or found.problem
         if not problem and [frame.tobytes() for frame in got] != [frame.tobytes() for frame in repeated]:
             problem = "the same stream gave other values after a reset"
         name, count = port.port.name, len(wanted.frames)

@@ -63,14 +63,16 @@ def _path_option(flag: str, path: Path, what: str) -> Any:
 def _run(
     action: Callable[["Conversion"], Outcome],
     model: Annotated[
-        Path, Argument(metavar="MODEL", help="An ONNX, Keras, TFLite or TOSA file, or a SavedModel.", readable=False)
+        Path,
+        Argument(metavar="MODEL", help="An ONNX, Keras, TFLite, TOSA or .lus file, or a SavedModel.", readable=False),
     ],
     streaming: Annotated[bool, Option("--streaming", help="One step takes one frame, not a whole sequence.")] = False,
     name: Annotated[
         str | None, Option("--name", metavar="NAME", help="Prefix of every file and C symbol. By default, MODEL's.")
     ] = None,
     emit: Annotated[
-        Texts, Option(metavar="KIND", help="c (default), llvm (NAME.ll), obj (NAME.o), mlir, tosa or lus. Repeatable.")
+        Texts,
+        Option(metavar="KIND", help="c (default), llvm (NAME.ll), obj (NAME.o), mlir, tosa, lus or sync. Repeatable."),
     ] = None,
     target: Annotated[str, Option(metavar="T", help=f"The processor: {_TARGETS}.")] = "host",
     optimize: Annotated[str, Option(metavar="GOAL", help="speed, or size for less code and RAM.")] = "speed",
@@ -97,6 +99,9 @@ def _run(
         Path | None, Option(metavar="FILE.json", help="Measured choices to use. With --tune, tosa-tuning.json if none.")
     ] = None,
     time_axis: Annotated[Texts, Option(metavar="[INPUT=]N", help="The axis to stream over, if not detected.")] = None,
+    node: Annotated[
+        str | None, Option(metavar="NAME", help="The main node of a .lus file; by default, the last.")
+    ] = None,
     hop: Annotated[
         int | None, Option(metavar="H", help="Run a fixed-length model on the window that starts at every H-th frame.")
     ] = None,
@@ -110,6 +115,7 @@ def _run(
     max_latency: Annotated[
         int | None, Option(metavar="N", help="Even out the steps' work, with outputs up to N steps later.")
     ] = None,
+    style: Annotated[str, Option(metavar="S", help="step, or automaton, which adds the main loop NAME_run.")] = "step",
     threads: Annotated[int, Option(metavar="N", help="Share each step among N threads.")] = 1,
     schedule: Annotated[
         Path | None, Option(metavar="FILE.json", help="Which thread runs what, as NAME.json lists it.")
@@ -166,11 +172,13 @@ def _run(
             tune=tune,
             tuning=tuning,
             streaming=streaming,
+            node=node,
             hop=hop,
             continuous=continuous,
             frames_per_step=frames_per_step,
             reset_each_window=reset_each_window,
             max_latency=max_latency,
+            style=style,
             threads=threads,
             schedule=schedule or (),
             no_state=no_state,

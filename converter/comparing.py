@@ -65,6 +65,19 @@ def given_frames(compiled: Compiled, index: int, runs: Sequence[Sequence[Outputs
     return [frame for ticks in runs for frame in _frames(port.time_axis, present(ticks, index))[kept]]
 
 
+def wrong_presence(
+    compiled: Compiled, index: int, trials: Sequence[Trial], runs: Sequence[Sequence[Outputs]]
+) -> str | None:
+    """A program's output must come on the ticks of its clock, later only by what --max-latency chose."""
+    name, spread = compiled.machine.outputs[index].port.name, compiled.program.spread
+    for trial, ticks in zip(trials, runs, strict=True):
+        late = ticks[spread.delay if spread else 0 : len(trial.calls)]
+        for tick, (call, outputs) in enumerate(zip(trial.calls, late, strict=False), 1):
+            if (outputs[index] is None) == (name in call.results):
+                return f"it is wrongly {'absent' if outputs[index] is None else 'present'} on tick {tick}"
+    return None
+
+
 def present(ticks: Sequence[Outputs], index: int) -> list[Array]:
     return [value for outputs in ticks if (value := outputs[index]) is not None]
 
@@ -106,7 +119,8 @@ def _bound(expected: _Expected, moved: _Expected) -> float | None:
 def _expected(compiled: Compiled, port: StepPort, trials: Sequence[Trial], reference: Reference) -> _Expected:
     if gives_running_answers(compiled, port) and not only_last_is_known(compiled, port):
         return [answer for trial in trials for answer in _running_answers(compiled, port, trial, reference)]
-    results = [call.results[port.port.name] for trial in trials for call in trial.calls]
+    name = port.port.name
+    results = [call.results[name] for trial in trials for call in trial.calls if name in call.results]
     return [*_frames(source_axis(compiled, port), results)]
 
 

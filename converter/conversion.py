@@ -18,17 +18,19 @@ from converter.firmware import budgets
 from converter.linking import Linked
 from converter.loaded import LoadedModel, require_runnable
 from converter.options import Link, Options, identifier, parse_size, read_schedule
-from converter.pipeline import Compiled, Source, compile_imported, compile_model, target_for
+from converter.pipeline import Compiled, Source, compile_imported, compile_model, compile_program, target_for
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.standard.flatbuffer_writer import to_flatbuffer
 from midlevel_tosa.standard.mlir_writer import to_mlir
 from reactive import printer as lus_printer
+from reactive import sync
 
 if TYPE_CHECKING:
     from converter.firmware.vectors import Vectors
 
 _Objects: TypeAlias = str | os.PathLike[str] | Mapping[str, object]
 _SUFFIXES = {"c": ".c", "obj": ".o", "llvm": ".ll", "mlir": ".mlir", "tosa": ".tosa", "lus": ".lus"}
+_SUFFIXES |= {"sync": ".sync"}
 _CODE_KINDS = ("c", "obj", "llvm")  # these define the same symbols, so a build takes only the first that is emitted
 
 
@@ -47,6 +49,7 @@ def convert(
     one_file: bool = False,
     tune: bool = False,
     tuning: str | os.PathLike[str] | None = None,
+    node: str | None = None,
     streaming: bool = False,
     time_axis: int | Mapping[Any, int] | None = None,
     hop: int | None = None,
@@ -54,6 +57,7 @@ def convert(
     frames_per_step: int | None = None,
     reset_each_window: bool = False,
     max_latency: int | None = None,
+    style: str = "step",
     threads: int = 1,
     schedule: str | os.PathLike[str] | Sequence[Sequence[str]] = (),
     state: Mapping[str, str] | None = None,
@@ -66,12 +70,12 @@ def convert(
     verify_ir: bool = False,
     dump_ir: Callable[[str, str], None] | None = None,
 ) -> "Conversion":
-    """Compiles a model file, a SavedModel folder, an `onnx.ModelProto` or a `keras.Model`, and writes nothing.
+    """Compiles a model file, a .lus file, a SavedModel, an `onnx.ModelProto` or a `keras.Model`. Writes nothing.
 
     The keywords are the command line's options.
 
     name: the prefix of every file and C symbol; by default, from the file's name.
-    emit: what `save` writes beside NAME.h and NAME.json: any of "c", "llvm", "obj", "mlir", "tosa" and "lus".
+    emit: what `save` writes beside NAME.h and NAME.json: any of "c", "llvm", "obj", "mlir", "tosa", "lus", "sync".
     target: the processor to generate code for.
     optimize: "speed", or "size" for less code and RAM.
     max_ram, max_flash: refuse a model that takes more; bytes, or a text such as "64K".
@@ -81,6 +85,7 @@ def convert(
     one_file: keeps even a large model's weights in the same file as its code.
     tune: measures the kernels that the tuning file does not cover, and adds them to it. Only this writes a file.
     tuning: the file of measured choices to use; with `tune`, by default tosa-tuning.json.
+    node: the main node of a Lustre program; by default, the last.
     streaming: one step takes one frame, not a whole sequence.
     time_axis: overrides detection: one axis for any input, or {input: axis}.
     hop: runs a model of fixed length on the window that starts at every `hop`-th frame.
@@ -88,6 +93,7 @@ def convert(
     frames_per_step: how many frames one step takes; by default, one.
     reset_each_window: restarts the state that the file declares with each window or call.
     max_latency: lets outputs come up to this many steps later, so that busy steps can leave work to quiet ones.
+    style: "step", or "automaton" for code that is unrolled over its clocks' period and has the main loop NAME_run.
     threads: how many share each step, between NAME_open and NAME_close.
     schedule: for each thread, names or patterns of the layers or equations that it runs; or a JSON file of those.
     state: {input: output} pairs to feed back, from zeros. `no_state` turns their detection off.
@@ -117,6 +123,7 @@ def convert(
         weights=weights,
         one_file=one_file,
         tuning=os.fspath(tuning or (tuning_file.DEFAULT_FILE if tune else "")),
+        node=node,
         streaming=streaming,
         time_axes={None: time_axis} if isinstance(time_axis, int) else dict(time_axis or {}),
         hop=hop,
@@ -124,6 +131,7 @@ def convert(
         frames_per_step=frames_per_step,
         reset_each_window=reset_each_window,
         max_latency=max_latency,
+        style=style,
         threads=threads,
         schedule=read_schedule(schedule),
         states=dict(state or {}),
@@ -268,7 +276,8 @@ class Conversion:
         return self._again(replace(self.options, weights="float32")) if self.compiled.narrowed else self
 
     def _again(self, options: Options) -> "Conversion":
-        assert self.compiled.imported
+        if not self.compiled.imported:
+            return Conversion(self.source, options, compile_program(self.compiled.streamed.program, options))
         return Conversion(self.source, options, compile_imported(self.compiled.imported, options))
 
     def linked(self) -> Linked:
@@ -279,6 +288,8 @@ class Conversion:
         match kind:
             case "c":
                 return c_printer.source(self.compiled.program).encode()
+            case "sync":
+                return sync.to_text(sync.expand(sync.to_sync(self.compiled.streamed.program))).encode()
             case "lus":
                 return lus_printer.to_text(self.compiled.streamed.program).encode()
             case "mlir":

@@ -19,6 +19,7 @@ from codegen.threads import lower_threaded
 from converter.options import Options, UsageError
 from converter.work import Work, work_of
 from midlevel_tosa import printer
+from midlevel_tosa.ir import Operation
 from midlevel_tosa.model import Model
 from midlevel_tosa.passes.compression import compress_weights, compressible
 from midlevel_tosa.verifier import verify
@@ -26,6 +27,7 @@ from reactive import lus, sync
 from reactive import printer as lus_printer
 from reactive.lowering import to_machine
 from reactive.machine import Machine
+from reactive.rhythm import timed_outputs
 from reactive.streaming import Mode, Plan, Streamed, to_program
 from reactive.streaming.preparing import prepared
 from reactive.sync.ir import Func
@@ -79,7 +81,6 @@ def _require_program_options(options: Options) -> None:
         "--state": options.states,
         "--no-state": not options.detect_state,
         "--input-shape": options.input_shapes,
-        "--fix": options.fixed,
         "--reset-each-window": options.reset_each_window,
         "--weights": options.weights != "float32",
         "--allow-code": options.allow_code,
@@ -110,7 +111,7 @@ def compile_model(
         from frontends import lustre
 
         _require_program_options(options)
-        return compile_program(lustre.load(source, options.node), options, verify_ir, dump_ir)
+        return compile_program(lustre.load(source, options.node, options.fixed), options, verify_ir, dump_ir)
     if options.node:
         raise UsageError("--node has no meaning for a model: it chooses the main node of a .lus file.")
     model = frontends.load(os.fspath(source) if isinstance(source, os.PathLike) else source, options.importing)
@@ -146,6 +147,8 @@ def compile_program(
 def _compile_streamed(model: Model, streamed: Streamed, options: Options, after: _Observer) -> Compiled:
     target = target_for(options)
     machine = after("schedule", to_machine(streamed.program))
+    if streamed.plan.mode == Mode.PROGRAM:
+        machine = replace(machine, outputs=timed_outputs(machine))
     if options.max_latency:
         program = after("lower", lower_spread(machine, options.name, target, options.max_latency))
         machine = replace(machine, outputs=program.outputs)
@@ -189,4 +192,8 @@ def _verify(ir: object) -> None:
         case Streamed():
             any_order = ir.plan.mode == Mode.PROGRAM
             for node in ir.program.nodes():
-                verify(node.graph, lambda op, operand: any_order or (op.name == "lus.fby" and operand == 1))
+                verify(node.graph, lambda op, operand: any_order or _may_look_ahead(op, operand))
+
+
+def _may_look_ahead(op: Operation, operand: int) -> bool:
+    return (op.name == "lus.fby" and operand == 1) or bool(op.operands[operand].made_by("lus.copy"))

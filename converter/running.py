@@ -115,7 +115,7 @@ def _values_per_tick(compiled: Compiled, port: StepPort) -> float:
             return float(length.rate) * compiled.machine.pacing.frames * scale
         if isinstance(length, int) and plan.window:
             return length / (plan.hop or plan.window) * compiled.machine.pacing.frames * scale
-    return port.type.size / port.period
+    return port.type.size / (port.period or 1)
 
 
 def suffix_of(path: Path) -> str:

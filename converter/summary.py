@@ -29,6 +29,7 @@ def describe(compiled: Compiled, name: str, stack: Stack | None, more: Iterable[
         *([("Stack", _stack(stack, name))] if stack else []),
         *(("Work", line) for line in _work(compiled)),
         *([("Spread", _spread(program.spread))] if program.spread else []),
+        *([("Loop", f"{program.name}_run calls your input, output and tick functions")] * program.has_main_loop),
         *([("Threads", _threads(program))] if program.schedule else []),
         *more,
         *(("Note", note) for note in (*compiled.model.notes, *plan.notes)),
@@ -83,6 +84,7 @@ def _meaning(compiled: Compiled) -> str:
         Mode.CONTINUOUS: f"the steps compute the model on the whole stream since reset, not on {plan.window} frames.",
         Mode.STATE_IO: "one step is one call of the model, with its state fed back.",
         Mode.ONE_CALL: "one step is one call of the model.",
+        Mode.PROGRAM: f"one step is one tick of the node {compiled.streamed.program.main.name}.",
     }[plan.mode]
 
 
@@ -97,6 +99,8 @@ def _port(port: StepPort) -> str:
 
 
 def _timing(port: StepPort) -> str:
+    if not port.period:
+        return "on the ticks of its clock"
     period = "every tick" if port.period == 1 else f"every {port.period} ticks"
     if port.first_tick == 1:
         return f"{period}, with no latency"
@@ -116,7 +120,7 @@ def _pacing(compiled: Compiled) -> list[str]:
 def _work(compiled: Compiled) -> list[str]:
     work, plan = compiled.work, compiled.streamed.plan
     lines = [f"at most {work.busiest_step:,} multiply-adds per step, for {compiled.target.name}"]
-    if plan.mode in (Mode.ONE_CALL, Mode.STATE_IO):
+    if not plan.mode.by_frame:
         return lines
     call = graph_macs(compiled.model.graph)
     if plan.window:

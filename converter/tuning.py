@@ -95,7 +95,7 @@ def _counted(conversion: Conversion, _: Collection[str]) -> Cost:
     """Instructions under QEMU, on a stream that is long enough for every output to come."""
     compiled = conversion.compiled
     frames = compiled.machine.pacing.frames * max(
-        port.first_tick + port.period - 1 for port in compiled.machine.outputs
+        port.first_tick + (port.period or 1) - 1 for port in compiled.machine.outputs
     )
     kernels = on_board.profile(conversion, random_stream(compiled, frames, seed=0)).kernels
     return lambda key: sum(kernels[number].cost for number in _sites(compiled.program, key))

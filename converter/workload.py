@@ -33,12 +33,15 @@ class _Signal:
     draw: _Draw
     gain: float
     rng: np.random.Generator
+    compiled: Compiled
 
     def frame(self, port: StepPort) -> Array:
-        """For indices and counts, 0 and 1 are the safe values."""
+        """For indices and counts, 0 and 1 are the safe values. A program's integers are numbers like any other."""
         dtype, shape = port.type.dtype, port.type.static_shape
         if dtype.kind == "f":
             return np.asarray(self.gain * self.draw(shape), dtype)
+        if dtype.kind != "b" and not is_quantized(dtype) and self.compiled.streamed.plan.mode == Mode.PROGRAM:
+            return np.asarray(np.round(self.draw(shape) * 8 ** self.rng.uniform(0, 4)), np.int64).astype(dtype)
         if not is_quantized(dtype):
             return np.asarray(self.rng.integers(0, 2, shape), dtype)
         zero, loud = port.port.zero_point or 0, self.rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max + 1, shape)
@@ -51,6 +54,7 @@ class Call:
 
     feed: Feed
     results: dict[str, Array]
+    """Without a program's absent outputs."""
 
 
 @dataclass(frozen=True)
@@ -100,13 +104,13 @@ def trials_for(
 def fitted(compiled: Compiled, inputs: Inputs) -> Fitted:
     plan = compiled.streamed.plan
     window = plan.window if plan.mode == Mode.WINDOWS else None
-    return fit(compiled.machine.inputs, inputs, window, by_frame=plan.mode not in (Mode.ONE_CALL, Mode.STATE_IO))
+    return fit(compiled.machine.inputs, inputs, window, by_frame=plan.mode.by_frame)
 
 
 def _as_trials(compiled: Compiled, stream: Stream) -> list[list[Stream]]:
     """The blocks of each trial, without the ticks for which the source model has no answer."""
     plan, step = compiled.streamed.plan, compiled.machine.pacing.frames
-    if plan.mode in (Mode.ONE_CALL, Mode.STATE_IO):
+    if not plan.mode.by_frame:
         return [[[tick] for tick in stream]]
     if not plan.window:
         return [[stream]]
@@ -139,7 +143,7 @@ def make_trials(conversion: Conversion, reference: Reference, frames: int | None
     for draw in draws:
         tried: list[list[Trial]] = []
         for gain in _GAINS:
-            signal = _Signal(draw, gain, rng)
+            signal = _Signal(draw, gain, rng, conversion.compiled)
             trials = [
                 _trial(conversion, reference, [_random_stream(ports, ticks, signal) for _ in range(blocks)])
                 for _ in range(streams)
@@ -162,15 +166,15 @@ def random_stream(compiled: Compiled, frames: int | None, seed: int) -> Stream:
     if frames is not None and frames < 1:
         raise UsageError("--frames must be at least 1.")
     rng, (_, blocks, ticks) = np.random.default_rng(seed), _extent(compiled, frames)
-    signal = _Signal(lambda shape: rng.standard_normal(shape), 1, rng)
+    signal = _Signal(lambda shape: rng.standard_normal(shape), 1, rng, compiled)
     return [tick for _ in range(blocks) for tick in _random_stream(compiled.machine.inputs, ticks, signal)]
 
 
 def variety(trials: Sequence[Trial], names: Sequence[str] = ()) -> float:
     """From 0 if some output is stuck at one or two values, as behind a saturated softmax, to 1 if none is near that."""
     shares, calls = [1.0], [call for trial in trials for call in trial.calls]
-    for name in names or calls[0].results:
-        values = np.concatenate([call.results[name].ravel() for call in calls])
+    for name in names or {name for call in calls for name in call.results}:
+        values = np.concatenate([call.results[name].ravel() for call in calls if name in call.results])
         if values.size > 2 and (values.dtype.kind == "f" or is_quantized(values.dtype)):
             levels = np.unique(np.round(values * (256 / (np.abs(values.astype(np.float64)).max() or 1)))).size
             shares.append(max(levels - 2, 0) / min(_LEVELS, values.size / 4))
@@ -203,7 +207,7 @@ def _extent(compiled: Compiled, frames: int | None) -> tuple[int, int, int]:
         )
         return DEFAULT_CALLS if last_only else 1, 1, _rounded_up(length, unit) // step
     count = max(1, -((window - length) // plan.hop) + 1) if plan.hop else -(-length // window)
-    if frames is None:
+    if frames is None and plan.mode != Mode.PROGRAM:
         count = max(DEFAULT_CALLS, min(count, _BUDGET_MACS // max(1, at(graph_macs(graph), window))))
     if plan.mode == Mode.CONTINUOUS:
         return count, 1, -(-window // step)

@@ -30,7 +30,10 @@ class Slot:
 
 @dataclass(frozen=True)
 class StepPort:
-    """An input or output as one step sees it. An output comes on the ticks first_tick + n * period, counted from 1."""
+    """An input or output as one step sees it. An output comes on the ticks first_tick + n * period, counted from 1.
+
+    A period of 0 says that its ticks follow no such rule, as when a program's data decide them.
+    """
 
     port: Port
     type: TensorType

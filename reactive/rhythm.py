@@ -1,10 +1,12 @@
 """Runs a machine's clocks alone until they repeat, to tell which guards hold on which ticks."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 from midlevel_tosa.ir import BOOL, I32, Operation
-from reactive.machine import Guard, Machine
+from reactive.machine import Guard, Machine, StepPort
 
 State: TypeAlias = tuple[int, ...]
 Tick: TypeAlias = Callable[..., tuple[State, int, bool]]
@@ -13,6 +15,7 @@ Tick: TypeAlias = Callable[..., tuple[State, int, bool]]
 _MAX_OPERATIONS = 12_000_000  # that the clocks may take to repeat; a fraction of a second
 _FRAME_OVERHEAD = 30  # noting a frame's state takes as long as this many operations
 _WRITES = ("step.store", "step.push")
+_WRAPPED = "{y} = (... + 0x80000000 & 0xFFFFFFFF) - 0x80000000"
 # All that clocks are made of. Only numbers and names of our own are filled in, never text from a model.
 _STATEMENTS = {
     "step.load": "{y} = {slot}",
@@ -20,11 +23,11 @@ _STATEMENTS = {
     "step.again": "again = {0}",
     "step.merge": "{y} = {1} if {0} else {2}",
     "select": "{y} = {1} if {0} else {2}",
-    "add": "{y} = {0} + {1}",
-    "sub": "{y} = {0} - {1}",
-    "mul": "{y} = {0} * {1}",
-    "intdiv": "{y} = int({0} / {1})",
-    "rem": "{y} = {0} - int({0} / {1}) * {1}",
+    "add": _WRAPPED.replace("...", "{0} + {1}"),
+    "sub": _WRAPPED.replace("...", "{0} - {1}"),
+    "mul": _WRAPPED.replace("...", "{0} * {1}"),
+    "intdiv": _WRAPPED.replace("...", "(int({0} / {1}) if {1} else 0)"),
+    "rem": "{y} = {0} - int({0} / {1}) * {1} if {1} else {0}",
     "minimum": "{y} = min({0}, {1})",
     "maximum": "{y} = max({0}, {1})",
     "equal": "{y} = {0} == {1}",
@@ -60,6 +63,23 @@ def trace(machine: Machine, costs: dict[Guard, int]) -> tuple[list[list[int]], l
             total.append(macs)
         totals.append(total)
     return totals[: seen[state]], totals[seen[state] :]
+
+
+def timed_outputs(machine: Machine) -> list[StepPort]:
+    """The outputs, each with the period and first tick that its clock gives it."""
+    outputs = list(machine.outputs)
+    for op in machine.step.ops:
+        if op.name != "step.output" or not machine.guard(op):
+            continue
+        period, first = 0, 0
+        if found := trace(machine, {machine.guard(op): 1}):
+            lead, cycle = found
+            ticks = [tick for tick, costs in enumerate(lead + cycle * 2) if any(costs)]
+            gaps = {later - earlier for earlier, later in pairwise(ticks)}
+            if any(map(any, cycle)) and len(gaps) == 1:
+                period, first = gaps.pop(), ticks[0]
+        outputs[op.attrs["index"]] = replace(outputs[op.attrs["index"]], period=period, first_tick=first + 1)
+    return outputs
 
 
 def _as_python(machine: Machine, ops: list[Operation], costs: dict[Guard, int]) -> tuple[Tick, State] | None:

@@ -57,7 +57,7 @@ def _frames(compiled: Compiled) -> int:
     """As many as fit the wanted size, but enough for each output to answer and for any state to matter."""
     machine, plan, step = compiled.machine, compiled.streamed.plan, compiled.machine.pacing.frames
     tick_bytes = sum(port.type.nbytes for port in machine.inputs)
-    tick_bytes += sum(port.type.nbytes // port.period for port in machine.outputs)
+    tick_bytes += sum(port.type.nbytes // (port.period or 1) for port in machine.outputs)
     fitting = min(DEFAULT_FRAMES, step * _WANTED_BYTES // max(tick_bytes, 1))
     if plan.window:
         return plan.window + max(fitting - plan.window, 0) // (plan.hop or plan.window) * (plan.hop or plan.window)

@@ -9,6 +9,7 @@ import frontends
 from converter.conversion import Conversion
 from frontends.tensorflow import is_live_model
 from midlevel_tosa.ir import Array
+from reactive.streaming import Mode
 
 Feed: TypeAlias = Mapping[str, Array]
 """The inputs of one call of the source model, by name. The reference itself adds those given to --fix."""
@@ -45,6 +46,10 @@ def reference_for(conversion: Conversion, *, fastest: bool = False, taps: Sequen
     `taps` are keys of layers' results. Each call also gives those that the runtime can show.
     Narrowed weights make another model, which only our interpreter runs; `conversion.widened()` has the source's.
     """
+    if conversion.compiled.streamed.plan.mode == Mode.PROGRAM:
+        from converter.references.ticks import TickInterpreter
+
+        return TickInterpreter(conversion)
     is_narrowed = conversion.compiled.narrowed and not (fastest or taps)
     if is_narrowed or conversion.compiled.program.functions:  # no other runtime can call them
         from converter.references.interpreted import Interpreted

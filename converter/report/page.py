@@ -121,7 +121,7 @@ def _state(machine: Machine, program: Program) -> list[Markup]:
         )
         for slot in sorted(machine.slots, key=lambda slot: -slot.type.nbytes)
     ]
-    outputs = [(short(port.port.name), port.first_tick - 1, port.period) for port in machine.outputs]
+    outputs = [(short(port.port.name), port.first_tick - 1, port.period or "none") for port in machine.outputs]
     return [
         table(["Output", "Latency, ticks", "Period, ticks"], outputs),
         table(["State", "Holds", "Type", "Bytes"], slots, words=3) if slots else tag("p", "The step keeps no state."),

@@ -38,6 +38,11 @@ class Mode(Enum):
     PROGRAM = "program"
     """One tick of a Lustre program per step."""
 
+    @property
+    def by_frame(self) -> bool:
+        """Whether a step takes frames of a sequence, and not all that one call of the source takes."""
+        return self not in (Mode.STATE_IO, Mode.ONE_CALL, Mode.PROGRAM)
+
 
 @dataclass
 class Plan:

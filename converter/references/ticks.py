@@ -1,0 +1,34 @@
+"""The tick interpreter as the reference for a Lustre program."""
+
+from converter.conversion import Conversion
+from converter.references import Feed
+from converter.timing import fastest_call_ns
+from midlevel_tosa.ir import Array
+from midlevel_tosa.ops import custom
+from reactive.interpreter import ProgramInterpreter
+
+
+class TickInterpreter:
+    """The program as it was read. Neither the normal form, scheduling nor code generation takes part."""
+
+    name = "tosa-convert's tick interpreter"
+    rounding: str | None = None
+
+    def __init__(self, conversion: Conversion) -> None:
+        self._program, self.notes = conversion.compiled.streamed.program, list[str]()
+        self._interpreter, self._functions = ProgramInterpreter(self._program), conversion.linked().functions
+
+    def reset(self) -> None:
+        self._interpreter.reset()
+
+    def call(self, feed: Feed) -> dict[str, Array]:
+        """One tick. An absent output is left out."""
+        with custom.defined(self._functions):
+            results = self._interpreter.step([feed[item.port.name] for item in self._program.inputs])
+        return {item.port.name: x for item, x in zip(self._program.outputs, results, strict=True) if x is not None}
+
+    def time(self, feed: Feed, seconds: float) -> float:
+        return fastest_call_ns(lambda: self.call(feed), seconds)
+
+    def overhead(self, seconds: float) -> float:
+        return 0.0
