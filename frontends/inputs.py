@@ -60,8 +60,7 @@ class Declared:
 
 def resolve(declared: Sequence[Declared], options: ImportOptions, build: Callable[[Binding], Model]) -> Model:
     """The model that `build` makes for the right binding. It is called once for each candidate that is tried."""
-    _check_names(declared, options)
-    values = {item.name: _value(item, options.fixed[item.name]) for item in declared if item.name in options.fixed}
+    values = fixed_values(declared, options)
     inputs = _apply_options([item for item in declared if item.name not in values], options)
 
     def attempt(choice: Choice) -> Model:
@@ -83,6 +82,12 @@ def _needs_shape(item: Declared, verb: str = "Fix") -> Refusal:
     sizes = ",".join(str(dim) if isinstance(dim, int) else "N" for dim in item.dims)
     remedy = f"{verb} the shape with --input-shape {shlex.quote(f'{item.name}={sizes}')}, giving a number for each N."
     return Refusal(f"the input {item} has a free dimension", remedy)
+
+
+def fixed_values(declared: Sequence[Declared], options: ImportOptions) -> dict[str, Array]:
+    """What --fix gives, by input. Refuses any option that names no input."""
+    _check_names(declared, options)
+    return {item.name: _value(item, options.fixed[item.name]) for item in declared if item.name in options.fixed}
 
 
 def _check_names(declared: Sequence[Declared], options: ImportOptions) -> None:

@@ -81,6 +81,15 @@ def atan(b: Builder, x: Value) -> Value:
     return _with_sign(b, x, _if_below(b, size, low, angle, far))
 
 
+def atan2(b: Builder, y: Value, x: Value) -> Value:
+    """The angle of the point (x, y), from -pi to pi. The origin has 0, and a zero's sign is ignored."""
+    height, width = b.op("abs", y), b.op("abs", x)
+    ratio = b.pointwise("select", b.pointwise("equal", height, 0), height, b.pointwise("div", height, width))
+    angle = atan(b, ratio)
+    angle = b.pointwise("select", b.pointwise("greater", 0, x), b.sub(math.pi, angle), angle)
+    return b.pointwise("select", b.pointwise("greater", 0, y), b.op("negate", angle), angle)
+
+
 def asin(b: Builder, x: Value) -> Value:
     return atan(b, b.op("div", x, b.op("sqrt", b.mul(b.sub(1, x), b.add(x, 1)))))
 

@@ -1,11 +1,14 @@
 """Reads Lustre source into a lus program. docs/lustre.md describes the language."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from frontends.lustre.elaboration import Module
+from frontends.lustre.fixing import with_fixed
 from frontends.lustre.parser import parse
 from frontends.lustre.syntax import NodeDeclaration, SourceError
 from midlevel_tosa.errors import Refusal
+from midlevel_tosa.ir import Array
 from reactive.causality import ordered
 from reactive.inlining import flatten
 from reactive.lus import Node, Program
@@ -14,15 +17,17 @@ from reactive.streaming.program import MAX_OUTPUTS
 __all__ = ["load", "read"]
 
 
-def load(path: str | Path, node: str | None = None) -> Program:
+def load(path: str | Path, node: str | None = None, fixed: Mapping[str, Array | float] | None = None) -> Program:
     try:
         text = Path(path).read_text("utf-8-sig", errors="replace")
     except OSError as error:
         raise Refusal(f"cannot read the file: {error.strerror}", "Check the path.") from None
-    return read(text, str(path), node)
+    return read(text, str(path), node, fixed)
 
 
-def read(text: str, file: str = "program.lus", node: str | None = None) -> Program:
+def read(
+    text: str, file: str = "program.lus", node: str | None = None, fixed: Mapping[str, Array | float] | None = None
+) -> Program:
     """The program whose main node is `node`, or the last one. Files that it names are relative to `file`.
 
     Every declaration is checked, used or not. Raises Refusal.
@@ -44,4 +49,4 @@ def read(text: str, file: str = "program.lus", node: str | None = None) -> Progr
     for item in built:
         if item not in called:  # the others are checked as its parts
             ordered(flatten(item))
-    return Program.of(module.build(main.name))
+    return Program.of(with_fixed(module.build(main.name), fixed or {}))

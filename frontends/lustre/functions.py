@@ -5,10 +5,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from frontends.layers import fourier, tensors, transcendental
+from frontends.layers import audio, fourier, indexing, tensors, transcendental
 from frontends.layers.matmul import matmul
-from frontends.lustre.typing_rules import SCALARS, alike, mistyped, require_kind, spelled, whole
-from midlevel_tosa.ir import F32, I32, DType, Value
+from frontends.lustre.typing_rules import SCALARS, alike, known, mistyped, require_kind, spelled, whole
+from midlevel_tosa.ir import F32, I32, I64, DType, Value
 from midlevel_tosa.limits import check_tensor
 from midlevel_tosa.ops.pointwise import FLOAT, INTEGER, LOGICAL, NUMBER
 from reactive.lus import NodeBuilder
@@ -92,6 +92,42 @@ for _row in (
 def _clamp(b: NodeBuilder, x: Value, low: Value, high: Value) -> Value:
     x, low, high = alike(b, [require_kind(x, NUMBER, "clamp"), low, high], "clamp")
     return b.pointwise("minimum", b.pointwise("maximum", x, low), high)
+
+
+@_function
+def _atan2(b: NodeBuilder, y: Value, x: Value) -> Value:
+    return transcendental.atan2(b, require_kind(y, FLOAT, "atan2"), require_kind(x, FLOAT, "atan2"))
+
+
+def _scatter(name: str, combine: str | None, kinds: str) -> Function:
+    def scatter(b: NodeBuilder, x: Value, indices: Value, updates: Value) -> Value:
+        """Along the outermost axis. An index out of range is clamped, as in a subscript."""
+        x, updates = alike(b, [_tensor(x, name, kinds), updates], name)
+        if updates.shape != (*require_kind(indices, INTEGER, name).shape, *x.shape[1:]):
+            problem = f"{name} cannot put {spelled(updates.type)} in {spelled(x.type)} at {spelled(indices.type)}"
+            raise mistyped(problem, "Give one element or row for each index.")
+        wide = b.cast(indices, I32 if np.can_cast(indices.dtype, I32) else I64)
+        inside = b.pointwise("minimum", b.pointwise("maximum", wide, 0), x.type.static_shape[0] - 1)
+        return indexing.scatter_nd(b, x, b.unsqueeze(inside, inside.rank), updates, combine)
+
+    return scatter
+
+
+def _cosine_window(name: str) -> Function:
+    return lambda b, size: b.const(audio.cosine_window(name, whole(b, size, "the window's length", 1)), F32)
+
+
+FUNCTIONS |= {"scatter": _scatter("scatter", None, "fiub"), "scatter_add": _scatter("scatter_add", "add", NUMBER)}
+FUNCTIONS |= {name: _cosine_window(name) for name in audio.COSINE_WINDOWS}
+
+
+@_function
+def _mel_matrix(b: NodeBuilder, bands: Value, length: Value, rate: Value, low: Value, high: Value) -> Value:
+    if any(x.rank for x in (rate, low, high)):
+        raise mistyped("a frequency of mel_matrix is a tensor", "Give one number, in hertz.")
+    hertz = [float(known(b, require_kind(x, NUMBER, "mel_matrix"), "a frequency")) for x in (rate, low, high)]
+    sizes = whole(b, bands, "the number of bands", 1), whole(b, length, "the transform's length", 1)
+    return b.const(audio.mel_matrix(*sizes, *hertz), F32)
 
 
 @_function
