@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from html import escape
 
 _COLOURS = {"C": "#0072b2", "LLVM": "#56b4e9", "IREE": "#d55e00", "tract": "#009e73", "emx-onnx-cgen": "#cc79a7"}
-_WIDTH, _LEFT, _RIGHT, _TOP, _ROW = 760, 220, 730, 40, 20
+_WIDTH, _LEFT, _RIGHT, _TOP, _ROW = 780, 240, 750, 40, 20
 
 
 def draw(speedups: Mapping[str, Mapping[str, float]]) -> str:

@@ -17,6 +17,7 @@ from converter.workload import Trial, make_trials
 
 ROUNDS = 20
 TURN_SECONDS = 0.01
+_WEIGHTS = ("float32", "float16", "int8")
 
 Timer = Callable[[float], float]
 """Measures for some seconds, and gives nanoseconds."""
@@ -49,12 +50,13 @@ def race(model: Model, path: Path, python: Path, without: Sequence[str]) -> dict
 
 def narrow_weights(model: Model, path: Path) -> dict[str, Any]:
     timers, errors = {}, {}
-    for weights in ("float32", "float16", "int8"):
-        conversion = convert(path, emit=("c", "llvm"), weights=weights, **model.options)
-        trials = make_trials(conversion, reference_for(conversion), model.frames, seed=0)
+    conversions = {kind: convert(path, emit=("c", "llvm"), weights=kind, **model.options) for kind in _WEIGHTS}
+    exact = conversions["float32"]  # the others' references have the rounded weights, and would hide the error
+    trials = make_trials(exact, reference_for(exact), model.frames, seed=0)
+    for weights, conversion in conversions.items():
         for runner in host_runners(conversion):
             key = f"{weights} {runner.name}"
-            shares = [found.error for found in _differences(conversion, runner, trials)]
+            shares = [found.error for found in _differences(exact, runner, trials)]
             if None in shares:
                 raise SystemExit(f"{model.title}, {key}: an output cannot be compared")
             timers[key], errors[key] = _per_step(runner, trials), max(share or 0 for share in shares)

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from benchmarks import rivals
+from benchmarks.clock import best_ns
 from benchmarks.host import interleaved
 from converter.comparing import TOLERANCE
-from converter.timing import fastest_call_ns
 from converter.workload import Call
 
 
@@ -64,7 +64,7 @@ def measure(folder: Path, python: Path) -> dict[str, Any]:
     with rivals.started(python, "onnxruntime", folder / "r50.onnx", call, {}) as rival:
         if rival.problem:
             raise SystemExit(f"ResNet-50: onnxruntime: {rival.problem}")
-        times = interleaved({"C": partial(fastest_call_ns, partial(code.m_step, *pointers)), "onnxruntime": rival.time})
+        times = interleaved({"C": partial(best_ns, partial(code.m_step, *pointers)), "onnxruntime": rival.time})
     return {"ns": times, "error": error, "steps": steps}
 
 

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.clock import best_ns
 from benchmarks.runtimes import RUNTIMES, Arrays, Ready
-from converter.timing import fastest_call_ns
 
 # Rivals approximate and round in their own ways, so these are far looser than what our own code is held to.
 FLOAT_TOLERANCE = 1e-3  # of the output's peak
@@ -105,7 +105,7 @@ def main() -> None:
     print("null", file=answers)
     for line in sys.stdin:
         seconds = float(line)
-        times = [fastest_call_ns(side.call, share) for side, share in zip(sides, (seconds, seconds / 5), strict=True)]
+        times = [best_ns(side.call, share) for side, share in zip(sides, (seconds, seconds / 5), strict=True)]
         print(json.dumps(times), file=answers)
 
 
