@@ -117,10 +117,13 @@ def test_folders_and_pipes(refusal):
 
 
 def test_all_unsupported_operators_are_listed(refusal):
-    nodes = [helper.make_node(kind, [f"v{i}"], [f"v{i + 1}"]) for i, kind in enumerate(["Det", "Relu", "NonZero"])]
+    nodes = [
+        helper.make_node(kind, [f"v{i}"], [f"v{i + 1}"])
+        for i, kind in enumerate(["StringNormalizer", "Relu", "NonMaxSuppression"])
+    ]
     onnx.save(model_of(nodes, {"v0": [3, 3]}, ["v3"]), "m.onnx")
     message = refusal("m.onnx")
-    assert "Det" in message and "NonZero" in message and "Relu" not in message
+    assert "StringNormalizer" in message and "NonMaxSuppression" in message and "Relu" not in message
     net = Net()
     net.output(net.op("MyOwn", net.op("TANH", net.op("UNIQUE", net.input(X)))))
     Path("m.tflite").write_bytes(net.content())

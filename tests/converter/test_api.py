@@ -138,15 +138,13 @@ def test_fixed_values_are_parsed():
 
 def test_a_full_disk_leaves_everything_as_it_was(tmp_path, monkeypatch):
     (tmp_path / "a").write_text("old")
-    write_bytes = Path.write_bytes
 
-    def fail_on_b(path, content):
-        if path.name == "b":
+    def fail_on_b(descriptor):
+        if os.fstat(descriptor).st_size == len(b"too much"):
             raise OSError(28, os.strerror(28))
-        return write_bytes(path, content)
 
-    monkeypatch.setattr(Path, "write_bytes", fail_on_b)
+    monkeypatch.setattr(os, "fsync", fail_on_b)
     for folder in (tmp_path, tmp_path / "new/deeper"):
         with pytest.raises(converter.Refusal, match="No space left"):
-            files.write_all(folder, {"a": b"new", "b": b"new"})
+            files.write_all(folder, {"a": b"new", "b": b"too much"})
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("a", "old")]

@@ -78,7 +78,7 @@ def test_dump_ir(run):
         ("", "MODEL"),
         ("check", "MODEL"),
         ("my-net.onnx --nonsense", "--nonsense"),
-        ("my-net.onnx --emit rust", "c, llvm, obj, lus"),
+        ("my-net.onnx --emit rust", "c, llvm, obj, mlir, tosa, lus, sync"),
         ("my-net.onnx --target z80", "generic"),
         ("my-net.onnx --state h", "IN=OUT"),
         ("my-net.onnx --state h=a --state h=b", "twice"),
