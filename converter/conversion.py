@@ -249,7 +249,12 @@ class Conversion:
             if Path(folder, "saved_model.pb").exists():  # the model's own folder
                 folder += "_c"
         with naming_file(self.source):
-            return write_all(Path(folder), self.files())
+            files = self.files()
+            paths = {Path(folder).resolve() / name for name in files}
+            for given in (self.source, *self.options.link):
+                if isinstance(given, str | os.PathLike) and Path(given).resolve() in paths:
+                    raise Refusal(f"an output would replace {os.fspath(given)}", "Choose another folder with -o.")
+            return write_all(Path(folder), files)
 
     def load(self) -> LoadedModel:
         """Compiles the model in this process with LLVM's JIT. Each result has its own state, freshly reset.

@@ -85,12 +85,13 @@ def _layers(conversion: Conversion) -> list[Layer]:
         inner = [op for outer in own for region in outer.regions for op in region.walk()]
         weights = {x for op in own + inner for x in op.operands if x.constant is not None} - counted
         counted |= weights
+        results = marked.get(location) or next((op.results for op in reversed(ops) if op.results), ops[-1].operands)
         layers.append(
             Layer(
                 location.name,
                 location.kind,
                 list(dict.fromkeys(filter(None, inputs))),
-                [f"{x.dtype}[{', '.join(map(str, x.shape))}]" for x in marked.get(location) or ops[-1].results],
+                [f"{x.dtype}[{', '.join(map(str, x.shape))}]" for x in results],
                 _runs(machine, own),
                 sum(at(op_macs(op), 0) for op in own),
                 sum(x.type.nbytes for x in weights),

@@ -149,9 +149,15 @@ def _constants(node: Node) -> set[Value]:
 def _original(condition: Value) -> Value:
     """Two names for one condition give the same clock."""
     seen = set()
-    while (copy := condition.made_by("lus.copy")) and condition not in seen:
+    while (op := condition.made_by("lus.copy", "lus.instance")) and condition not in seen:
         seen.add(condition)
-        condition = copy.operands[0]
+        if op.name == "lus.copy":
+            condition = op.operands[0]
+            continue
+        graph = op.attrs["node"].graph  # a node may hand back an argument, or one result twice
+        inner = _original(graph.results[op.results.index(condition)])
+        ports = zip(graph.arguments + graph.results, instance_parts(op)[0] + op.results, strict=True)
+        condition = next(outer for port, outer in ports if _original(port) is inner)
     return condition
 
 

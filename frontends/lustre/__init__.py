@@ -46,7 +46,7 @@ def read(
         raise SourceError(problem, "Put some of them in a tensor.", main.place)
     built: list[Node] = [module.build(name) for name in nodes]
     called = {op.attrs["node"] for item in built for op in item.graph.ops if op.name == "lus.instance"}
-    for item in built:
-        if item not in called:  # the others are checked as its parts
-            ordered(flatten(item))
+    for root in built:
+        if root not in called:  # the others are checked as its parts
+            ordered(flatten(root))
     return Program.of(with_fixed(module.build(main.name), fixed or {}))

@@ -1,6 +1,8 @@
 """Turns a file's declarations into lus nodes. Each is built when first used, so their order is free."""
 
+import re
 from collections.abc import Iterable
+from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,7 @@ from frontends.lustre.functions import WITH_MEMORY
 from frontends.lustre.initialisation import check_initialisation
 from frontends.lustre.syntax import Declaration, Expr, SourceError
 from frontends.lustre.typing_rules import SCALARS, fitted, known, mistyped
+from frontends.options import ImportOptions
 from midlevel_tosa.errors import Location, Refusal
 from midlevel_tosa.ir import F32, I32, Array, TensorType, Value
 from midlevel_tosa.limits import check_tensor
@@ -20,12 +23,14 @@ from midlevel_tosa.ops.control import CONDITION
 from reactive.lus import Node
 
 _CALLABLE = (syntax.NodeDeclaration, syntax.External, syntax.Import)
+_QUANTIZATION = re.compile(r"(\w+)_((?:in|out)put\d+_(?:scale|zero_point))")
 
 
 class Module:
-    def __init__(self, declarations: list[Declaration], folder: Path) -> None:
+    def __init__(self, declarations: list[Declaration], folder: Path, importing: ImportOptions | None = None) -> None:
         _require_distinct(declarations)
         self.declarations, self.folder = {item.name: item for item in declarations}, folder
+        self._importing = importing
         self._built: dict[str, Any] = {}
         self._building: list[str] = []
 
@@ -47,6 +52,11 @@ class Module:
         return self._built[name]
 
     def constant(self, name: str) -> Array:
+        port = _QUANTIZATION.fullmatch(name)
+        if port and name not in self.declarations and isinstance(self.declarations.get(port[1]), syntax.Import):
+            if port[2] not in (constants := self.build(port[1]).constants):
+                raise Refusal(f"{port[1]} has no {port[2]}", "Only a quantized port has one. Ports count from 0.")
+            return np.asarray(constants[port[2]])
         if not isinstance(self.declarations.get(name), syntax.Constant):
             raise Refusal(f"there is no variable or constant {name}", "Declare it with `var` or `const`.")
         return np.asarray(self.build(name))
@@ -97,7 +107,7 @@ class Module:
         from frontends.lustre import models
 
         try:
-            return Node(item.name, models.import_node(item.path, item.options, self.folder).graph)
+            return replace(models.import_node(item.path, item.options, self.folder, self._importing), name=item.name)
         except Refusal as refusal:
             places = [str(place) for place in (refusal.file or item.path, refusal.location) if place]
             raise SourceError(": ".join([*places, refusal.problem]), refusal.remedy, item.place) from None
@@ -130,8 +140,8 @@ class Module:
                 values = scope.values(as_word(equation.value) if is_condition else equation.value)
                 if len(values) != len(targets):
                     raise mistyped(f"{len(values)} values define {len(targets)} variables", "Name each result.")
-                for target, name, value in zip(targets, equation.targets, values, strict=True):
-                    with scope.at(name.place):
+                for target, written, value in zip(targets, equation.targets, values, strict=True):
+                    with scope.at(written.place):
                         _define(scope, target, value)
         for name, item in undefined.items():
             raise SourceError(f"{name} has no equation", "Define it between `let` and `tel`.", item.place)

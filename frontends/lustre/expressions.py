@@ -110,6 +110,8 @@ class Expressions:
         return self.variables.get(expr.text) or self.b.const(self.globals.constant(expr.text))
 
     def _tuple(self, expr: Expr, *parts: Expr) -> list[Value]:
+        if (word := as_word(expr)).text.startswith(("(00", "(01")):  # no number is written so
+            return self.values(word)
         return self.all(parts)
 
     def _array(self, expr: Expr, *parts: Expr) -> Value:
@@ -132,7 +134,8 @@ class Expressions:
                 if rest and rest[0].text != "step":
                     raise Refusal(f"syntax error: unexpected `{rest[0].text}`", "Write a slice as x[0..8 step 2].")
                 step = self.number(rest[1], "the step") if rest else 1
-                x = operators.span(self.b, x, axis, *(self.number(e, "a slice's end") for e in (first, last)), step)  # type: ignore[call-arg]
+                start, end = self.number(first, "a slice's start"), self.number(last, "a slice's end")
+                x = operators.span(self.b, x, axis, start, end, step)
         return x
 
     def _negate(self, expr: Expr, operand: Expr) -> Value:

@@ -16,6 +16,7 @@ def check_initialisation(node: NodeDeclaration, with_memory: Container[str]) -> 
     while found := {name: pre for name, x in definitions.items() if name not in gaps and (pre := _gap(x, gaps))}:
         gaps |= found
     needs = [(Expr("name", x.place, text=x.name), f"the output {x.name}") for x in node.outputs]
+    needs += [(x.clock[0], "a clock") for x in (*node.outputs, *node.locals) if x.clock]
     needs += [need for equation in node.equations for need in _needs(equation.value, with_memory)]
     for expr, user in needs:
         if pre := _gap(expr, gaps):

@@ -79,8 +79,8 @@ class _Reader:
             case "map_setting", _:
                 return self.settings(parts)
             case "literal", [token]:
-                kind = "bool" if token in ("true", "false") else token.type.lower()
-                return Expr(kind, self.place(token), text=token.strip('"'))
+                literal = "bool" if token in ("true", "false") else token.type.lower()
+                return Expr(literal, self.place(token), text=token.strip('"'))
             case "name" | "call" | "type" as kind, [name, *operands]:
                 return Expr(kind, self.place(name), tuple(operands), str(name))
             case "binary", [left, operator, right]:
