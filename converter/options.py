@@ -81,7 +81,7 @@ class Options:
 
         ports = self.input_shapes, self.fixed, self.streaming, self.time_axes, tuple(self.states)
         spends_memory = resolve(self.target, self.optimize).spends_memory
-        return ImportOptions(*ports, self.allow_code, self.custom_objects, spends_memory, self.weights)
+        return ImportOptions(*ports, self.allow_code, self.custom_objects, spends_memory)
 
     @property
     def stream_options(self) -> "StreamOptions":

@@ -83,8 +83,6 @@ def _require_program_options(options: Options) -> None:
         "--input-shape": options.input_shapes,
         "--reset-each-window": options.reset_each_window,
         "--weights": options.weights != "float32",
-        "--allow-code": options.allow_code,
-        "--custom-objects": options.custom_objects,
     }
     for flag, given in for_models.items():
         if given:
@@ -111,7 +109,7 @@ def compile_model(
         from frontends import lustre
 
         _require_program_options(options)
-        return compile_program(lustre.load(source, options.node, options.fixed), options, verify_ir, dump_ir)
+        return compile_program(lustre.load(source, options.node, options.importing), options, verify_ir, dump_ir)
     if options.node:
         raise UsageError("--node has no meaning for a model: it chooses the main node of a .lus file.")
     model = frontends.load(os.fspath(source) if isinstance(source, os.PathLike) else source, options.importing)

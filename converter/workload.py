@@ -10,6 +10,7 @@ from converter.conversion import Conversion
 from converter.options import UsageError
 from converter.pipeline import Compiled
 from converter.references import Feed, Reference
+from converter.references.ticks import TickInterpreter
 from converter.runners import Stream
 from converter.signals import Fitted, Inputs, fit
 from midlevel_tosa.cost import graph_macs
@@ -239,6 +240,8 @@ def _trial(conversion: Conversion, reference: Reference, blocks: list[Stream]) -
         results = reference.call(inputs | state)
         calls.append(Call(inputs | state, results))
         state = {name: results[output].reshape(state[name].shape) for name, output in pairs.items()}
+    if isinstance(reference, TickInterpreter):
+        calls += [Call(calls[-1].feed, results) for results in reference.flush()]
     return Trial(blocks, calls)
 
 

@@ -23,5 +23,3 @@ class ImportOptions:
     """--custom-objects. Python files or module names that define custom layers, or those objects by name."""
     spends_memory: bool = False
     """For the models that a program imports: whether the target trades memory for speed."""
-    weights: str = "float32"
-    """--weights, for the models that a program imports."""

@@ -3,7 +3,7 @@
 import base64
 import json
 import zlib
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 from itertools import groupby
 from typing import Any
 
@@ -26,14 +26,15 @@ class _File:
 
     def __init__(self) -> None:
         self._nodes = Names()
-        self._layers: dict[tuple[str, str], str] = {}
+        self._layers: dict[tuple[object, ...], str] = {}
         self._weights: dict[tuple[TensorType, bytes], str] = {}
 
     def node(self, node: Node) -> str:
         return self._nodes.of(node, node.name)
 
     def layer(self, location: Location) -> str:
-        return self._layers.setdefault((location.name, location.kind), f"#loc{len(self._layers)}")
+        parts = (location.name, location.kind, *(astuple(location.place) if location.place else ()))
+        return self._layers.setdefault(parts, f"#loc{len(self._layers)}")
 
     def attribute(self, item: Any) -> str:
         match item:

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any, TypeAlias
 
 from midlevel_tosa.ir import BOOL, I32, Operation
-from reactive.machine import Guard, Machine, StepPort
+from reactive.machine import Guard, Machine, Pacing, StepPort
 
 State: TypeAlias = tuple[int, ...]
 Tick: TypeAlias = Callable[..., tuple[State, int, bool]]
@@ -71,6 +71,9 @@ def timed_outputs(machine: Machine) -> list[StepPort]:
     for op in machine.step.ops:
         if op.name != "step.output" or not machine.guard(op):
             continue
+        port = outputs[op.attrs["index"]]
+        if machine.pacing != Pacing() or port != StepPort(port.port, port.type):
+            continue  # a printed model states what its streaming worked out
         period, first = 0, 0
         if found := trace(machine, {machine.guard(op): 1}):
             lead, cycle = found

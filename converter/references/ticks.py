@@ -25,6 +25,14 @@ class TickInterpreter:
         """One tick. An absent output is left out."""
         with custom.defined(self._functions):
             results = self._interpreter.step([feed[item.port.name] for item in self._program.inputs])
+        return self._named(results)
+
+    def flush(self) -> list[dict[str, Array]]:
+        """Only a printed model can have outputs left at the end of its stream."""
+        with custom.defined(self._functions):
+            return [self._named(results) for results in self._interpreter.flush()]
+
+    def _named(self, results: list[Array | None]) -> dict[str, Array]:
         return {item.port.name: x for item, x in zip(self._program.outputs, results, strict=True) if x is not None}
 
     def time(self, feed: Feed, seconds: float) -> float:

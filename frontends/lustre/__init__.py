@@ -1,14 +1,14 @@
 """Reads Lustre source into a lus program. docs/lustre.md describes the language."""
 
-from collections.abc import Mapping
 from pathlib import Path
 
 from frontends.lustre.elaboration import Module
 from frontends.lustre.fixing import with_fixed
 from frontends.lustre.parser import parse
 from frontends.lustre.syntax import NodeDeclaration, SourceError
+from frontends.options import ImportOptions
 from midlevel_tosa.errors import Refusal
-from midlevel_tosa.ir import Array
+from reactive import reading
 from reactive.causality import ordered
 from reactive.inlining import flatten
 from reactive.lus import Node, Program
@@ -17,16 +17,21 @@ from reactive.streaming.program import MAX_OUTPUTS
 __all__ = ["load", "read"]
 
 
-def load(path: str | Path, node: str | None = None, fixed: Mapping[str, Array | float] | None = None) -> Program:
+def load(path: str | Path, node: str | None = None, options: ImportOptions | None = None) -> Program:
+    """Lustre source, or what `--emit lus` printed."""
     try:
         text = Path(path).read_text("utf-8-sig", errors="replace")
     except OSError as error:
         raise Refusal(f"cannot read the file: {error.strerror}", "Check the path.") from None
-    return read(text, str(path), node, fixed)
+    if not reading.is_printed(text):
+        return read(text, str(path), node, options)
+    if node or (options and options.fixed):
+        raise Refusal("a printed program has its main node and ports fixed", "Give --node and --fix with its source.")
+    return reading.parse(text, str(path))
 
 
 def read(
-    text: str, file: str = "program.lus", node: str | None = None, fixed: Mapping[str, Array | float] | None = None
+    text: str, file: str = "program.lus", node: str | None = None, options: ImportOptions | None = None
 ) -> Program:
     """The program whose main node is `node`, or the last one. Files that it names are relative to `file`.
 
@@ -38,7 +43,7 @@ def read(
         raise Refusal("the file has no node", "Write one: node f(x: int) returns (y: int) let y = x; tel")
     if node is not None and node not in nodes:
         raise Refusal(f"there is no node {node}", f"Give --node one of {', '.join(nodes)}.")
-    module, main = Module(declarations, Path(file).parent), nodes[node or list(nodes)[-1]]
+    module, main = Module(declarations, Path(file).parent, options), nodes[node or list(nodes)[-1]]
     for item in declarations:
         module.build(item.name)
     if len(main.outputs) > MAX_OUTPUTS:
@@ -49,4 +54,4 @@ def read(
     for root in built:
         if root not in called:  # the others are checked as its parts
             ordered(flatten(root))
-    return Program.of(with_fixed(module.build(main.name), fixed or {}))
+    return Program.of(with_fixed(module.build(main.name), options.fixed if options else {}))

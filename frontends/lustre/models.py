@@ -44,7 +44,7 @@ _OPTIONS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "no_state": _FLAG,
     "input_shape": (_by_input(_is_shape), 'positive dimensions or "T" for each input'),
     "fix": (_by_input(lambda value: not isinstance(value, str)), "a number or a list for each input"),
-    "weights": (lambda value: value in ("float32", "float16", "int8"), '"float32", "float16" or "int8"'),
+    "weights": (lambda value: value in ("float32", "int8"), '"float32" or "int8"'),
 }
 
 
@@ -79,7 +79,7 @@ def import_node(
     try:
         model = frontends.load(file, importing)
         graph = prepared(model.graph, streaming, outer.spends_memory)
-        model = replace(model, graph=compress_weights(graph, options.get("weights", outer.weights)), layers=[])
+        model = replace(model, graph=compress_weights(graph, options.get("weights", "float32")), layers=[])
         return embed(to_program(model, streaming).program, re.sub(r"\W+", "_", file.stem, flags=re.ASCII))
     except Refusal as refusal:
         refusal.file = refusal.file or str(file)

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedInput, UnexpectedToken
 
-from midlevel_tosa.errors import NOWHERE, Location, Refusal
+from midlevel_tosa.errors import NOWHERE, Location, Place, Refusal
 from midlevel_tosa.ir import DTYPE_NAMES, Array, Attrs, DType, TensorType
 from midlevel_tosa.limits import check_tensor
 
@@ -24,7 +24,7 @@ inputs: ("lus.input" dictionary)*
 outputs: ("lus.output" dictionary)*
 nodes: node+
 appendix: (layer | weight)*
-layer: ALIAS "=" "loc" "(" STRING "," STRING ")"
+layer: ALIAS "=" "loc" "(" STRING "," STRING ("," STRING "," NUMBER "," NUMBER "," STRING)? ")"
 weight: ALIAS ":" TYPE "=" "crc32" NUMBER "base64" BASE64
 
 node: "lus.node" NODE arguments "->" "(" types ")" "{" operations "lus.yield" values "}"
@@ -141,7 +141,8 @@ class Literals:
                 raise damage(name, f"{name} is defined twice")
             with at(name, f"the data of {name}"):
                 if tree.data == "layer":
-                    self._layers[name] = Location(*map(json.loads, parts))
+                    layer, kind, *place = map(self._literal, parts)
+                    self._layers[name] = Location(layer, kind, Place(*place) if place else None)
                 else:
                     self._weights[name] = _weight(name, *parts)
 
@@ -185,7 +186,8 @@ class Literals:
             if array is None or TensorType(array.dtype, array.shape) != type:
                 raise damage(contents, f"there is no {contents} of the type {type}")
             return array
-        array = np.array([self._element(token, type.dtype) for token in contents.children], type.dtype)
+        with np.errstate(over="raise"):
+            array = np.array([self._element(token, type.dtype) for token in contents.children], type.dtype)
         return np.full(type.static_shape, array[0]) if contents.data == "uniform" else array.reshape(type.static_shape)
 
     def _element(self, token: Token, dtype: DType) -> Any:
