@@ -20,6 +20,10 @@ def prepare(machine: Machine, target: Target) -> Machine:
     for op in machine.step.ops:
         # A builder for each, as operations under different guards must not be merged.
         b, operands = Builder(), [new[operand] for operand in op.operands]
+        if op.name == "step.merge" and (sides := [on for test, on in machine.guard(op) if test is op.operands[0]]):
+            # Its guard has chosen already. The other operand lies in the opposite branch, which may come later.
+            new[op.result] = operands[1 if sides[0] else 2]
+            continue
         with b.at(op.location):
             regions = [everywhere(region, partial(rebuild, rule=rule)) for region in op.regions]
             result = rule(b, op, operands)

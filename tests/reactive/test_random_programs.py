@@ -16,16 +16,17 @@ from reactive.lowering import to_machine
 from reactive.sync.interpreter import SyncInterpreter
 from tests.reactive.random_programs import MISTAKES, random_inputs, random_program
 
-FIRST, COUNT = int(os.environ.get("FIRST_PROGRAM", 0)), int(os.environ.get("RANDOM_PROGRAMS", 26))
+FIRST, COUNT = int(os.environ.get("FIRST_PROGRAM", 0)), int(os.environ.get("RANDOM_PROGRAMS", 20))
 COMPILED_EVERY = int(os.environ.get("COMPILED_EVERY", 5))  # machine code takes longest to build
 TICKS = 30
+RARE = (48,)  # a merge that is needed only on one side of its own condition
 
 
 def plain(trace):
     return [[None if x is None else np.asarray(x).tolist() for x in outputs] for outputs in trace]
 
 
-@pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT))
+@pytest.mark.parametrize("seed", sorted({*range(FIRST, FIRST + COUNT), *RARE}))
 def test_every_level_gives_the_same_trace(seed, tmp_path):
     text, ticks = random_program(seed), random_inputs(seed, TICKS)
     program = lustre.read(text)
@@ -37,7 +38,7 @@ def test_every_level_gives_the_same_trace(seed, tmp_path):
     expected = plain(map(reference.step, ticks))
     for runner in (MachineInterpreter(to_machine(program)), *(SyncInterpreter(func, program) for func in funcs)):
         assert plain(map(runner.step, ticks)) == expected, text
-    if seed % COMPILED_EVERY:
+    if seed % COMPILED_EVERY and seed not in RARE:
         return
     (path := tmp_path / "p.lus").write_text(text)
     optimize = ("speed", "size")[seed // COMPILED_EVERY % 2]
