@@ -119,7 +119,7 @@ class _Automata(Entries):
     def program(self) -> Program:
         program = super().program()
         ops = [op for func in self.main.funcs() for op in func.ops()]
-        functions = externals(Graph(ops=ops), self.name)
+        functions = externals(Graph(ops=self.machine.step.ops + ops), self.name)
         return replace(program, entries=[*program.entries, self.run()], functions=functions, has_main_loop=True)
 
     def run(self) -> Function:
