@@ -6,14 +6,14 @@ from midlevel_tosa.ops import definition
 
 
 def op_macs(op: Operation) -> Dim:
-    """Multiply-adds of one run. A branch counts its dearer side, and a `while_loop` one iteration."""
+    """Multiply-adds of one run. A branch counts its dearer side, and a `while_loop` one iteration or its `macs`."""
     if count := definition(op).macs:
         return count(op)
     inner = [graph_macs(region) for region in op.regions]
     if op.name == "scan":
         length: Dim = op.attrs["length"]
         return inner[0] * length
-    return max(inner, default=0)
+    return op.attrs.get("macs") or max(inner, default=0)
 
 
 def graph_macs(graph: Graph) -> Dim:

@@ -66,8 +66,9 @@ def cond_if(
     return b.build("cond_if", [condition, *captures], {}, regions)
 
 
-def while_loop(b: Builder, carries: Sequence[Value], test: Body, body: Body) -> list[Value]:
+def while_loop(b: Builder, carries: Sequence[Value], test: Body, body: Body, macs: int = 0) -> list[Value]:
+    """`macs` are the most multiply-adds of all the iterations together, if the caller knows them."""
     types = [carry.type for carry in carries]
     regions, captures = isolate([trace(b, types, test), trace(b, types, body)])
     regions[1].results += regions[1].arguments[len(carries) :]
-    return b.build("while_loop", [*carries, *captures], {}, regions)[: len(carries)]
+    return b.build("while_loop", [*carries, *captures], {"macs": macs}, regions)[: len(carries)]

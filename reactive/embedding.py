@@ -4,6 +4,7 @@ An output that comes on every tick is one result. Any other is a boolean, then t
 true. If the number of its frames varies, that number follows, on the same ticks. No flush ever runs.
 """
 
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -11,13 +12,16 @@ import numpy as np
 
 from midlevel_tosa import regions
 from midlevel_tosa.builder import Builder
+from midlevel_tosa.cost import op_macs
+from midlevel_tosa.dims import at
 from midlevel_tosa.ir import F32, I32, Array, Value
 from midlevel_tosa.rewrite import inline
 from reactive.clocks import Calculus
 from reactive.explicit_state import Role, Tick, pure_tick
 from reactive.lowering import to_machine
 from reactive.lus import Node, NodeBuilder, Program
-from reactive.machine import Machine, Pacing, StepPort
+from reactive.machine import Guard, Machine, Pacing, StepPort
+from reactive.rhythm import trace
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,9 +123,11 @@ def _many_ticks(b: NodeBuilder, machine: Machine, inputs: list[Value]) -> list[_
             given[index] = b.unsqueeze(next(sliced), axis)
         if not loops:
             return _tick(b, machine, tick, given, carried)[1:]
-        return regions.while_loop(
-            b, [b.const(True), *carried], lambda _, x: x[:1], lambda b, x: _tick(b, machine, tick, given, x[1:])
-        )[1:]
+
+        def body(b: Builder, values: list[Value]) -> list[Value]:
+            return _tick(b, machine, tick, given, values[1:])
+
+        return regions.while_loop(b, [b.const(True), *carried], lambda _, x: x[:1], body, _busiest_frame(machine))[1:]
 
     axes = {index: port.time_axis for index, port in enumerate(machine.inputs) if port.time_axis is not None}
     sequences = [b.move_axis(inputs[index], axis, 0) for index, axis in axes.items()]
@@ -138,6 +144,15 @@ def _many_ticks(b: NodeBuilder, machine: Machine, inputs: list[Value]) -> list[_
         frames = b.when(present, count) if _frames(port) > 1 else None
         outputs.append(_Output(b.when(present, value), present, frames))
     return outputs
+
+
+def _busiest_frame(machine: Machine) -> int:
+    """The multiply-adds of a frame and the ticks that drain after it, or 0 if the clocks take too long to repeat."""
+    costs: Counter[Guard] = Counter()
+    for op in machine.step.ops:
+        costs[machine.guard(op)] += at(op_macs(op), 0)
+    lead, cycle = trace(machine, dict(+costs)) or ([], [])
+    return max(map(sum, lead + cycle), default=0)
 
 
 def _frames(port: StepPort) -> int:

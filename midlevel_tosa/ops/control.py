@@ -60,7 +60,7 @@ def _if_type(op: Operation) -> list[TensorType]:
 
 
 def _while_type(op: Operation) -> list[TensorType]:
-    """While the first region gives true for the carried values, the second replaces them."""
+    """While the first region gives true for the carried values, the second replaces them. `macs` is for `cost`."""
     carried, (test, body) = types_of(op.operands), op.regions
     require(types_of(test.results) == [CONDITION], "a condition is one boolean")
     same = types_of(test.arguments) == types_of(body.arguments) == types_of(body.results) == carried
@@ -77,4 +77,4 @@ def _while(op: Operation, *operands: Array, regions: list[Region]) -> list[Array
 
 define("scan", _scan_type, _scan, defaults={"reverse": False}, dialect="ext")
 define("cond_if", _if_type, lambda op, condition, *operands, regions: regions[0 if condition else 1](list(operands)))
-define("while_loop", _while_type, _while)
+define("while_loop", _while_type, _while, defaults={"macs": 0})

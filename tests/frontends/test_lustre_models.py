@@ -123,6 +123,7 @@ def test_a_model_in_a_node_runs_within_three_percent_of_the_model_alone(file, tm
     wrapped = program(tmp_path, path, "with streaming", nodes, target="cortex-m4", emit="obj")
     alone = converter.convert(path, streaming=True, target="cortex-m4", emit="obj")
     assert alone.compiled.machine.pacing.drains == (file is None)
+    assert wrapped.manifest["macs_per_step"] == alone.manifest["macs_per_step"]
     assert instructions(wrapped, 49) <= 1.03 * instructions(alone, 49)
 
 

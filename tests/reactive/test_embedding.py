@@ -9,10 +9,12 @@ from codegen import llvm, llvm_printer, targets
 from codegen.lowering import lower
 from converter.loaded import LoadedModel
 from converter.pipeline import Compiled
+from midlevel_tosa.ir import F32, TensorType
 from reactive.embedding import embed
 from reactive.interpreter import ProgramInterpreter
 from reactive.lowering import to_machine
 from reactive.lus import NodeBuilder, Program
+from reactive.words import Word
 from tests.reactive.paced import random_program
 
 SEEDS = range(int(os.environ.get("RANDOM_NODES", 24)))
@@ -67,3 +69,15 @@ def test_the_seeds_cover_every_pacing():
     assert any(p.drains and not p.flushes and p.frames > 1 for p in pacings)
     assert any(p.flushes for p in pacings)
     assert any(p.masked for p in pacings)
+
+
+def test_outputs_on_one_clock_each_get_a_condition_of_their_own():
+    b = NodeBuilder()
+    x = b.when(b.periodic(Word.parse("(01)")), b.argument(TensorType(F32, (1,)), "x"))
+    node = embed(Program.of(b.node("main", [x, b.add(x, 1)])), "model")
+    b = NodeBuilder()
+    first, y, second, z = b.instance(node, [b.argument(TensorType(F32, ()), "x")])
+    runner = compiled(
+        Program.of(b.node("main", [b.merge(c, v, b.const(-1, F32)) for c, v in ((first, y), (second, z))]))
+    )
+    assert [runner.step(np.array(t, F32)) for t in range(4)] == [[-1, -1], [1, 2], [-1, -1], [3, 4]]
