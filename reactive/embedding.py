@@ -50,7 +50,7 @@ def embed(program: Program, name: str) -> ModelNode:
         outputs = _many_ticks(b, to_machine(program), inputs)
     else:
         outputs = _one_tick(b, program, inputs)
-    results = []
+    results: list[Value] = []
     for output in outputs:
         value = b.reshape(output.value, _without_units(output.value.type.static_shape))
         results += filter(None, [output.present, value, output.frames])

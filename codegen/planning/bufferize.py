@@ -214,7 +214,7 @@ class _Scope:
 
     def cond_if(self, op: Operation, operands: list[View], results: list[View]) -> None:
         """An operand that a branch hands back goes to its result first, so that the other can update it in place."""
-        given, homes = operands[1:], {}
+        given, homes = operands[1:], dict[int, View]()
         for region in op.regions:
             for value, result in zip(region.results, results, strict=True):
                 if value in region.arguments and result not in homes.values():

@@ -205,7 +205,9 @@ class _Reader:
         if depth and name.startswith("lus."):
             raise damage(call, f"{name} cannot stand inside a loop or a branch")
         op = Operation(name, [*map(use, operands)], DEFINITIONS[name].defaults | attrs, results=results)
-        op.regions = [self._graph(*region.children, depth=depth + 1) for region in regions]
+        op.regions = [
+            self._graph(given, body, yielded, depth + 1) for given, body, yielded in (x.children for x in regions)
+        ]
         op.location = self._literals.location(location)
         self._check(op, call)
         for result in results:

@@ -6,16 +6,14 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
-from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedInput, UnexpectedToken
+from lark import Lark, Token, UnexpectedCharacters, UnexpectedInput, UnexpectedToken
 
 from midlevel_tosa.errors import NOWHERE, Location, Place, Refusal
 from midlevel_tosa.ir import DTYPE_NAMES, Array, Attrs, DType, TensorType
 from midlevel_tosa.limits import check_tensor
-
-Syntax: TypeAlias = Tree[Any]
 
 _GRAMMAR = r'''
 start: header inputs outputs nodes appendix "lus.end"
@@ -71,6 +69,16 @@ BASE64: /"""[^"]*+"""/
 _DTYPES = {name: dtype for dtype, name in DTYPE_NAMES.items()}
 _WORDS = {"true": True, "false": False, "none": None} | _DTYPES
 _REMEDY = "Correct it, or write the file again with --emit lus."
+
+
+class Syntax(Protocol):
+    """A tree of the parse. The grammar says which of its children are trees, tokens or None."""
+
+    data: str
+    children: list[Any]
+
+    @property
+    def meta(self) -> Any: ...
 
 
 class Damage(Exception):

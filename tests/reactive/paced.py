@@ -6,6 +6,8 @@ from midlevel_tosa.dims import T
 from reactive.streaming import StreamOptions, to_program
 from tests.reactive.random_graphs import RandomModel
 
+MASKED = (54, 57, 40)  # seeds with a masked output, which is rare
+
 
 def random_program(seed):
     """The program, and the inputs of enough steps for two windows."""

@@ -15,9 +15,9 @@ from reactive.interpreter import ProgramInterpreter
 from reactive.lowering import to_machine
 from reactive.lus import NodeBuilder, Program
 from reactive.words import Word
-from tests.reactive.paced import random_program
+from tests.reactive.paced import MASKED, random_program
 
-SEEDS = range(int(os.environ.get("RANDOM_NODES", 24)))
+SEEDS = sorted({*range(int(os.environ.get("RANDOM_NODES", 16))), *MASKED})
 
 
 def compiled(program):

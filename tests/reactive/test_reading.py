@@ -17,7 +17,7 @@ from reactive.lowering import to_machine
 from reactive.lus import NodeBuilder, Program
 from reactive.printer import to_text
 from reactive.reading import parse
-from tests.reactive.paced import random_program
+from tests.reactive.paced import MASKED, random_program
 
 DATA = Path(__file__).parents[1] / "data"
 STORED = DATA / "format1.lus"  # users keep such files: never write this one again
@@ -63,7 +63,7 @@ def test_check_takes_a_printed_model_with_a_flush(tmp_path):
     assert check(converter.convert(written(model, tmp_path), emit="obj", target="generic"), frames=12).passed
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [*range(9), *MASKED])
 def test_random_programs_keep_their_ports_and_their_traces(seed):
     program, steps = random_program(seed)
     read = parse(to_text(program))
