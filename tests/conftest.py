@@ -4,6 +4,9 @@ import os
 
 import pytest
 
+# TensorFlow decides this by the processor, and without oneDNN it has no dilated transposed convolution.
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+
 
 def _refuse_skip(report):
     """CI installs every tool, so a skip there would hide a test that never runs."""

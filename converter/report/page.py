@@ -9,7 +9,7 @@ from pathlib import Path
 from codegen.program import Program
 from converter.files import write_all
 from converter.options import UsageError
-from converter.report import arena, graph
+from converter.report import arena, graph, schedule
 from converter.report.dataflow import is_counter, nodes_of
 from converter.report.markup import Markup, bar, layer, short, table, tag
 from converter.work import clock_rates
@@ -55,6 +55,7 @@ def render(
             graph.draw(nodes, colours, clocks),
         ],
         "State and delays": _state(machine, program),
+        "Schedule": schedule.section(machine, program),
         "Arena": arena.section(program),
         "Cost per layer": _costs(machine, program, rates),
     }

@@ -6,7 +6,7 @@ import pytest
 import converter
 from converter import cli, report
 from converter.divergence import LayerError
-from converter.report import errors
+from converter.report import errors, schedule
 from converter.report.dataflow import nodes_of
 from tests.converter.test_profiling import two_rates
 
@@ -104,3 +104,17 @@ def test_only_check_adds_the_errors(run):
 def test_a_wrong_file_name_writes_nothing(run, file, status):
     assert run("m.onnx", "--report", file) == status
     assert {path.name: path.read_bytes() for path in Path().iterdir()} == {"m.onnx": two_rates().SerializeToString()}
+
+
+def test_the_load_on_each_step_follows_the_clocks():
+    compiled = converter.convert(DATA / "torchscript_strided.onnx", streaming=True).compiled
+    totals = [sum(step.values()) for step in schedule.step_loads(compiled.machine, compiled.program)]
+    port = compiled.machine.outputs[0]
+    assert len(totals) % port.period == 0 and port.period > 1
+    assert totals.index(max(totals)) % port.period == (port.first_tick - 1) % port.period  # where every layer runs
+
+
+def test_threads_and_spread_work_are_drawn():
+    model = DATA / "torchscript_strided.onnx"
+    assert "thread 1" in "".join(body(page_of(model, streaming=True, threads=2)).itertext())
+    assert "The same work, with outputs" in "".join(body(page_of(model, streaming=True, max_latency=4)).itertext())
