@@ -15,6 +15,7 @@ from codegen.loops.addressing import with_short_offsets
 from codegen.loops.cost import instructions
 from codegen.loops.expr import INDEX, WORD, Expr, Global, Type, Var, apply, clamp, index, load, pointer_to
 from codegen.loops.function import Call, Comment, Function, FunctionBuilder, Let
+from codegen.opencl import Offload, waiting_time
 from codegen.planning.overwriting import Leads, leads
 from codegen.planning.tasks import Control, Item, Task, walk
 from codegen.planning.views import Buffer, Counter, View
@@ -22,6 +23,7 @@ from codegen.program import Constant, Site
 from codegen.targets import Target
 from midlevel_tosa.cost import op_macs
 from midlevel_tosa.dims import at
+from midlevel_tosa.ops.custom import is_kernel
 
 PRODUCTS = ("linear", "matmul", "conv2d")
 KERNELS: dict[str, Callable[[Kernel, Task], None]] = {
@@ -48,6 +50,8 @@ class Library:
     target: Target
     kernels: list[Function] = field(default_factory=list)
     constants: list[Constant] = field(default_factory=list)
+    runtime: View | None = None
+    offloads: dict[Task, Offload] = field(default_factory=dict)
     _written: dict[Task, tuple[Function, Kernel]] = field(default_factory=dict)
     _functions: dict[str, Function] = field(default_factory=dict)
     _products: dict[Hashable, tuple[Function, Kernel, Task]] = field(default_factory=dict)
@@ -63,6 +67,12 @@ class Library:
                 function = self._shared(k, task)
             elif task.anchor and task.anchor.name in PRODUCTS:
                 function = self._product(k, task)
+            elif task.anchor and is_kernel(task.anchor):
+                symbol = f"{self.name}_offload_{len(self.offloads)}"
+                constant = [view.buffer.data is not None and not view.shifts for view in task.sources]
+                self.offloads[task] = Offload.of(task.anchor, symbol, constant)
+                custom.call(k, task, symbol, self.runtime)
+                function = self._shared(k, task)
             else:
                 (KERNELS[task.anchor.name] if task.anchor else elementwise)(k, task)
                 function = self._shared(k, task)
@@ -116,6 +126,7 @@ class Library:
         if isinstance(item, Task):
             if item not in self._costs:
                 self._costs[item] = instructions(self.kernel(item)[0])
+                self._costs[item] += waiting_time(self.offloads[item].op) if item in self.offloads else 0
             return self._costs[item]
         costs = [sum(map(self.cost, block)) for block in item.blocks]
         return 2 + (max(costs) if item.kind == "if" else (item.counter.count if item.counter else 1) * sum(costs))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import Graph, TensorType, types_of
+from midlevel_tosa.ops.custom import is_kernel
 
 # Words of C and C++, and names that the generated files use for something else.
 _TAKEN = re.compile(
@@ -27,9 +28,10 @@ class External:
 def externals(step: Graph, prefix: str) -> list[External]:
     """`prefix` starts the program's own symbols."""
     found: dict[str, External] = {}
-    for op in (op for op in step.walk() if op.name == "custom"):
+    for op in (op for op in step.walk() if op.name == "custom" and not is_kernel(op)):
         name, inputs, outputs = op.attrs["function"], tuple(types_of(op.operands)), tuple(types_of(op.results))
-        own = rf"{prefix}_(reset|step|run|on_(input|output|tick)|flush|frames|state|scratch|checksum|self_test|\w+_\d+)"
+        own = rf"{prefix}_(reset|step|run|on_(input|output|tick)|flush|frames|state|scratch|checksum|self_test|\w+_\d+"
+        own += "|open|close|error|log|failed|fork|join|wait|signal|runtime|worker|threads|call|opencl)"
         if _TAKEN.fullmatch(name) or re.fullmatch(own, name):
             raise Refusal(
                 f"the name {name} has another meaning in the generated C", "Rename the function.", op.location

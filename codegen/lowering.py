@@ -20,7 +20,7 @@ from codegen.loops.expr import (
     pointer_to,
     select,
 )
-from codegen.loops.function import Function, FunctionBuilder
+from codegen.loops.function import Call, Function, FunctionBuilder
 from codegen.memory import ALIGNMENT, Scratch, state_fields, state_size
 from codegen.planning.bufferize import Places, step_tasks
 from codegen.planning.coalesce import coalesce
@@ -30,9 +30,12 @@ from codegen.planning.views import Buffer, Counter, View
 from codegen.prepare import prepare
 from codegen.program import Program, Site
 from codegen.targets import Target
-from midlevel_tosa.ir import I32, U8, Array, types_of
+from midlevel_tosa.ir import I32, I64, U8, Array, types_of
 from midlevel_tosa.ops.control import CONDITION
+from midlevel_tosa.ops.custom import is_kernel
 from reactive.machine import Machine, Slot
+
+_FAILED = 1 << 31
 
 
 class Entries:
@@ -53,6 +56,8 @@ class Entries:
         self.sites: list[Site] = []
         self.runtime: View | None = None
         """Where the state holds what NAME_open made. A reset leaves it."""
+        if any(map(is_kernel, machine.step.walk())):
+            self.runtime = self.library.runtime = self.keep("runtime", np.zeros(2, I64))
         self.plan()
 
     def keep(self, name: str, initial: Array) -> View:
@@ -89,6 +94,7 @@ class Entries:
         sizes, arena = (state_size(fields), max(self.scratch_bytes, ALIGNMENT)), self.scratch.allocations
         program = Program(self.name, library.target, *ports, fields, *sizes, *shared, functions, arena, self.sites)
         program.functions = externals(self.machine.step, self.name)
+        program.offloads = list(library.offloads.values())
         program.runtime_field = state_fields(self.slots)[self.runtime.buffer].name if self.runtime else ""
         return program
 
@@ -138,6 +144,14 @@ class Entries:
             present = present | select(load(calls.address(count), WORD) > 0, const(1 << i, MASK_BITS), 0)
         return present
 
+    def _unless_failed(self, calls: Calls, present: Expr) -> Expr:
+        """A device's error withholds every output."""
+        if not self.library.offloads:
+            return present
+        failed = calls.f.local(I32, "failed")
+        calls.f.block.append(Call(f"{self.name}_failed", [calls.f.parameters[0], failed], external=True))
+        return select(apply("ne", load(failed, WORD), 0), const(_FAILED, MASK_BITS), present)
+
     def step(self) -> Function:
         calls = self.entry(*self.inputs, *self.outputs)
         present = self._begin(calls, has_frame=True)
@@ -146,7 +160,7 @@ class Entries:
             with calls.f.repeat() if self.machine.pacing.drains else nullcontext() as calls.again:
                 self.run_tick(calls)
         self.sites = calls.sites
-        return calls.f.finish(f"{self.name}_step", present)
+        return calls.f.finish(f"{self.name}_step", self._unless_failed(calls, present))
 
     def flush(self) -> Function:
         calls = self.entry(*self.outputs)
@@ -160,7 +174,7 @@ class Entries:
         with calls.f.repeat() as calls.again:
             calls.block(self.tick)
             calls.f.assign(calls.again, calls.again & apply("eq", present, 0))
-        return calls.f.finish(f"{self.name}_flush", present)
+        return calls.f.finish(f"{self.name}_flush", self._unless_failed(calls, present))
 
     def frames(self) -> Function:
         calls = self.entry(scratch=False, writable=False)

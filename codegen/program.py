@@ -6,6 +6,7 @@ import numpy as np
 
 from codegen.externals import External
 from codegen.loops.function import Call, Function
+from codegen.opencl import Offload
 from codegen.planning.views import View
 from codegen.targets import Target
 from midlevel_tosa.errors import Location
@@ -117,6 +118,8 @@ class Program:
     spread: Spread | None = None
     schedule: list[list[Stint]] = field(default_factory=list)
     """With several threads: the jobs of each, in order."""
+    offloads: list[Offload] = field(default_factory=list)
+    """The calls of OpenCL kernels."""
     has_main_loop: bool = False
     """Whether it has NAME_run."""
     runtime_field: str = ""

@@ -95,6 +95,8 @@ def bench_per_layer(conversion: Conversion, *, frames: int | None = None, second
     _check_seconds(seconds)
     if conversion.options.threads > 1:
         raise UsageError("--per-layer measures each kernel alone: leave out --threads.")
+    if conversion.compiled.program.offloads:
+        raise UsageError("--per-layer cannot measure a program with OpenCL kernels: leave it out.")
     with naming_file(conversion.source):
         stream = random_stream(conversion.compiled, frames, seed=0)
         if board_for(conversion):

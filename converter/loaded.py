@@ -2,7 +2,8 @@
 
 import ctypes
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -21,6 +22,10 @@ POISON = 0xFF  # as a float it is NaN, so a read of something never written show
 
 Outputs = list[Array | None]
 """One entry per output. None stands for an output that is absent on this tick."""
+
+
+class DeviceError(Refusal):
+    """OpenCL reported an error."""
 
 
 class Library(Protocol):
@@ -54,9 +59,13 @@ class LoadedModel:
         self._frames = function("frames", word, pointer, ctypes.c_int)
         self.has_main_loop = compiled.program.has_main_loop
         self._run = function("run", None, *[pointer] * 6) if self.has_main_loop else None
+        self._log: Callable[[], bytes] = bytes
         if compiled.program.runtime_field:
             runtime = _memory(function("runtime_bytes", word)())
+            if compiled.program.offloads:
+                self._log = partial(function("log", ctypes.c_char_p, pointer), runtime.ctypes.data)
             if error := function("open", ctypes.c_int, pointer, pointer)(self._context[0], runtime.ctypes.data):
+                self._raise_device_error(f"{name}_open")
                 raise Refusal(f"{name}_open failed with the error {error}", "Check the system's limits.")
             weakref.finalize(self, _close, function("close", None, pointer), self._state, runtime, library)
         self.reset()
@@ -109,8 +118,14 @@ class LoadedModel:
     def _collect(self, present: int) -> Outputs:
         self._linked.raise_errors()
         if present >> ERROR_BIT:
+            self._raise_device_error("the step")
             raise RuntimeError("the compiled model reported an error")
         return [self._output(index) if present >> index & 1 else None for index in range(len(self.outputs))]
+
+    def _raise_device_error(self, where: str) -> None:
+        if log := self._log().decode(errors="replace").strip():
+            remedy = "Check the kernel, its work sizes, and that an OpenCL driver is installed: see docs/opencl.md."
+            raise DeviceError(f"{where} failed: {log}", remedy)
 
     def _output(self, index: int) -> Array:
         buffer, axis = self._buffers[index], self.outputs[index].time_axis

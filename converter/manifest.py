@@ -21,6 +21,7 @@ def describe(compiled: Compiled, name: str, sources: list[str], stack: Stack | N
         "target": compiled.target.name,
         "sources": sources,
         "cflags": [*compiled.target.cflags, *["-pthread"] * bool(program.schedule)],
+        "libraries": ["OpenCL"] * bool(program.offloads),
         "inputs": [_port(port) for port in machine.inputs],
         "outputs": [_port(port) | {"period": port.period, "first_tick": port.first_tick} for port in machine.outputs],
         "functions": [_function(function) for function in program.functions],

@@ -19,8 +19,10 @@ from codegen.threads import lower_threaded
 from converter.options import Options, UsageError
 from converter.work import Work, work_of
 from midlevel_tosa import printer
+from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import Operation
 from midlevel_tosa.model import Model
+from midlevel_tosa.ops.custom import is_kernel
 from midlevel_tosa.passes.compression import compress_weights, compressible
 from midlevel_tosa.verifier import verify
 from reactive import lus, sync
@@ -142,11 +144,24 @@ def compile_program(
     return _compile_streamed(model, after("import", Streamed(program, Plan(Mode.PROGRAM))), options, after)
 
 
+def _require_offloadable(machine: Machine, options: Options, target: targets.Target) -> None:
+    obstacles = {
+        f"--target {target.name}": target.bare_metal,
+        "--max-latency": options.max_latency,
+        "--style automaton": options.style == "automaton",
+    }
+    for op in filter(is_kernel, machine.step.walk()):
+        for flag in (flag for flag, given in obstacles.items() if given):
+            problem = f"the OpenCL kernel {op.attrs['function']} cannot run with {flag}"
+            raise Refusal(problem, f"Leave out {flag}, or make the kernel an ordinary node.", op.location)
+
+
 def _compile_streamed(model: Model, streamed: Streamed, options: Options, after: _Observer) -> Compiled:
     target = target_for(options)
     machine = after("schedule", to_machine(streamed.program))
     if streamed.plan.mode == Mode.PROGRAM:
         machine = replace(machine, outputs=timed_outputs(machine))
+    _require_offloadable(machine, options, target)
     if options.max_latency:
         program = after("lower", lower_spread(machine, options.name, target, options.max_latency))
         machine = replace(machine, outputs=program.outputs)

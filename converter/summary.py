@@ -31,6 +31,7 @@ def describe(compiled: Compiled, name: str, stack: Stack | None, more: Iterable[
         *([("Spread", _spread(program.spread))] if program.spread else []),
         *([("Loop", f"{program.name}_run calls your input, output and tick functions")] * program.has_main_loop),
         *([("Threads", _threads(program))] if program.schedule else []),
+        *([("OpenCL", _opencl(program))] if program.offloads else []),
         *more,
         *(("Note", note) for note in (*compiled.model.notes, *plan.notes)),
     ]
@@ -53,6 +54,11 @@ def weights_and_tuning(compiled: Compiled, options: Options) -> list[tuple[str, 
             text += f". Ignored as stale or damaged: {stale}"
         rows.append(("Tuning", text + ". --tune measures the rest" * (len(ranks) < len(offered))))
     return rows
+
+
+def _opencl(program: Program) -> str:
+    kernels = ", ".join(dict.fromkeys(offload.op.attrs["function"] for offload in program.offloads))
+    return f"runs {kernels} on a device: call {program.name}_open first, and link with -lOpenCL"
 
 
 def _threads(program: Program) -> str:

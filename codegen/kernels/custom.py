@@ -10,9 +10,10 @@ from codegen.planning.views import View
 from midlevel_tosa.ir import U8
 
 
-def call(k: Kernel, task: Task) -> None:
+def call(k: Kernel, task: Task, symbol: str = "", runtime: View | None = None) -> None:
+    """An OpenCL kernel is reached through `symbol`, which first takes the state's field for the `runtime`."""
     assert task.anchor
-    name, attributes = task.anchor.attrs["function"], task.anchor.attrs["attributes"]
+    name, attributes = symbol or task.anchor.attrs["function"], task.anchor.attrs["attributes"]
 
     def operand(view: View, role: str) -> tuple[Tensor, Tensor]:
         """As it lies, and as the function sees it. The names start with the function's, so they cannot hide it."""
@@ -24,6 +25,8 @@ def call(k: Kernel, task: Task) -> None:
 
     inputs, outputs = [operand(view, "in") for view in task.sources], [operand(view, "out") for _, view in task.writes]
     arguments = [dense.pointer for _, dense in inputs + outputs]
+    if runtime:
+        arguments.insert(0, k.tensor(runtime, "runtime").pointer)
     if attributes:
         arguments += [k.constant(np.frombuffer(attributes, U8), f"{name}_attributes"), const(len(attributes), WORD)]
     for x, dense in inputs:

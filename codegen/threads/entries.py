@@ -55,7 +55,9 @@ class _Threaded(Entries):
             offsets.append(offsets[-1] + size + -size % _LINE + _LINE)
         self.starts, self.shared = offsets[:threads], dict(zip(shared, offsets[threads:], strict=False))
         self.scratch_bytes = max(self.scratch_bytes, offsets[-1])
-        self.runtime = self.keep("runtime", np.zeros(2, I64))
+        self.runtime = self.runtime or self.keep("runtime", np.zeros(2, I64))
+        for task, offload in self.library.offloads.items():
+            offload.queue = next(thread for thread, block in enumerate(self.blocks) if task in walk(block))
 
     def program(self) -> Program:
         workers = [self.worker(thread) for thread in range(1, len(self.blocks))]

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from codegen.planning.tasks import Control, Item, Task, accesses, walk
 from codegen.planning.views import Counter, View
+from midlevel_tosa.ops.custom import is_kernel
 from reactive.machine import Guard
 
 Branches: TypeAlias = tuple[tuple[Control, int], ...]
@@ -64,7 +65,7 @@ def _link(jobs: list[Job]) -> None:
             (view.buffer, view, writes) for item in items for view, writes in accesses(item) if view.buffer.data is None
         ]
         anchors = [item.anchor for item in items if isinstance(item, Task) and item.anchor]
-        touched += [(op.attrs["function"], None, True) for op in anchors if op.name == "custom"]
+        touched += [(op.attrs["function"], None, True) for op in anchors if op.name == "custom" and not is_kernel(op)]
         needs = (
             other
             for key, view, writes in touched

@@ -1,7 +1,7 @@
 """The tick interpreter as the reference for a Lustre program."""
 
 from converter.conversion import Conversion
-from converter.references import Feed
+from converter.references import Feed, kernels
 from converter.timing import fastest_call_ns
 from midlevel_tosa.ir import Array
 from midlevel_tosa.ops import custom
@@ -15,8 +15,9 @@ class TickInterpreter:
     rounding: str | None = None
 
     def __init__(self, conversion: Conversion) -> None:
-        self._program, self.notes = conversion.compiled.streamed.program, list[str]()
-        self._interpreter, self._functions = ProgramInterpreter(self._program), conversion.linked().functions
+        self._program, self.notes = conversion.compiled.streamed.program, kernels.notes(conversion)
+        self._interpreter = ProgramInterpreter(self._program)
+        self._functions = {**conversion.linked().functions, custom.KERNELS: kernels.KernelsAlone(conversion.options)}
 
     def reset(self) -> None:
         self._interpreter.reset()

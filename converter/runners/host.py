@@ -74,6 +74,7 @@ def compile_c(conversion: Conversion) -> LoadedModel:
         library = Path(folder, f"{conversion.name}.so")
         flags = ["-std=c99", "-O2", "-fPIC", "-shared", *manifest["cflags"]]
         command = [*compiler, *flags, *(str(Path(folder, source)) for source in sources)]
+        command += [f"-l{name}" for name in manifest["libraries"]]
         try:
             done = subprocess.run([*command, "-lm", "-o", library], capture_output=True, text=True, errors="replace")
         except OSError as error:
@@ -84,6 +85,8 @@ def compile_c(conversion: Conversion) -> LoadedModel:
         if done.returncode:
             raise Refusal(
                 f"{compiler[0]} failed on the generated C: {done.stderr.strip()[:2000]}",
-                f"Name another compiler in $CC, {without_one}",
+                "It needs OpenCL's headers and library (Debian's package is ocl-icd-opencl-dev)."
+                if conversion.compiled.program.offloads
+                else f"Name another compiler in $CC, {without_one}",
             )
         return LoadedModel(conversion.name, conversion.compiled, _SharedLibrary(library), linked)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from frontends.lustre import syntax
+from frontends.lustre import kernels, syntax
 from frontends.lustre.expressions import Expressions, as_word
 from frontends.lustre.functions import WITH_MEMORY
 from frontends.lustre.initialisation import check_initialisation
@@ -61,7 +61,15 @@ class Module:
             raise Refusal(f"there is no variable or constant {name}", "Declare it with `var` or `const`.")
         return np.asarray(self.build(name))
 
+    def kernel(self, name: str) -> kernels.Offloaded:
+        if not isinstance(self.declarations.get(name), syntax.Kernel):
+            raise Refusal(f"work sizes need a kernel, and there is none named {name}", "Declare a `__clkernel node`.")
+        kernel: kernels.Offloaded = self.build(name)
+        return kernel
+
     def node(self, name: str) -> Node | None:
+        if isinstance(self.declarations.get(name), syntax.Kernel):
+            raise Refusal(f"the kernel {name} needs a work size", f"Write __clglobal_worksize 64 {name}(...).")
         return self.build(name) if isinstance(self.declarations.get(name), _CALLABLE) else None
 
     def load(self, path: str) -> Array:
@@ -87,6 +95,8 @@ class Module:
                 return known(scope.b, value, item.name)
             case syntax.Import():
                 return self._imported(item)
+            case syntax.Kernel():
+                return self._kernel(scope, item)
             case syntax.External():
                 return self._external(scope, item)
         return self._node(scope, item)
@@ -126,6 +136,19 @@ class Module:
         attrs = {"function": item.name, "types": tuple(self._type(scope, output.type) for output in item.outputs)}
         with scope.b.at(Location(item.name, "function", item.place)):
             return scope.b.node(item.name, scope.b.build("custom", scope.b.graph.arguments, attrs))
+
+    def _kernel(self, scope: Expressions, item: syntax.Kernel) -> kernels.Offloaded:
+        _require_distinct([*item.inputs, *item.outputs, *item.local_memory])
+        if item.dimensions not in (1, 2, 3):
+            raise Refusal(f"OpenCL has no __cldim {item.dimensions}", "Give 1, 2 or 3.")
+        if any(x.clock for x in (*item.outputs, *item.local_memory)):
+            raise Refusal(f"a parameter of the kernel {item.name} has a clock", "Sample it where it is called.")
+        outputs, local = (tuple(self._type(scope, x.type) for x in xs) for xs in (item.outputs, item.local_memory))
+        source = kernels.read_source(self.folder, item.path)
+        meaning = kernels.meaning_of(self._node(scope, item.body)) if item.body else None
+        if not item.body:
+            self._inputs(scope, item.inputs)
+        return kernels.Offloaded(item, source, scope.b.graph.arguments, outputs, local, meaning)
 
     def _node(self, scope: Expressions, node: syntax.NodeDeclaration) -> Node:
         _require_distinct([*node.inputs, *node.outputs, *node.locals])

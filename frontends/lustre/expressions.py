@@ -10,6 +10,7 @@ import numpy as np
 
 from frontends.lustre import operators
 from frontends.lustre.functions import FUNCTIONS
+from frontends.lustre.kernels import Offloaded
 from frontends.lustre.syntax import Expr
 from frontends.lustre.typing_rules import alike, fitted, mistyped, require_kind, same, spelled, whole
 from midlevel_tosa.errors import InvalidOperation, Place, Refusal
@@ -26,6 +27,8 @@ class Globals(Protocol):
     def constant(self, name: str) -> Array: ...
 
     def node(self, name: str) -> Node | None: ...
+
+    def kernel(self, name: str) -> Offloaded: ...
 
     def load(self, path: str) -> Array: ...
 
@@ -192,6 +195,12 @@ class Expressions:
             names = ", ".join(list(inspect.signature(function).parameters)[1:])
             raise mistyped(f"{expr.text} cannot take {len(arguments)} values", f"Write {expr.text}({names}).") from None
         return function(self.b, *arguments)
+
+    def _offload(self, expr: Expr, *parts: Expr) -> list[Value]:
+        *given, call = parts
+        sizes = [[whole(self.b, x, "a work size", 1) for x in self.values(size)] for size in given]
+        node = self.globals.kernel(call.text).node(sizes[0], sizes[1] if sizes[1:] else (), self.b.location)
+        return self.b.instance(node, self._arguments(node, self.all(call.operands)))
 
     def _reset(self, expr: Expr, call: Expr, condition: Expr) -> list[Value]:
         node = self._node(call, "reset")

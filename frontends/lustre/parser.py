@@ -68,6 +68,12 @@ class _Reader:
                 return syntax.Equation(*parts)
             case "node" | "external" | "constant" | "alias" as kind, [name, *rest]:
                 return _DECLARATIONS[kind](str(name), self.place(name), *rest)
+            case "launch" | "meaning", _:
+                return parts
+            case "kernel", [name, inputs, outputs, [path, dimensions, local], meaning]:
+                head = str(name), self.place(name), inputs, outputs
+                body = syntax.NodeDeclaration(*head, *meaning) if meaning else None
+                return syntax.Kernel(*head, path[1:-1], int(dimensions), local or [], body)
             case "model", [name, path, *options]:
                 return syntax.Import(str(name), self.place(name), path[1:-1], self.settings(options))
             case "option" | "entry", [name, setting]:

@@ -62,6 +62,20 @@ class External:
 
 
 @dataclass(frozen=True)
+class Kernel:
+    """An OpenCL kernel. `body` says in Lustre what it computes."""
+
+    name: str
+    place: Place
+    inputs: list[Variable]
+    outputs: list[Variable]
+    path: str
+    dimensions: int
+    local_memory: list[Variable]
+    body: NodeDeclaration | None
+
+
+@dataclass(frozen=True)
 class Import:
     name: str
     place: Place
@@ -84,4 +98,4 @@ class Alias:
     type: Expr
 
 
-Declaration: TypeAlias = NodeDeclaration | External | Import | Constant | Alias
+Declaration: TypeAlias = NodeDeclaration | Kernel | External | Import | Constant | Alias

@@ -104,6 +104,8 @@ class _Translation:
         elif op.name == "fft":
             self._fft(op, outputs[0])
         elif op.name == "custom":
+            if op.attrs["opencl"]:
+                raise inexpressible("an OpenCL kernel")
             if I64 in (value.dtype for value in op.operands + op.results):
                 raise inexpressible("a custom operator on int64")
             names = {"operator_name": op.attrs["function"], "domain_name": op.attrs["domain"]}
