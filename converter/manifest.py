@@ -7,6 +7,7 @@ from codegen.externals import External
 from codegen.header import external_prototype
 from codegen.program import Program
 from codegen.stack import Stack
+from converter import phasing
 from converter.pipeline import Compiled
 from reactive.machine import StepPort
 
@@ -26,6 +27,7 @@ def describe(compiled: Compiled, name: str, sources: list[str], stack: Stack | N
         "outputs": [_port(port) | {"period": port.period, "first_tick": port.first_tick} for port in machine.outputs],
         "functions": [_function(function) for function in program.functions],
         "schedule": _schedule(program),
+        "phases": phasing.manifest(compiled.streamed.program),
         "state_bytes": program.state_bytes,
         "scratch_bytes": program.scratch_bytes,
         "weight_bytes": program.weight_bytes,

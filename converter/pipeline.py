@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeAlias, TypeVar
 
 import frontends
@@ -16,6 +16,7 @@ from codegen.checksum import with_checksum
 from codegen.program import Program
 from codegen.spreading import lower_spread
 from codegen.threads import lower_threaded
+from converter import phasing
 from converter.options import Options, UsageError
 from converter.work import Work, work_of
 from midlevel_tosa import printer
@@ -106,12 +107,13 @@ def _fewer_collections() -> Iterator[None]:
 def compile_model(
     source: Source, options: Options, verify_ir: bool = False, dump_ir: Callable[[str, str], None] | None = None
 ) -> Compiled:
-    targets.resolve(options.target, options.optimize)  # a wrong target is told before a long import
+    target = targets.resolve(options.target, options.optimize)  # a wrong target is told before a long import
     if is_program(source):
         from frontends import lustre
 
         _require_program_options(options)
-        return compile_program(lustre.load(source, options.node, options.importing), options, verify_ir, dump_ir)
+        program = lustre.load(source, options.node, options.importing, partial(phasing.instructions, target))
+        return compile_program(program, options, verify_ir, dump_ir)
     if options.node:
         raise UsageError("--node has no meaning for a model: it chooses the main node of a .lus file.")
     model = frontends.load(os.fspath(source) if isinstance(source, os.PathLike) else source, options.importing)

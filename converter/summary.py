@@ -5,6 +5,7 @@ from fractions import Fraction
 
 from codegen.program import Program, Spread
 from codegen.stack import Stack
+from converter import phasing
 from converter.options import Options
 from converter.pipeline import Compiled
 from midlevel_tosa.cost import graph_macs
@@ -28,6 +29,7 @@ def describe(compiled: Compiled, name: str, stack: Stack | None, more: Iterable[
         ("Memory", ", ".join(f"{what} {size:,} B" for what, size in memory.items())),
         *([("Stack", _stack(stack, name))] if stack else []),
         *(("Work", line) for line in _work(compiled)),
+        *phasing.summary(compiled.streamed.program),
         *([("Spread", _spread(program.spread))] if program.spread else []),
         *([("Loop", f"{program.name}_run calls your input, output and tick functions")] * program.has_main_loop),
         *([("Threads", _threads(program))] if program.schedule else []),

@@ -72,7 +72,7 @@ class _Inference:
         self.calculus, self.graph, self.base = calculus, node.graph, _Term()
         self.terms = dict.fromkeys(node.graph.arguments, self.base)
         self.instances: dict[Operation, _Term] = {}
-        constants = _constants(node)
+        constants = constants_of(node)
         self.terms.update((value, _Term()) for op in node.graph.ops for value in op.results if value not in constants)
 
     def solve(self) -> Clocks:
@@ -134,7 +134,7 @@ class _Inference:
         return True
 
 
-def _constants(node: Node) -> set[Value]:
+def constants_of(node: Node) -> set[Value]:
     """Values that are computed from constants alone, without memory."""
     constants: set[Value] = set()
     pure, count = [op for op in node.graph.ops if definition(op).evaluate or op.name == "lus.copy"], -1

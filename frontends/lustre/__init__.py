@@ -12,30 +12,37 @@ from reactive import reading
 from reactive.causality import ordered
 from reactive.inlining import flatten
 from reactive.lus import Node, Program
+from reactive.phases import Costing
 from reactive.streaming.program import MAX_OUTPUTS
 
 __all__ = ["load", "read"]
 
 
-def load(path: str | Path, node: str | None = None, options: ImportOptions | None = None) -> Program:
+def load(
+    path: str | Path, node: str | None = None, options: ImportOptions | None = None, cost: Costing | None = None
+) -> Program:
     """Lustre source, or what `--emit lus` printed."""
     try:
         text = Path(path).read_text("utf-8-sig", errors="replace")
     except OSError as error:
         raise Refusal(f"cannot read the file: {error.strerror}", "Check the path.") from None
     if not reading.is_printed(text):
-        return read(text, str(path), node, options)
+        return read(text, str(path), node, options, cost)
     if node or (options and options.fixed):
         raise Refusal("a printed program has its main node and ports fixed", "Give --node and --fix with its source.")
     return reading.parse(text, str(path))
 
 
 def read(
-    text: str, file: str = "program.lus", node: str | None = None, options: ImportOptions | None = None
+    text: str,
+    file: str = "program.lus",
+    node: str | None = None,
+    options: ImportOptions | None = None,
+    cost: Costing | None = None,
 ) -> Program:
     """The program whose main node is `node`, or the last one. Files that it names are relative to `file`.
 
-    Every declaration is checked, used or not. Raises Refusal.
+    Every declaration is checked, used or not. `cost` weighs tasks whose phases are open. Raises Refusal.
     """
     declarations = parse(text, file)
     nodes = {item.name: item for item in declarations if isinstance(item, NodeDeclaration)}
@@ -43,7 +50,7 @@ def read(
         raise Refusal("the file has no node", "Write one: node f(x: int) returns (y: int) let y = x; tel")
     if node is not None and node not in nodes:
         raise Refusal(f"there is no node {node}", f"Give --node one of {', '.join(nodes)}.")
-    module, main = Module(declarations, Path(file).parent, options), nodes[node or list(nodes)[-1]]
+    module, main = Module(declarations, Path(file).parent, options, cost), nodes[node or list(nodes)[-1]]
     for item in declarations:
         module.build(item.name)
     if len(main.outputs) > MAX_OUTPUTS:

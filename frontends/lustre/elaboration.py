@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from frontends.lustre import kernels, syntax
+from frontends.lustre import kernels, multirate, syntax
 from frontends.lustre.expressions import Expressions, as_word
 from frontends.lustre.functions import WITH_MEMORY
 from frontends.lustre.initialisation import check_initialisation
@@ -20,6 +20,7 @@ from midlevel_tosa.errors import Location, Refusal
 from midlevel_tosa.ir import F32, I32, Array, TensorType, Value
 from midlevel_tosa.limits import check_tensor
 from midlevel_tosa.ops.control import CONDITION
+from reactive import phases
 from reactive.lus import Node
 
 _CALLABLE = (syntax.NodeDeclaration, syntax.External, syntax.Import)
@@ -27,10 +28,16 @@ _QUANTIZATION = re.compile(r"(\w+)_((?:in|out)put\d+_(?:scale|zero_point))")
 
 
 class Module:
-    def __init__(self, declarations: list[Declaration], folder: Path, importing: ImportOptions | None = None) -> None:
+    def __init__(
+        self,
+        declarations: list[Declaration],
+        folder: Path,
+        importing: ImportOptions | None = None,
+        cost: phases.Costing | None = None,
+    ) -> None:
         _require_distinct(declarations)
         self.declarations, self.folder = {item.name: item for item in declarations}, folder
-        self._importing = importing
+        self._importing, self._cost = importing, cost
         self._built: dict[str, Any] = {}
         self._building: list[str] = []
 
@@ -157,6 +164,9 @@ class Module:
         for name, item in undefined.items():
             scope.variables[name] = scope.b.variable(self._type(scope, item.type), name)
         for equation in node.equations:
+            if not equation.targets:
+                multirate.bound_latency(scope, equation.value, node.name)
+                continue
             targets = [_take(undefined, target, scope) for target in equation.targets]
             with scope.b.at(Location(targets[0].name, node.name, equation.targets[0].place)):
                 is_condition = scope.variables[targets[0].name].type == CONDITION
@@ -169,8 +179,9 @@ class Module:
         for name, item in undefined.items():
             raise SourceError(f"{name} has no equation", "Define it between `let` and `tel`.", item.place)
         callables = {name for name, item in self.declarations.items() if isinstance(item, _CALLABLE)}
-        check_initialisation(node, WITH_MEMORY | callables)
-        return scope.b.node(node.name, [scope.variables[item.name] for item in node.outputs])
+        check_initialisation(node, WITH_MEMORY | callables | set(multirate.CALLS))
+        built = scope.b.node(node.name, [scope.variables[item.name] for item in node.outputs])
+        return phases.resolve(built, self._cost)
 
 
 def _take(undefined: dict[str, syntax.Variable], target: Expr, scope: Expressions) -> syntax.Variable:
@@ -187,7 +198,9 @@ def _take(undefined: dict[str, syntax.Variable], target: Expr, scope: Expression
 def _define(scope: Expressions, target: syntax.Variable, value: Value) -> None:
     b, variable = scope.b, scope.variables[target.name]
     value = fitted(b, value, variable.type, target.name)
-    if target.clock:
+    if target.clock and target.clock[0].kind == "period":
+        multirate.declare_clock(scope, variable, target.clock[0])
+    elif target.clock:
         # Only a value on the declared clock can be a branch of this merge.
         clock, on = scope.clock(target.clock[0]), target.clock[1]
         value.name = value.name or target.name

@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
-from frontends.lustre import operators
+from frontends.lustre import multirate, operators
 from frontends.lustre.functions import FUNCTIONS
 from frontends.lustre.kernels import Offloaded
 from frontends.lustre.syntax import Expr
@@ -81,7 +81,7 @@ class Expressions:
                 self._words[word] = self.one(expr)
         return self._words[word]
 
-    def _pairs(self, left: Expr, right: Expr, what: str) -> list[tuple[Value, Value]]:
+    def pairs(self, left: Expr, right: Expr, what: str) -> list[tuple[Value, Value]]:
         lefts, rights = self.values(left), self.values(right)
         if len(lefts) != len(rights):
             raise mistyped(f"{what} has {len(lefts)} and {len(rights)} values on its sides", "Give both as many.")
@@ -158,7 +158,7 @@ class Expressions:
         what = f"`{symbol}`"
         if symbol == "->" and right.kind == "pre":
             symbol, right = "fby", right.operands[0]
-        pairs = [same(b, pair, what) for pair in self._pairs(left, right, what)]
+        pairs = [same(b, pair, what) for pair in self.pairs(left, right, what)]
         if symbol == "fby":
             return [b.fby(first, then, b.location.name) for first, then in pairs]
         return [b.pointwise("select", b.fby(b.const(True), b.const(False)), *pair) for pair in pairs]
@@ -169,7 +169,7 @@ class Expressions:
 
     def _if(self, expr: Expr, condition: Expr, chosen: Expr, other: Expr) -> list[Value]:
         b, test = self.b, require_kind(self.one(as_word(condition)), LOGICAL, "the condition of `if`")
-        return [b.pointwise("select", test, *alike(b, pair, "`if`")) for pair in self._pairs(chosen, other, "`if`")]
+        return [b.pointwise("select", test, *alike(b, pair, "`if`")) for pair in self.pairs(chosen, other, "`if`")]
 
     def _when(self, expr: Expr, operand: Expr, condition: Expr) -> list[Value]:
         clock = self.clock(condition)
@@ -177,15 +177,20 @@ class Expressions:
 
     _when_not = _when
 
+    def _rate(self, expr: Expr, *operands: Expr) -> list[Value]:
+        return multirate.expression(self, expr, *operands)
+
     def _merge(self, expr: Expr, condition: Expr, chosen: Expr, other: Expr) -> list[Value]:
         b, clock = self.b, self.clock(condition)
-        return [b.merge(clock, *same(b, pair, "`merge`")) for pair in self._pairs(chosen, other, "`merge`")]
+        return [b.merge(clock, *same(b, pair, "`merge`")) for pair in self.pairs(chosen, other, "`merge`")]
 
     def _call(self, expr: Expr, *operands: Expr) -> Value | Sequence[Value]:
         if node := self.globals.node(expr.text):
             return self.b.instance(node, self._arguments(node, self.all(operands)))
         if expr.text == "load" and [operand.kind for operand in operands] == ["string"]:
             return self.b.const(self.globals.load(operands[0].text))
+        if expr.text in multirate.CALLS:
+            return self._rate(expr, *operands)
         if expr.text not in FUNCTIONS:
             raise Refusal(f"there is no node or function {expr.text}", "Declare it, or see docs/lustre.md.")
         function, arguments = FUNCTIONS[expr.text], self.all(operands)

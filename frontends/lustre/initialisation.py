@@ -45,6 +45,8 @@ def _needs(expr: Expr, with_memory: Container[str]) -> Iterator[tuple[Expr, str]
     """The parts that must always be defined, each with what uses it."""
     if expr.kind in ("pre", "merge", "condact", "reset"):
         yield from ((operand, f"a `{expr.kind}`") for operand in expr.operands)
+    elif expr.kind == "rate":
+        yield from ((operand, f"a `{expr.text}`") for operand in expr.operands)
     elif expr.kind in ("when", "when_not"):
         yield expr.operands[1], "a clock"
     elif expr.kind == "binary" and expr.text == "fby":

@@ -64,6 +64,13 @@ class _Reader:
                 return [syntax.Variable(name.text, name.place, type, clock) for name in names]
             case "sampling", [negated, condition]:
                 return condition, negated is None
+            case "period", _:
+                return Expr("period", self.place(tree.meta), tuple(parts)), True
+            case "bound", _:
+                return syntax.Equation((), Expr("bound", self.place(tree.meta), tuple(parts)))
+            case "rate", _:
+                (operator,) = (part for part in parts if isinstance(part, Token))
+                return Expr("rate", self.place(operator), tuple(x for x in parts if x is not operator), str(operator))
             case "equation", _:
                 return syntax.Equation(*parts)
             case "node" | "external" | "constant" | "alias" as kind, [name, *rest]:

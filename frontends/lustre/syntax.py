@@ -27,7 +27,10 @@ class Expr:
 
 @dataclass(frozen=True)
 class Variable:
-    """`type` has the kind "type", with sizes for operands. `clock` is a condition and the value that it must have."""
+    """`type` has the kind "type", with sizes for operands. `clock` is a condition and the value that it must have.
+
+    For `:: [phase, period]`, that condition has the kind "period".
+    """
 
     name: str
     place: Place
@@ -37,6 +40,8 @@ class Variable:
 
 @dataclass(frozen=True)
 class Equation:
+    """A latency bound has no targets."""
+
     targets: tuple[Expr, ...]
     value: Expr
 
