@@ -181,7 +181,7 @@ def test_the_fixture_agrees_with_a_loop(tmp_path):
         ("y = 1; t = 0; t = 1;", "t = 1", "t is defined twice"),
         ("y = 1; x = 0;", "x", "x is an input"),
         ("y = 1 t = 0;", "t", "unexpected `t`"),
-        ("y = x ? 1;", "?", "cannot read"),
+        ("y = x $ 1;", "$", "cannot read"),
         ("t = x when c; y = t + x;", "+", "clock mismatch: x is on the base clock"),
         ("y = merge c x 0; t = 0;", "merge", "clock mismatch"),
         ("y = t + 1; t = total(y);", "+", "causality cycle"),
