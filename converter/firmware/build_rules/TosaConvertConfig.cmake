@@ -1,4 +1,4 @@
-# tosa_convert(<name> MODEL <file> [OBJECT] [SELF_TEST] [OPTIONS <option>...] [DEPENDS <file>...])
+# tosa_convert(<name> MODEL <file> [OBJECT] [SELF_TEST] [RUNTIME] [OPTIONS <option>...] [DEPENDS <file>...])
 #
 # Adds the static library <name>, with <name>.h on its include path. The model is converted at build time, and again
 # whenever it or an option changes.
@@ -9,9 +9,9 @@ endif()
 find_program(TOSA_CONVERT tosa-convert NO_CMAKE_FIND_ROOT_PATH REQUIRED)
 
 function(tosa_convert name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "OBJECT;SELF_TEST" "MODEL" "OPTIONS;DEPENDS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "OBJECT;SELF_TEST;RUNTIME" "MODEL" "OPTIONS;DEPENDS")
   if(NOT arg_MODEL OR arg_UNPARSED_ARGUMENTS OR NOT name MATCHES "^[A-Za-z][A-Za-z0-9_]*$")
-    message(FATAL_ERROR "Usage: tosa_convert(<C identifier> MODEL <file> [OBJECT] [SELF_TEST] [OPTIONS ...] [DEPENDS ...])")
+    message(FATAL_ERROR "Usage: tosa_convert(<C identifier> MODEL <file> [OBJECT] [SELF_TEST] [RUNTIME] [OPTIONS ...] [DEPENDS ...])")
   endif()
 
   get_filename_component(model "${arg_MODEL}" ABSOLUTE)
@@ -33,9 +33,12 @@ function(tosa_convert name)
     list(APPEND sources "${stem}_self_test.c")
     list(APPEND arg_OPTIONS --self-test)
   endif()
+  if(arg_RUNTIME)
+    list(APPEND sources "${stem}_runtime.c")
+  endif()
 
   add_custom_command(
-    OUTPUT ${sources} "${stem}.h" "${stem}.json" "${stem}.cflags"
+    OUTPUT ${sources} "${stem}.h" "${stem}.json" "${stem}.cflags" "${stem}.libs"
     COMMAND "${TOSA_CONVERT}" "${model}" -o "${folder}" --name "${name}" --one-file ${arg_OPTIONS}
     COMMAND "${CMAKE_COMMAND}" "-DSTEM=${stem}" -P "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/write_cflags.cmake"
     DEPENDS ${model_files} ${arg_DEPENDS} "${TOSA_CONVERT}"
@@ -48,6 +51,10 @@ function(tosa_convert name)
   target_include_directories(${name} PUBLIC "${folder}")
   if(CMAKE_C_COMPILER_ID MATCHES "GNU|Clang" AND NOT MSVC)
     target_link_libraries(${name} PUBLIC m)
+    if(arg_RUNTIME)
+      find_package(Threads REQUIRED)
+      target_link_libraries(${name} PUBLIC Threads::Threads "-Wl,@\"${stem}.libs\"")
+    endif()
     # In a cross build, the toolchain file has chosen the processor and the ABI.
     if(NOT CMAKE_CROSSCOMPILING)
       target_compile_options(${name} PRIVATE "@${stem}.cflags")
