@@ -81,7 +81,6 @@ def _problems(host: _Rows) -> str:
     models: dict[tuple[str, str], list[str]] = {}
     for title, row in host.items():
         for name, problem in row["problems"].items():
-            problem = problem.split(" Stack backtrace")[0]
             short = problem if len(problem) <= 140 else f"{problem[:140]}..."
             models.setdefault((name, short.replace("`", "'")), []).append(title)
     return "\n".join(f"- {name} on {'; '.join(titles)}: `{why}`" for (name, why), titles in sorted(models.items()))

@@ -100,7 +100,8 @@ def main() -> None:
     try:
         sides = prepare(sys.argv[1], Path(sys.argv[2]))
     except Exception as error:  # each rival has exceptions of its own
-        print(json.dumps(" ".join(str(error).split()) or type(error).__name__), file=answers)
+        message = str(error).split("Stack backtrace")[0]  # a backtrace holds this machine's paths
+        print(json.dumps(" ".join(message.split()) or type(error).__name__), file=answers)
         return
     print("null", file=answers)
     for line in sys.stdin:
