@@ -17,7 +17,8 @@ class TickInterpreter:
     def __init__(self, conversion: Conversion) -> None:
         self._program, self.notes = conversion.compiled.streamed.program, kernels.notes(conversion)
         self._interpreter = ProgramInterpreter(self._program)
-        self._functions = {**conversion.linked().functions, custom.KERNELS: kernels.KernelsAlone(conversion.options)}
+        self._functions = dict(conversion.linked().functions)
+        self._functions[custom.KERNELS] = kernels.KernelsAlone(conversion.options)
 
     def reset(self) -> None:
         self._interpreter.reset()
