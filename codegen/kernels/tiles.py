@@ -50,7 +50,8 @@ def candidate_tiles(target: Target, rows: int, vectors: int, is_float: bool, dot
         tiles = [Tile(n, min(v, vectors)) for most, v in dot.tiles for n in range(1, min(most, rows) + 1)]
         tiles.sort(key=lambda t: -(-rows // t.rows) * (3 * t.vectors + t.rows * (1 + 2 * t.vectors) + 1) / t.vectors)
     elif rows == 1:
-        widths = (max(target.accumulators * 3 // 2, 6), 8, 4, 16, 2, 6)
+        # Widening float16 is slower than multiplying it, so few sums suffice, and LLVM would spill more.
+        widths = (6 if target.half_weights else max(target.accumulators * 3 // 2, 6), 8, 4, 16, 2, 6)
         tiles = [Tile(1, -(-vectors // -(-vectors // min(width, registers - 2)))) for width in widths]
     else:
         heights, breadths = range(1, min(rows, _MAX_ROWS) + 1), range(1, min(vectors, _MAX_VECTORS) + 1)
