@@ -1,10 +1,12 @@
 """`--fix` for programs: inputs of the main node become constants and leave the interface."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from frontends.inputs import Declared, fixed_values
 from frontends.options import ImportOptions
 from midlevel_tosa.ir import Array
+from reactive.clocks import Calculus
 from reactive.lus import Node, NodeBuilder
 
 
@@ -18,7 +20,11 @@ def with_fixed(main: Node, fixed: Mapping[str, Array | float]) -> Node:
     arguments = [
         b.reshape(b.const(values[x.name]), x.shape) if x.name in values else b.argument(x.type, x.name) for x in inputs
     ]
-    results = b.instance(main, arguments)
+    # A caller must be given the conditions of the results' clocks.
+    graph, clocks = main.graph, Calculus().of(main).values
+    conditions = dict.fromkeys(condition for result in graph.results for condition, _ in clocks.get(result, ()))
+    callee = replace(main, graph=replace(graph, results=[*graph.results, *conditions]))
+    results = b.instance(callee, arguments)[: len(graph.results)]
     for result, output in zip(results, main.graph.results, strict=True):
         result.name = output.name
     return b.node(f"{main.name}_fixed", results)

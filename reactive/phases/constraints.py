@@ -128,6 +128,7 @@ class Formulation:
         unit = -(-max(slow.values(), default=1) // _COST_STEPS)
         loads: list[list[Linear]] = []
         for task, cost in slow.items():
+            problem.hard.append(self.phases[task])
             runs = [problem.unknown(0, 1) for _ in range(task.period)]
             problem.definitions += zero(total(runs) - 1)
             problem.definitions += zero(total(run * phase for phase, run in enumerate(runs)) - self.phases[task])

@@ -62,6 +62,8 @@ class Problem:
     """Rows that only give the goals their meaning, and exclude no choice."""
     goals: list[Linear] = field(default_factory=list)
     """To minimise, each among the best solutions for those before."""
+    hard: list[Linear] = field(default_factory=list)
+    """What makes a search long. These keep their values once a search has reached its limit."""
 
     def unknown(self, low: int, high: int) -> Linear:
         if low == high:

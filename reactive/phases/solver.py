@@ -6,10 +6,10 @@ import numpy as np
 
 from midlevel_tosa.errors import Refusal
 from reactive.phases.operators import Conflict
-from reactive.phases.problem import Constraint, Linear, Problem
+from reactive.phases.problem import Constraint, Linear, Problem, zero
 
 # A limit on nodes, unlike one on time, gives the same result on every run.
-_OPTIONS = {"output_flag": False, "mip_rel_gap": 0.0, "random_seed": 0, "mip_max_nodes": 2000}
+_OPTIONS = {"output_flag": False, "mip_rel_gap": 0.0, "random_seed": 0, "mip_max_nodes": 500}
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,8 @@ def solve(problem: Problem) -> Solution:
         if values is None or goal.at(values) > least:
             best = _search(problem, constraints, rows, goal, values) or best
             values = best.values
+            if not best.proven:  # the next goals would search as long, for less
+                rows += [row for term in problem.hard for row in zero(term - term.at(values))]
         proven.append(best.proven)
         rows.append(goal * -1 + goal.at(values))
     return Solution(best.values, proven[0])

@@ -118,7 +118,7 @@ def run_under_thread_sanitizer(conversion, folder, ticks=10_000):
                 {" ".join(f"for (int j = 0; j < M_INPUT{i}_SIZE; j++) x{i}[j] = rand() % 2;" for i in inputs)}
                 for (int side = 0; side < 2; side++) bits[side] = m_step(&states[side], &scratch, {", ".join(ports)});
                 if (bits[0] != bits[1]) return 3;
-                {" ".join(f"if (memcmp(y{i}[0], y{i}[1], sizeof y{i}[0])) return 4;" for i in outputs)}
+                {" ".join(f"if (memcmp(y{i}[0], y{i}[1], sizeof y{i}[0])) {{ return 4; }}" for i in outputs)}
             }}
             m_close(&states[1]);
             return 0;

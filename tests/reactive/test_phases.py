@@ -9,6 +9,7 @@ import pytest
 
 import converter
 from frontends import lustre
+from frontends.options import ImportOptions
 from midlevel_tosa.errors import Refusal
 from reactive import printer, reading
 from reactive.interpreter import ProgramInterpreter
@@ -66,6 +67,11 @@ def test_a_delay_inside_a_called_node_breaks_a_cycle():
 def test_a_cycle_through_two_rates_gets_a_delay():
     program = lustre.read(node("y: int", "y = current?(2, 0, s); s = (y when? 2) + 1;", "s: int"))
     assert run(program, 6) == [[0, 1, 1, 2, 2, 3]]
+
+
+def test_a_fixed_input_leaves_the_outputs_on_their_clocks():
+    text = "node f(x, k: int) returns (y: int) let y = (x + k) when [1, 2]; tel"
+    assert run(lustre.read(text, options=ImportOptions(fixed={"k": 10})), 4) == [[_, 11, _, 13]]
 
 
 def ages(periods, phases, picks):
