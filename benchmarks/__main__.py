@@ -11,15 +11,15 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from benchmarks import boards, host, models, resnet50, rivals
+from benchmarks import boards, host, models, resnet50, rivals, scheduling
 
 RESULTS = models.ROOT / "benchmarks/results.json"
-PARTS = ("host", "weights", "boards", "resnet50")
+PARTS = ("host", "weights", "boards", "scheduling", "resnet50")
 
 
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--parts", nargs="*", choices=PARTS, default=PARTS[:3], help="with none, only writes the page")
+    parser.add_argument("--parts", nargs="*", choices=PARTS, default=PARTS[:-1], help="with none, only writes the page")
     parser.add_argument("--only", nargs="+", default=["*"], metavar="PATTERN", help="the titles of the models to time")
     parser.add_argument("--without", nargs="+", default=[], choices=rivals.NAMES[2:], help="rivals to leave out")
     parser.add_argument("--rivals", type=Path, default=".venv/rivals/bin/python", help="their environment's Python")
@@ -44,6 +44,9 @@ def _measurements(args: argparse.Namespace) -> Iterator[tuple[str, str, Any]]:
                 yield part, model.title, host.race(model, path, python, args.without)
             else:
                 yield part, model.title, host.narrow_weights(model, path)
+    if "scheduling" in args.parts:
+        yield "scheduling", "threads", scheduling.threads()
+        yield "scheduling", "ticks", scheduling.worst_ticks(args.mirror)
     if "boards" in args.parts:
         if (args.suite / "race.py").exists():
             yield from (("boards", target, boards.count(args.suite, target)) for target in boards.TARGETS)

@@ -21,6 +21,11 @@ def write(results: dict[str, Any], page: Path) -> None:
     blocks = {"machine": _machine(results["machine"]), "host": _host(host, speedups), "problems": _problems(host)}
     blocks["weights"] = _weights(results.get("weights", {}))
     blocks |= {target: _board(rows) for target, rows in results.get("boards", {}).items()}
+    if "scheduling" in results:
+        blocks |= {
+            "threads": _threads(results["scheduling"]["threads"]),
+            "ticks": _ticks(results["scheduling"]["ticks"]),
+        }
     if "resnet50" in results:
         blocks["resnet50"] = _resnet50(results["resnet50"]["ResNet-50"])
 
@@ -93,6 +98,17 @@ def _weights(measured: _Rows) -> str:
             gains = [f"{row['ns'][f'float32 {side}'] / row['ns'][f'{weights} {side}']:.2f}x" for side in _OURS]
             rows.append([title, weights, *gains, f"{max(row['errors'][f'{weights} {side}'] for side in _OURS):.1e}"])
     return _table(["Model", "`--weights`", "C's speed-up", "LLVM's speed-up", "Error"], rows)
+
+
+def _threads(times: dict[str, float]) -> str:
+    pairs = {side: (times[f"{side} 1"] / 1000, times[f"{side} 2"] / 1000) for side in _OURS}
+    rows = [[side, _figure(one), _figure(two), f"{one / two:.2f}x"] for side, (one, two) in pairs.items()]
+    return _table(["Back end", "One thread, µs", "Two threads, µs", "Speed-up"], rows)
+
+
+def _ticks(measured: _Rows) -> str:
+    rows = [[title, f"{mean:,.0f}", f"{worst:,}", f"{worst / mean:.2f}"] for title, (mean, worst) in measured.items()]
+    return _table(["Program", "Mean", "Worst", "Worst over mean"], rows)
 
 
 def _resnet50(row: dict[str, Any]) -> str:

@@ -33,7 +33,7 @@ class BenchResult:
 
     def __str__(self) -> str:
         width = len(self.reference)
-        lines = [f"Time per step on one thread, the fastest of {ROUNDS} interleaved rounds:"]
+        lines = [f"Time per step, the fastest of {ROUNDS} interleaved rounds:"]
         for name, nanoseconds in self.back_end_ns.items():
             ratio = f"  {speedup:.2f}x its speed" if (speedup := self.speedup(name)) else ""
             lines.append(f"  {name:{width}}  {nanoseconds / 1000:10.3f} us{ratio}")

@@ -276,9 +276,10 @@ def _check(
     if wrong := [comparison for comparison in result.comparisons if comparison.problem]:
         first = result.divergence
         where = f"; the first to diverge is {first.layer}, in its frame {first.frame}" if first else ""
-        failure = Refusal(
-            f"the check failed: {wrong[0]}{where}", "Do not use this code; please report it with the model."
-        )
+        remedy = "Do not use this code; please report it with the model."
+        if conversion.compiled.program.offloads:
+            remedy = f"Make sure that each OpenCL kernel computes what its node's body says. If so: {remedy}"
+        failure = Refusal(f"the check failed: {wrong[0]}{where}", remedy)
 
     def sections() -> dict[str, list["Markup"]]:
         from converter.divergence import layer_errors
