@@ -86,6 +86,7 @@ def _problems(host: _Rows) -> str:
     models: dict[tuple[str, str], list[str]] = {}
     for title, row in host.items():
         for name, problem in row["problems"].items():
+            problem = re.sub(r"#\d+ 0x.*", "crashed", problem)  # the last line of a stack dump
             short = problem if len(problem) <= 140 else f"{problem[:140]}..."
             models.setdefault((name, short.replace("`", "'")), []).append(title)
     return "\n".join(f"- {name} on {'; '.join(titles)}: `{why}`" for (name, why), titles in sorted(models.items()))
