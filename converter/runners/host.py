@@ -2,6 +2,7 @@
 
 import ctypes
 import subprocess
+import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -63,6 +64,9 @@ class _SharedLibrary:
 def compile_c(conversion: Conversion) -> LoadedModel:
     """Builds the saved files as their manifest says, with $CC or else cc."""
     require_runnable(conversion.compiled.target)
+    if conversion.compiled.program.offloads and "tensorflow" in sys.modules:
+        problem = "TensorFlow is loaded, and its copy of LLVM crashes an OpenCL driver that has another, as PoCL does"
+        raise Refusal(problem, "Run OpenCL kernels in a process that does not import TensorFlow.")
     compiler, manifest = c_compiler(), conversion.manifest
     linked, sources = conversion.linked(), list(manifest["sources"])
     without_one = "or use --emit llvm, which needs no C compiler."

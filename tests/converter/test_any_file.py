@@ -182,7 +182,7 @@ def test_names_from_the_model_stay_text(tmp_path):
     assert [port["name"] for port in json.loads((tmp_path / "m.json").read_text())["outputs"]] == NAMES
     for path in tmp_path.glob("m*"):
         assert all(line.isascii() and line.isprintable() for line in path.read_bytes().decode().split("\n")), path
-    assert "#error" not in (tmp_path / "m.lus").read_text()
+    assert [port["name"] for port in converter.convert(tmp_path / "m.lus").manifest["outputs"]] == NAMES
     assert "\x1b" not in conversion.summary and "\r" not in conversion.summary
     loaded, feed = conversion.load(), {model.graph.input[0].name: X}
     steps = [loaded.step(X[:, :, t : t + 1]) for t in range(5)]
