@@ -1,6 +1,7 @@
 """Builds for every other processor as firmware would, with no C library, and runs the result under QEMU."""
 
 import re
+import shutil
 import subprocess
 from dataclasses import replace
 from functools import cache
@@ -93,8 +94,14 @@ def program_for(target):
     return lower(as_machine(optimize(case()[0])), "m", targets.resolve(target))
 
 
+def installed(command):
+    if not shutil.which(command[0]):
+        pytest.skip(f"{command[0]} is not installed: .ci/run lists the packages")
+    return command
+
+
 def shell(folder, *command):
-    done = subprocess.run(command, cwd=folder, capture_output=True, timeout=120)
+    done = subprocess.run(installed(command), cwd=folder, capture_output=True, timeout=120)
     assert (done.returncode, done.stderr.decode()) == (0, "")
     return done.stdout
 
@@ -145,7 +152,8 @@ def test_links_and_runs_with_ports_aligned_only_to_their_elements(tmp_path, targ
         link, qemu = ["-Wl,--no-relax"], "qemu-riscv32" if target == "rv32imc" else "qemu-aarch64 -cpu max"
     flags = [*program.target.cflags, "-O1", "-ffreestanding", "-nostdlib", "-static"]
     shell(tmp_path, GCC[target], *flags, "main.c", "m.o", *link, "-lgcc", "-o", "run")
-    memory = subprocess.check_output([*qemu.split(), "run"], cwd=tmp_path, stdin=subprocess.DEVNULL, timeout=30)
+    command = installed([*qemu.split(), "run"])
+    memory = subprocess.check_output(command, cwd=tmp_path, stdin=subprocess.DEVNULL, timeout=30)
     for theirs, offset in zip(expected, offsets[len(inputs) :], strict=True):
         ours = np.frombuffer(memory, theirs.dtype, theirs.size, offset)
         np.testing.assert_allclose(ours, theirs.ravel(), 0, 5e-6 * np.abs(theirs.astype(float)).max())
