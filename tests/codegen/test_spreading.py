@@ -38,7 +38,7 @@ def test_outputs_are_the_interpreters_but_later(seed):
     ours, delay = LoadedModel("m", Compiled(model, streamed, machine, program, target), code), program.spread.delay
     assert delay <= most and max(program.spread.after) <= max(program.spread.before)
 
-    for steps in (shortest(made.model.graph), shortest(made.model.graph) + 3 * window):
+    for steps in (shortest(made), shortest(made) + 3 * window):
         inputs = [made.array(1, steps * per_step, *value.shape[2:]) for value in made.model.graph.arguments]
         calls, expected = (stream(runner, inputs, per_step) for runner in (ours, ProgramInterpreter(streamed.program)))
         expected = [[None] * len(machine.outputs)] * delay + expected

@@ -83,7 +83,7 @@ def test_random_streams_equal_the_sequential_ones(seed, monkeypatch):
     plain = converter.convert(branches())
     options = replace(plain.options, streaming=True, time_axes={"x0": 1}, detect_state=False, target="generic")
     options = replace(options, frames_per_step=1 + (seed % 5 == 0))
-    frames = 2 * (shortest(made.model.graph) + 20)
+    frames = 2 * (shortest(made) + 20)
     inputs, results = [made.array(1, frames, *value.shape[2:]) for value in made.model.graph.arguments], []
     for threads in (1, 2 + seed % 2):
         options = replace(options, threads=threads)

@@ -16,6 +16,7 @@ class RandomModel:
 
     def __init__(self, seed, length, integer, whole, margins=False):
         self.margins = margins
+        self.mirrored = []  # lengths that are positive once a mirror fits, which merged slices no longer show
         self.rng, self.b, self.dtype, self.whole = np.random.default_rng(seed), Builder(), I8 if integer else F32, whole
         shape = (1, length, self.pick(1, 3), self.pick(1, 2, 5))
         inputs = [self.b.argument(TensorType(self.dtype, shape)) for _ in range(self.pick(1, 1, 1, 2))]
@@ -120,7 +121,9 @@ class RandomModel:
 
     def copied_margins(self, x):
         amounts = ((0, 0), (self.pick(0, 1, 2, 3), self.pick(0, 1, 2)), (0, self.pick(0, 0, 1)), (0, 0))
-        y = padding.pad(self.b, x, amounts, self.pick("edge", "reflect", "symmetric"))
+        y = padding.pad(self.b, x, amounts, mode := self.pick("edge", "reflect", "symmetric"))
+        if mode != "edge":
+            self.mirrored.append(x.shape[1] - max(amounts[1]) + (mode == "symmetric"))
         y, kernel = self.pick(y, y, self.b.op("abs", y)), self.pick(0, 2, 3, 4)
         return self.convolve(y, kernel, **self.geometry(kernel) | {"pad": (0, 0, 1, 0)}) if kernel else y
 

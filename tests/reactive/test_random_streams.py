@@ -26,6 +26,8 @@ RUNNERS = ("host", *["machine", "machine", "lus"] * 2, "generic", *["machine", "
 FIRST, COUNT = int(os.environ.get("FIRST_STREAM", 0)), int(os.environ.get("RANDOM_STREAMS", 170))
 # Crops to the length of a skip connection, and crops that merge with a last-step head.
 RARE = (209, 439, 819, 854, 945)
+# A last-step head that reads a mirrored margin, and mirrors that are wider than one frame's worth of a crop.
+RARE_MARGINS = (744, 1180, 2164)
 
 
 def runner_for(model, streamed, kind):
@@ -53,9 +55,10 @@ def stream(runner, inputs, frames_per_step=1):
     return calls
 
 
-def shortest(graph):
-    """The fewest frames that leave no tensor empty, and no slice outside its tensor."""
-    shapes = [value.shape for op in graph.ops for value in op.results]
+def shortest(made):
+    """The fewest frames that leave no tensor empty, and no slice or mirror outside its tensor."""
+    graph = made.model.graph
+    shapes = [made.mirrored, *(value.shape for op in graph.ops for value in op.results)]
     shapes += [[start + 1 for start in op.attrs["start"]] for op in graph.ops if op.name == "slice"]
     for op in graph.ops:
         if op.name == "slice":
@@ -65,11 +68,12 @@ def shortest(graph):
 
 
 def picks_an_inner_frame(graph):
-    """A crop and a last-step head merge into such a slice, and a fixed graph no longer shows how it was counted."""
+    """A last-step head after a crop or a mirror does, and a fixed graph no longer shows how it was counted."""
     margins = {op for op in graph.ops if op.name == "concat" and op.attrs["axis"] == 1}
     ends = [value.op for op in graph.ops if op not in margins and op.name != "broadcast" for value in op.operands]
     slices = [op for op in ends if op and op.name == "slice" and op.operands[0].rank == 4]
-    return any(
+    mirrors = [op.operands[0].op for op in slices if op.attrs["size"][1] == 1 and op.operands[0].made_by("reverse")]
+    return any(op.attrs["axis"] == 1 and op.operands[0].made_by("slice") for op in mirrors) or any(
         op.attrs["size"][1] == 1 and op.attrs["start"][1] + op.attrs["stride"][1] < op.operands[0].shape[1]
         for op in slices
         if op.operands[0].shape[1] > 4
@@ -83,7 +87,7 @@ def assert_equal(actual, expected):
     )
 
 
-@pytest.mark.parametrize("seed", sorted({*range(FIRST, FIRST + COUNT), *RARE}))
+@pytest.mark.parametrize("seed", sorted({*range(FIRST, FIRST + COUNT), *RARE, *RARE_MARGINS}))
 def test_stream_equals_batch(seed):
     rng, mode = np.random.default_rng(seed), MODES[seed % len(MODES)]
     window, per_step = int(rng.integers(5, 24)), int(rng.choice([1, 1, 1, 2, 5]))
@@ -96,7 +100,7 @@ def test_stream_equals_batch(seed):
         margins=seed % 2 == 0 and seed not in RARE,
     )
     source = model = made.model
-    least = shortest(source.graph)
+    least = shortest(made)
     if mode == "continuous":
         model = replace(source, graph=with_length(source.graph, 432))
     options = StreamOptions(
@@ -104,7 +108,7 @@ def test_stream_equals_batch(seed):
     )
     optimized = replace(model, graph=optimize(model.graph))
     if mode == "continuous" and picks_an_inner_frame(optimized.graph):
-        with pytest.raises(Refusal, match="whether from the start or from the end"):
+        with pytest.raises(Refusal, match=r"picks .*frames? by \w+ place.*Leave out --continuous"):
             to_program(optimized, options)
         return
     streamed = to_program(optimized, options)

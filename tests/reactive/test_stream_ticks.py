@@ -31,7 +31,7 @@ def test_outputs_come_once_no_later_frame_can_change_them(seed):
     made = RandomModel(seed, T, integer=False, whole=False, margins=seed % 2 == 0)
     graph, runner = made.model.graph, ProgramInterpreter(program := program_of(made.model))
     ports = program.outputs
-    first, count = 2 * shortest(graph) + 24, max(port.period for port in ports)
+    first, count = 2 * shortest(made) + 24, max(port.period for port in ports)
     length = 2 * (first + count)
     longer, inputs = with_length(graph, length), [made.array(1, length, *x.shape[2:]) for x in graph.arguments]
     calls = stream(runner, [x[:, : first + count] for x in inputs])
@@ -55,7 +55,7 @@ def test_outputs_come_once_no_later_frame_can_change_them(seed):
 def test_too_few_frames_give_no_more_than_the_length_of_the_result(seed):
     made = RandomModel(seed, T, integer=True, whole=False, margins=seed % 2 == 0)
     graph, runner = made.model.graph, ProgramInterpreter(program_of(made.model))
-    for frames in range(min(shortest(graph), 4)):
+    for frames in range(min(shortest(made), 4)):
         calls = stream(runner, [made.array(1, frames, *value.shape[2:]) for value in graph.arguments])
         for index, value in enumerate(graph.results):
             given = [call[index] for call in calls if call[index] is not None]
