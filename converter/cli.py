@@ -1,6 +1,8 @@
 """The `tosa-convert` command. The compiler is imported only once the arguments are known to be well formed."""
 
+import atexit
 import functools
+import gc
 import inspect
 import io
 import json
@@ -364,4 +366,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
         app(words[1:], prog_name=f"{PROGRAM} zoo")
     else:
+        atexit.register(gc.freeze)  # freeing a large model's IR object by object would take seconds
         _command(_convert)(words, prog_name=PROGRAM)

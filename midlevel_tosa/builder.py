@@ -91,18 +91,18 @@ class Builder:
         if rules.evaluate is None:
             self.graph.ops.append(op)
             return op.results
-        key = (name, *operands, *regions, *((key, _hashable(item)) for key, item in sorted(op.attrs.items())))
-        if key not in self._known:
+        key = (name, *operands, *regions, *[(key, _hashable(item)) for key, item in sorted(op.attrs.items())])
+        if (known := self._known.get(key)) is None:
             results = self._fold(op) or simplify(self, op)
             if results is None:
                 self.graph.ops.append(op)
-            self._known[key] = results or op.results
-        return list(self._known[key])
+            known = self._known[key] = results or op.results
+        return list(known)
 
     def _fold(self, op: Operation) -> list[Value] | None:
         if op.name == "const" or op.regions or not all(result.type.is_static for result in op.results):
             return None
-        if all(result.type.size == 0 for result in op.results):
+        if all(0 in result.shape for result in op.results):
             return [self.const(np.zeros(result.type.static_shape, result.dtype)) for result in op.results]
         arrays = [array for operand in op.operands if (array := operand.constant) is not None]
         if len(arrays) < len(op.operands) or _holds_length(tuple(op.attrs.values())):
@@ -179,8 +179,8 @@ class Builder:
 
 def _plain(item: Any) -> Any:
     """Attributes hold Python numbers and tuples, so that they compare and print alike wherever they came from."""
-    if isinstance(item, list | tuple):
-        return tuple(_plain(part) for part in item)
+    if isinstance(item, (list, tuple)):
+        return tuple([part if type(part) is int else _plain(part) for part in item])
     return item.item() if isinstance(item, np.generic) else item
 
 

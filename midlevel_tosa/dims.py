@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import lru_cache
 from numbers import Integral
 from typing import Any, TypeAlias
 
@@ -174,7 +175,12 @@ def _whole(number: object) -> int:
 
 
 def _combine(function: Callable[[int, int], int], left: Dim, right: Dim) -> Dim:
-    a, b = (side if isinstance(side, Length) else _whole(side) for side in (left, right))
+    a = left if isinstance(left, Length) else _whole(left)
+    return _combined(function, a, right if isinstance(right, Length) else _whole(right))
+
+
+@lru_cache(maxsize=128)  # layer after layer asks for the same few lengths
+def _combined(function: Callable[[int, int], int], a: Dim, b: Dim) -> Dim:
     period = math.lcm(*(len(side.table) for side in (a, b) if isinstance(side, Length)))
     return _tabulate(lambda frames: function(at(a, frames), at(b, frames)), period)
 

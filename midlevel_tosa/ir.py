@@ -32,20 +32,20 @@ DTYPE_NAMES = {BOOL: "i1", I8: "i8", U8: "ui8", I16: "i16", I32: "i32", I64: "i6
 DTYPE_NAMES |= {U16: "ui16", U32: "ui32", U64: "ui64"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class TensorType:
     dtype: DType
     shape: Shape
 
     @property
     def is_static(self) -> bool:
-        return not any(isinstance(dim, Length) for dim in self.shape)
+        return Length not in map(type, self.shape)
 
     @property
     def static_shape(self) -> tuple[int, ...]:
         if not self.is_static:
             raise Refusal(f"the shape {list(self.shape)} must be fixed here", "Fix the length with --input-shape.")
-        return tuple(dim for dim in self.shape if isinstance(dim, int))
+        return tuple([dim for dim in self.shape if isinstance(dim, int)])
 
     @property
     def size(self) -> int:

@@ -29,7 +29,7 @@ def check(amount: int, limit: int, unit: str, what: str, remedy: str) -> None:
 
 def check_tensor(shape: Sequence[Dim], limit: int = MAX_ELEMENTS) -> None:
     """An empty axis counts as 1, since it does not make the others any easier to index."""
-    size = math.prod(dim or 1 for dim in shape if isinstance(dim, int))
+    size = math.prod([dim or 1 for dim in shape if isinstance(dim, int)])
     if size > limit:
         check(size, limit, "elements", f"a tensor of shape {list(shape)}", "Use smaller shapes.")
 
