@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from midlevel_tosa.errors import Location
 from midlevel_tosa.ir import TensorType, Value
+from midlevel_tosa.ordering import post_order
 from reactive.machine import Guard, Machine, Slot
 
 
@@ -53,20 +54,13 @@ def nodes_of(machine: Machine) -> list[Node]:
 
 def _ordered(nodes: list[Node]) -> list[Node]:
     """Depth first from the outputs, which keeps a branch together. State stands just before its first reader."""
-    order, seen = list[Node](), set[Node]()
     places = {node: place for place, node in enumerate(nodes)}
-    for root in sorted(nodes, key=lambda node: node.role != "output"):
-        stack = [(root, False)]
-        while stack:
-            node, is_done = stack.pop()
-            if is_done:
-                order.append(node)
-            elif node not in seen:
-                seen.add(node)
-                sources = [] if node.role == "state" else node.sources
-                later_first = sorted(sources, key=lambda source: (source.role != "state", -places[source]))
-                stack += [(node, True), *((source, False) for source in later_first)]
-    return _writers_first(order)
+
+    def later_first(node: Node) -> list[Node]:
+        sources = [] if node.role == "state" else node.sources
+        return sorted(sources, key=lambda source: (source.role != "state", -places[source]))
+
+    return _writers_first(post_order(sorted(nodes, key=lambda node: node.role != "output"), later_first))
 
 
 def _writers_first(order: list[Node]) -> list[Node]:

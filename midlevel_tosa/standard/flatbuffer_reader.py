@@ -9,6 +9,7 @@ from typing import Any
 from midlevel_tosa import limits
 from midlevel_tosa.errors import Location, Refusal
 from midlevel_tosa.ir import Array
+from midlevel_tosa.ordering import post_order
 from midlevel_tosa.standard import reading
 from midlevel_tosa.standard.module import Block, Element, Module, Operator, Tensor, Variable
 from midlevel_tosa.standard.operators import BY_NUMBER, CHOICES, DEFAULTS, KINDS, OPERATORS, Kind, Signature
@@ -252,13 +253,4 @@ class _Scope:
 def _in_order(operators: list[Operator]) -> list[Operator]:
     """The file's order, but with each operator after those that it needs. A cycle shows later, as a missing value."""
     makers = {output: op for op in operators for output in op.outputs}
-    seen, ordered = set[Operator](), []
-    stack = [(op, False) for op in reversed(operators)]
-    while stack:
-        op, ready = stack.pop()
-        if ready:
-            ordered.append(op)
-        elif op not in seen:
-            seen.add(op)
-            stack += [(op, True), *((makers[x], False) for x in op.inputs if x in makers)]
-    return ordered
+    return post_order(operators, lambda op: [makers[x] for x in op.inputs if x in makers])
