@@ -67,17 +67,17 @@ def shortest(made):
     return max([1] + [dim.frames_for(1) for shape in shapes for dim in shape if isinstance(dim, Length) and dim.growth])
 
 
-def picks_an_inner_frame(graph):
-    """A last-step head after a crop or a mirror does, and a fixed graph no longer shows how it was counted."""
+def expected_refusal(graph):
+    """A last-step head after a crop or a mirror picks an inner frame, and a fixed graph hides how it was counted."""
     margins = {op for op in graph.ops if op.name == "concat" and op.attrs["axis"] == 1}
     ends = [value.op for op in graph.ops if op not in margins and op.name != "broadcast" for value in op.operands]
-    slices = [op for op in ends if op and op.name == "slice" and op.operands[0].rank == 4]
-    mirrors = [op.operands[0].op for op in slices if op.attrs["size"][1] == 1 and op.operands[0].made_by("reverse")]
-    return any(op.attrs["axis"] == 1 and op.operands[0].made_by("slice") for op in mirrors) or any(
-        op.attrs["size"][1] == 1 and op.attrs["start"][1] + op.attrs["stride"][1] < op.operands[0].shape[1]
-        for op in slices
-        if op.operands[0].shape[1] > 4
-    )
+    for op in ends:
+        if op and op.name == "slice" and (x := op.operands[0]).rank == 4 and op.attrs["size"][1] == 1:
+            if (mirror := x.made_by("reverse")) and mirror.attrs["axis"] == 1 and mirror.operands[0].made_by("slice"):
+                return "picks frames by their place in the whole sequence"
+            if x.shape[1] > max(4, op.attrs["start"][1] + op.attrs["stride"][1]):
+                return "whether from the start or from the end"
+    return None
 
 
 def assert_equal(actual, expected):
@@ -107,8 +107,8 @@ def test_stream_equals_batch(seed):
         True, {"x0": 1}, detect_state=False, hop=hop, continuous=mode == "continuous", frames_per_step=per_step
     )
     optimized = replace(model, graph=optimize(model.graph))
-    if mode == "continuous" and picks_an_inner_frame(optimized.graph):
-        with pytest.raises(Refusal, match=r"picks .*frames? by \w+ place.*Leave out --continuous"):
+    if mode == "continuous" and (refusal := expected_refusal(optimized.graph)):
+        with pytest.raises(Refusal, match=refusal):
             to_program(optimized, options)
         return
     streamed = to_program(optimized, options)
