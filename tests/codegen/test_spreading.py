@@ -1,7 +1,6 @@
 """--max-latency gives the same outputs, a fixed number of steps later."""
 
 import os
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from midlevel_tosa.passes import optimize
 from reactive.interpreter import ProgramInterpreter
 from reactive.lowering import to_machine
 from reactive.streaming import StreamOptions, to_program
+from tests.converter.random_models import needs_board
 from tests.reactive.random_graphs import RandomModel
 from tests.reactive.test_random_streams import assert_equal, shortest, stream
 
@@ -50,10 +50,8 @@ def test_outputs_are_the_interpreters_but_later(seed):
                     assert_equal(*pair)
 
 
+@needs_board("cortex-m4")
 def test_the_worst_step_comes_near_the_mean_on_a_cortex_m4():
-    if not all(map(shutil.which, ("arm-none-eabi-gcc", "qemu-system-arm"))):
-        pytest.skip("needs gcc-arm-none-eabi and qemu-system-arm")
-
     def worst_over_mean(**options):
         conversion = converter.convert(STRIDED, streaming=True, target="cortex-m4", **options)
         assert converter.check(conversion).passed

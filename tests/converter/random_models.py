@@ -9,13 +9,21 @@ import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
 
+from converter.runners.boards import BOARDS
+
 FLOAT = onnx.TensorProto.FLOAT
 MODES = ("unbounded", "window", "last_step", "explicit_state", "whole")
 SIZES = (1, 3, 5, 8, 11, 17, 21)
 
 
-def needs(tool):
-    return pytest.mark.skipif(not shutil.which(tool), reason=f"{tool} is not installed")
+def needs(*tools):
+    missing = sorted({tool for tool in tools if not shutil.which(tool)})
+    return pytest.mark.skipif(bool(missing), reason=f"not installed: {', '.join(missing)}")
+
+
+def needs_board(*targets):
+    boards = [BOARDS[target] for target in targets]
+    return needs(*(tool.program for board in boards for tool in (board.toolchain.compiler, board.emulator)))
 
 
 def make_model(nodes, inputs, outputs, weights=()):

@@ -13,7 +13,7 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from tests.converter.random_models import make_model, needs
+from tests.converter.random_models import make_model, needs, needs_board
 
 EXAMPLE = Path(__file__).parents[2] / "models/spoken_digits/firmware"
 MAIN = """#include <stdio.h>
@@ -87,8 +87,7 @@ def test_cmake_converts_again_when_the_model_or_an_option_changes():
     assert run("build/app") == "10"
 
 
-@needs("arm-none-eabi-gcc")
-@needs("qemu-system-arm")
+@needs_board("cortex-m4")
 def test_the_example_hears_the_ten_digits_under_qemu(tmp_path):
     output = run("make", "-C", EXAMPLE, f"BUILD={tmp_path}")
     assert "self-test passed" in output

@@ -15,7 +15,9 @@ from converter import cli
 from converter.runners import emulated
 from converter.runners.boards import BOARDS
 from converter.runners.emulated import EmulatedRunner
+from tests.converter.random_models import needs_board
 
+pytestmark = needs_board(*BOARDS)
 DATA = Path(__file__).parents[1] / "data"
 INTEGER, FLOAT = DATA / "keras3_tcn_causal_int8.tflite", DATA / "keras3_conv1d_lstm.onnx"
 FAMILIES = ["cortex-m0", "cortex-m4", "rv32imc", "aarch64"]

@@ -9,6 +9,7 @@ import pytest
 
 import converter
 from converter.cli import main
+from tests.converter.random_models import needs_board
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "models" / "examples"
@@ -118,6 +119,7 @@ def test_silence_hiss_and_clicks_get_no_answer(listener):
     assert heard(listener, np.pad(sound, 4000)) == []
 
 
+@needs_board("cortex-m4")
 def test_the_recogniser_runs_on_a_cortex_m4():
     two_words = read_wav(SPEECH)[0][: 110 * 160].reshape(-1, 160)
     result = converter.check(converter.convert(DIGITS, target="cortex-m4"), inputs=two_words)

@@ -11,7 +11,9 @@ from midlevel_tosa.builder import Builder
 from midlevel_tosa.ir import F32, I32, TensorType
 from midlevel_tosa.model import Model, Port
 from midlevel_tosa.ops import custom
+from tests.converter.random_models import needs_board
 
+TARGETS = ["host", pytest.param("cortex-m4", marks=needs_board("cortex-m4"))]
 # The C library has a `step` too.
 SOURCE = """
 void step(const float *x, float *y, int32_t *size, const uint8_t *attributes, int32_t bytes) {
@@ -59,7 +61,7 @@ def c_file(tmp_path):
     return tmp_path / "user.c"
 
 
-@pytest.mark.parametrize("target", ["host", "cortex-m4"])
+@pytest.mark.parametrize("target", TARGETS)
 def test_a_c_file_serves_both_back_ends(convert, c_file, target):
     for runner in runners_for(convert(model(), emit=["c", "obj"], target=target, link=c_file)):
         assert_right(runner.run([[[X]]])[0][0])
@@ -78,7 +80,7 @@ def test_the_interpreter_takes_either(convert, c_file):
         interpreter.run(model().graph, [X])
 
 
-@pytest.mark.parametrize("target", ["host", "cortex-m4"])
+@pytest.mark.parametrize("target", TARGETS)
 def test_check_compares_with_the_interpreter(convert, c_file, target):
     assert converter.check(convert(model(), link=c_file, target=target)).passed
 
@@ -103,7 +105,7 @@ def test_calls_are_neither_merged_nor_taken_out_of_their_branch(convert, c_file)
     assert [loaded.step(np.array(on))[0] for on in (True, False, False, True)] == [1 + 2, 0, 0, 3 + 4]
 
 
-@pytest.mark.parametrize("target", ["host", "cortex-m4"])
+@pytest.mark.parametrize("target", TARGETS)
 def test_a_missing_or_wrong_definition_is_refused(convert, c_file, target):
     for link in ((), c_file):
         with pytest.raises(converter.Refusal, match=r"function blend, which is not defined.*--link"):

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import converter
 from tests.codegen.test_threads import run_under_thread_sanitizer
+from tests.converter.random_models import needs_board
 
 EXAMPLE = Path(__file__).parents[2] / "models" / "examples" / "multirate.lus"
 
@@ -21,6 +22,7 @@ def test_two_threads_share_it_without_a_race(tmp_path):
     run_under_thread_sanitizer(conversion, tmp_path)
 
 
+@needs_board("cortex-m4")
 def test_the_chosen_phases_even_out_the_ticks_on_cortex_m4():
     conversion = converter.convert(EXAMPLE, target="cortex-m4", emit="obj")
     (counted,) = converter.bench(conversion, frames=32).back_ends.values()

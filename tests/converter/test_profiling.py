@@ -1,5 +1,4 @@
 import json
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,7 @@ from converter import cli
 from converter.benchmark import bench_per_layer
 from converter.profiling.limits import Limits
 from converter.profiling.on_host import time_kernel
-from tests.converter.random_models import make_model
+from tests.converter.random_models import make_model, needs_board
 
 
 def two_rates():
@@ -44,7 +43,7 @@ def test_the_host_counts_calls_and_gives_each_a_time_and_a_limit():
     assert "slow (Conv)" in str(profile)
 
 
-@pytest.mark.skipif(not (shutil.which("qemu-system-arm") and shutil.which("arm-none-eabi-gcc")), reason="needs QEMU")
+@needs_board("cortex-m4")
 @pytest.mark.parametrize("emit", ["c", "obj"])
 def test_the_kernels_instructions_add_up_to_the_steps(emit):
     profile = bench_per_layer(converter.convert(two_rates(), streaming=True, target="cortex-m4", emit=emit), frames=24)

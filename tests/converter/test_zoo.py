@@ -22,6 +22,7 @@ from converter.zoo.manifest import Data, Entry, read_manifest
 from converter.zoo.samples import load_samples
 from converter.zoo.sources import Missing, find_model
 from converter.zoo.worker import work
+from tests.converter.random_models import needs_board
 
 MODELS = Path(__file__).parents[2] / "models"
 FLOAT, INT8 = MODELS / "spoken_digits/spoken_digits.onnx", MODELS / "spoken_digits/spoken_digits_int8.tflite"
@@ -95,6 +96,7 @@ def test_a_crash_and_a_hang_cost_only_their_own_models(zoo, tmp_path, monkeypatc
         assert message in results[name]["messages"][0]
 
 
+@needs_board("cortex-m4")
 def test_budgets_are_measured_on_the_board(zoo):
     budgets = 'targets = ["cortex-m4"]\nbudgets.cortex-m4 = { ram = "8K", flash = "30K", instructions = 10_000 }'
     status, results = zoo({"m": f'path = "{INT8}"\noptions = {{ streaming = true }}\n{DIGITS}{budgets}'})

@@ -12,6 +12,7 @@ from converter.runners.emulated import emulated_runners
 from frontends.lustre.models import import_node
 from frontends.lustre.typing_rules import spelled
 from midlevel_tosa.errors import Refusal
+from tests.converter.random_models import needs_board
 from tests.reactive.ticks import assert_close
 
 DATA = Path(__file__).parents[1] / "data"
@@ -114,6 +115,7 @@ def looking_ahead(folder):
 
 
 @pytest.mark.parametrize("file", [LSTM, "keras3_tcn_causal_int8.tflite", None])
+@needs_board("cortex-m4")
 def test_a_model_in_a_node_runs_within_three_percent_of_the_model_alone(file, tmp_path):
     path = DATA / file if file else looking_ahead(tmp_path)
     graph = import_node(path, {"streaming": True}, "").graph
@@ -127,6 +129,7 @@ def test_a_model_in_a_node_runs_within_three_percent_of_the_model_alone(file, tm
     assert instructions(wrapped, 49) <= 1.03 * instructions(alone, 49)
 
 
+@needs_board("cortex-m4")
 def test_a_sleeping_model_costs_next_to_nothing(tmp_path):
     (runner,) = emulated_runners(program(tmp_path, LSTM, "with streaming", GATED, target="cortex-m4", emit="obj"))
     asleep, awake = (runner.measure([[x, np.array(on), np.array(False)] for x in frames(4)]) for on in (False, True))
