@@ -104,6 +104,9 @@ def _run(
     node: Annotated[
         str | None, Option(metavar="NAME", help="The main node of a .lus file; by default, the last.")
     ] = None,
+    signature: Annotated[
+        str | None, Option(metavar="NAME", help="Which signature of a TFLite file or a SavedModel to convert.")
+    ] = None,
     hop: Annotated[
         int | None, Option(metavar="H", help="Run a fixed-length model on the window that starts at every H-th frame.")
     ] = None,
@@ -175,6 +178,7 @@ def _run(
             tuning=tuning,
             streaming=streaming,
             node=node,
+            signature=signature,
             hop=hop,
             continuous=continuous,
             frames_per_step=frames_per_step,

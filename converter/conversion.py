@@ -50,6 +50,7 @@ def convert(
     tune: bool = False,
     tuning: str | os.PathLike[str] | None = None,
     node: str | None = None,
+    signature: str | None = None,
     streaming: bool = False,
     time_axis: int | Mapping[Any, int] | None = None,
     hop: int | None = None,
@@ -86,6 +87,7 @@ def convert(
     tune: measures the kernels that the tuning file does not cover, and adds them to it. Only this writes a file.
     tuning: the file of measured choices to use; with `tune`, by default tosa-tuning.json.
     node: the main node of a Lustre program; by default, the last.
+    signature: which signature of a TFLite file or a SavedModel; by default serving_default, else the first.
     streaming: one step takes one frame, not a whole sequence.
     time_axis: overrides detection: one axis for any input, or {input: axis}.
     hop: runs a model of fixed length on the window that starts at every `hop`-th frame.
@@ -124,6 +126,7 @@ def convert(
         one_file=one_file,
         tuning=os.fspath(tuning or (tuning_file.DEFAULT_FILE if tune else "")),
         node=node,
+        signature=signature,
         streaming=streaming,
         time_axes={None: time_axis} if isinstance(time_axis, int) else dict(time_axis or {}),
         hop=hop,

@@ -62,6 +62,8 @@ def _port(step: StepPort) -> dict[str, Any]:
         "shape": list(step.type.static_shape),
         "time_axis": step.time_axis,
     }
+    if step.port.signature_name:
+        entry["signature_name"] = step.port.signature_name
     if step.port.scale is not None:
         entry |= {"scale": step.port.scale, "zero_point": step.port.zero_point}
     return entry

@@ -73,6 +73,8 @@ class Options:
     choices: Mapping[str, str] = field(default_factory=dict)
     """What the tuning file holds for this target."""
     style: str = "step"
+    signature: str | None = None
+    strict: bool = False
 
     @property
     def importing(self) -> "ImportOptions":
@@ -81,7 +83,7 @@ class Options:
 
         ports = self.input_shapes, self.fixed, self.streaming, self.time_axes, tuple(self.states)
         spends_memory = resolve(self.target, self.optimize).spends_memory
-        return ImportOptions(*ports, self.allow_code, self.custom_objects, spends_memory)
+        return ImportOptions(*ports, self.allow_code, self.custom_objects, spends_memory, self.signature)
 
     @property
     def stream_options(self) -> "StreamOptions":

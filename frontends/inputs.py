@@ -36,6 +36,7 @@ class Declared:
     name: str
     dtype: DType
     shape: tuple[Dim | str, ...] | None
+    signature_name: str | None = None
 
     @property
     def dims(self) -> tuple[Dim | str, ...]:

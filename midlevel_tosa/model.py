@@ -13,6 +13,13 @@ class Port:
     name: str
     scale: float | None = None
     zero_point: int | None = None
+    signature_name: str | None = None
+    """What the model's author called it, where the file's own name is one that an exporter made up."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """An option may give either."""
+        return (self.name, self.signature_name) if self.signature_name else (self.name,)
 
 
 @dataclass(frozen=True)
@@ -42,3 +49,4 @@ class Model:
     variables: list[Variable] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # what the user should be told about the import
     layers: list[LayerResult] = field(default_factory=list)  # of the graph as imported; no pass updates them
+    warnings: list[str] = field(default_factory=list)  # what the import had to guess; --strict fails on these
