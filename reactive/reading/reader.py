@@ -40,6 +40,7 @@ _PORT: _Tests = {
     "type": lambda x: type(x) is TensorType,
     "scale": lambda x: type(x) is float and math.isfinite(x),
     "zero_point": lambda x: type(x) is int,
+    "signature_name": lambda x: type(x) is str,
     "time_axis": lambda x: type(x) is int and x >= 0,
     "period": lambda x: type(x) is int and x >= 1,
     "first_tick": lambda x: type(x) is int and x >= 1,
@@ -82,7 +83,8 @@ def _port(literals: Literals, tree: Syntax) -> StepPort:
         raise damage(tree, "the port's type has no such time axis")
     if ("scale" in fields) != ("zero_point" in fields):
         raise damage(tree, "a scale and a zero point go together")
-    return StepPort(Port(fields.pop("name"), fields.pop("scale", None), fields.pop("zero_point", None)), **fields)
+    port = Port(fields.pop("name"), *(fields.pop(key, None) for key in ("scale", "zero_point", "signature_name")))
+    return StepPort(port, **fields)
 
 
 def _check_interface(program: Program, header: Syntax, inputs: list[Syntax], outputs: list[Syntax]) -> None:
