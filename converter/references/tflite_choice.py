@@ -17,7 +17,7 @@ from midlevel_tosa.errors import Refusal
 
 def tflite_reference(conversion: Conversion, fastest: bool, taps: Sequence[str] = ()) -> Reference:
     assert isinstance(conversion.source, str | os.PathLike)
-    file = File(Path(conversion.source).read_bytes())
+    file = File(Path(conversion.source).read_bytes()).calling(conversion.options.signature)
     file, shown = file.showing(taps) if taps else (file, [])
     ports = Ports(conversion, file.inputs(), taps=shown)
     if fastest:

@@ -22,14 +22,33 @@ class File:
         self.content = content
         self._model = self._unpacked()
 
+    def calling(self, signature: str | None) -> "File":
+        """With that signature as the first subgraph, which is the one that runtimes run, and only what it calls."""
+        model = self._unpacked()
+        entries = model.signatureDefs or []
+        named = [entry for entry in entries if entry.signatureKey == (signature or "serving_default").encode()]
+        model.signatureDefs = (named or entries)[:1]
+        kept = [entry.subgraphIndex for entry in model.signatureDefs] or [0]
+        for index in kept:  # it grows on the way
+            for options, field in _calls(model.subgraphs[index]):
+                if (callee := getattr(options, field)) not in kept:
+                    kept.append(callee)
+                setattr(options, field, kept.index(callee))
+        if len(entries) < 2 and len(kept) == len(model.subgraphs) and not kept[0]:
+            return self
+        model.subgraphs = [model.subgraphs[index] for index in kept]
+        for entry in model.signatureDefs:
+            entry.subgraphIndex = 0
+        _drop_unused_codes(model)
+        return File(_packed(model))
+
     def inputs(self) -> list[SourceInput]:
         graph, ports = self._model.subgraphs[0], []
-        aliases = [
-            port for entry in self._model.signatureDefs or () if not entry.subgraphIndex for port in entry.inputs
-        ]
+        entries = [entry for entry in self._model.signatureDefs or () if not entry.subgraphIndex]
+        aliases = [port for entry in entries for port in entry.inputs or ()]
         for index in graph.inputs:
             tensor = graph.tensors[index]
-            names = [tensor.name or b"", *(port.name for port in aliases if port.tensorIndex == index)]
+            names = [tensor.name or b"", *(port.name or b"" for port in aliases if port.tensorIndex == index)]
             shape = [] if tensor.shape is None else [int(dim) for dim in tensor.shape]
             ports.append(SourceInput([name.decode(errors="replace") for name in names], _TYPES[tensor.type], shape))
         return ports
@@ -120,6 +139,22 @@ def empty_model() -> File:
     graph.tensors, graph.inputs, graph.outputs, graph.operators = [tensor], [0], [0], []
     model.version, model.subgraphs, model.buffers, model.operatorCodes = 3, [graph], [schema.BufferT()], []
     return File(_packed(model))
+
+
+def _calls(graph: Any) -> Iterator[tuple[Any, str]]:
+    """The options that hold the index of a subgraph, each with the field's name."""
+    for operator in graph.operators or ():
+        for options in filter(None, (operator.builtinOptions, operator.builtinOptions2)):
+            yield from ((options, field) for field in vars(options) if field.endswith("SubgraphIndex"))
+
+
+def _drop_unused_codes(model: Any) -> None:
+    """A runtime may refuse a file that merely lists an operator which it lacks."""
+    operators = [operator for graph in model.subgraphs for operator in graph.operators or ()]
+    used = sorted({operator.opcodeIndex for operator in operators})
+    model.operatorCodes = [model.operatorCodes[index] for index in used]
+    for operator in operators:
+        operator.opcodeIndex = used.index(operator.opcodeIndex)
 
 
 def _is_quantized(tensor: Any) -> bool:

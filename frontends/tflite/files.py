@@ -100,6 +100,23 @@ class Subgraph:
     inputs: list[Tensor]
     outputs: list[Tensor]
     operators: list[Operator]
+    tensors: list[Tensor]
+
+
+@dataclass(frozen=True, eq=False)
+class Signature:
+    """A subgraph that may be called from outside, with the names that the model's author gave its ports."""
+
+    name: str
+    subgraph: int
+    inputs: list[tuple[str, Tensor]]
+    outputs: list[tuple[str, Tensor]]
+
+
+@dataclass(frozen=True)
+class File:
+    subgraphs: list[Subgraph]
+    signatures: list[Signature]
 
 
 class _Weights:
@@ -122,12 +139,11 @@ def names_of(enum: type) -> dict[int, str]:
     return {code: name for name, code in vars(enum).items() if isinstance(code, int) and not name.startswith("_")}
 
 
-def read(path: Path) -> list[Subgraph]:
+def read(path: Path) -> File:
     return parse(path.read_bytes())
 
 
-def parse(content: bytes) -> list[Subgraph]:
-    """The model's subgraphs. The first is the model itself."""
+def parse(content: bytes) -> File:
     try:
         model = tflite.Model.GetRootAs(content)
         if model.Version() != 3:
@@ -135,11 +151,12 @@ def parse(content: bytes) -> list[Subgraph]:
         codes, buffers = _tables(model, "OperatorCodes"), _tables(model, "Buffers")
         weights = _Weights(buffers, content)
         subgraphs = [_subgraph(graph, codes, weights) for graph in _tables(model, "Subgraphs")]
+        signatures = [_signature(entry, subgraphs) for entry in _tables(model, "SignatureDefs")]
     except (struct.error, IndexError, TypeError, ValueError, OverflowError):
         raise Refusal("the file is damaged or truncated", DAMAGED) from None
-    if not subgraphs or not subgraphs[0].outputs:
+    if not subgraphs:
         raise Refusal("the file is damaged: it has no graph with outputs", DAMAGED)
-    return subgraphs
+    return File(subgraphs, signatures)
 
 
 def _tables(owner: Any, name: str) -> list[Any]:
@@ -178,7 +195,16 @@ def _subgraph(graph: Any, codes: list[Any], weights: _Weights) -> Subgraph:
         kind = _text(code.CustomCode()) if is_custom else kind
         outputs, intermediates = listed(op, "Outputs"), listed(op, "Intermediates")
         operators.append(Operator(kind, is_custom, inputs, outputs, intermediates, *_options(op)))
-    return Subgraph(listed(graph, "Inputs"), listed(graph, "Outputs"), operators)
+    return Subgraph(listed(graph, "Inputs"), listed(graph, "Outputs"), operators, tensors)
+
+
+def _signature(entry: Any, subgraphs: list[Subgraph]) -> Signature:
+    tensors = subgraphs[entry.SubgraphIndex()].tensors
+    inputs, outputs = (
+        [(_text(port.Name()), tensors[port.TensorIndex()]) for port in _tables(entry, side)]
+        for side in ("Inputs", "Outputs")
+    )
+    return Signature(_text(entry.SignatureKey()), entry.SubgraphIndex(), inputs, outputs)
 
 
 def _tensor(tensor: Any, index: int, weights: _Weights) -> Tensor:

@@ -4,9 +4,9 @@ from collections.abc import Hashable, Sequence
 
 from frontends import inputs
 from frontends.options import ImportOptions
-from frontends.tflite import signals
+from frontends.tflite import signals, signatures
 from frontends.tflite.coverage import check_operators
-from frontends.tflite.files import DAMAGED, Operator, Subgraph, Tensor
+from frontends.tflite.files import DAMAGED, File, Operator, Signature, Subgraph, Tensor
 from frontends.tflite.node import Context, Node, State, lowering_of
 from frontends.tflite.patterns import tidied
 from frontends.tflite.variables import declared_variables, resources_of, setup_subgraphs
@@ -17,16 +17,19 @@ from midlevel_tosa.ir import Graph, TensorType, Value
 from midlevel_tosa.model import Model, Port, Variable
 
 
-def import_model(subgraphs: list[Subgraph], options: ImportOptions) -> Model:
-    graphs = tidied(subgraphs)
+def import_model(file: File, options: ImportOptions) -> Model:
+    signature = signatures.choose(file, options.signature)
+    graphs = tidied(file.subgraphs, signature.subgraph)
+    main = graphs[signature.subgraph]
+    if not main.outputs:
+        raise _without_outputs(file, signature)
     check_operators(op for graph in graphs.values() for op in graph.operators)
-    main, variables = graphs[0], _initial_variables(graphs)
-    names = _distinct([x.name for x in main.inputs])
-    declared = [_declared(name, x) for name, x in zip(names, main.inputs, strict=True)]
-    outputs = list(map(_port, _distinct([x.name for x in main.outputs]), main.outputs))
+    variables = _initial_variables(graphs, signature.subgraph)
+    ports, outputs = _ports(main.inputs, signature.inputs), _ports(main.outputs, signature.outputs)
+    declared = list(map(_declared, ports, main.inputs))
 
     def build(binding: inputs.Binding, changing: dict[Hashable, Variable] = variables) -> Model:
-        b, walker = Builder(), _Walker(graphs, options.streaming)
+        b, walker = Builder(), _Walker(graphs, signature.subgraph, options.streaming)
         given = [b.argument(x, name) if isinstance(x, TensorType) else b.const(x) for name, x in binding.items()]
         before: State = {
             key: b.argument(TensorType(x.initial.dtype, x.initial.shape), x.name)
@@ -35,17 +38,31 @@ def import_model(subgraphs: list[Subgraph], options: ImportOptions) -> Model:
             for key, x in variables.items()
         }
         state = dict(before)
-        results = walker.call(b, 0, given, state)
+        results = walker.call(b, signature.subgraph, given, state)
         changed = {key: x for key, x in changing.items() if state[key] is not before[key]}
         if len(changed) < len(changing):  # a variable that is only read is weights
             return build(binding, changed)
-        if len(graphs) < len(subgraphs):
-            walker.notes.append("The file has subgraphs that its first one never calls. Only the first is converted.")
-        ports = [port for port in map(_port, names, main.inputs) if isinstance(binding[port.name], TensorType)]
+        fed = [port for port in ports if isinstance(binding[port.name], TensorType)]
         graph = b.finish([*results, *(state[key] for key in changing)])
-        return Model(graph, ports, outputs, list(changing.values()), walker.notes, b.layers)
+        return Model(graph, fed, outputs, list(changing.values()), walker.notes, b.layers)
 
-    return inputs.resolve(declared, options, build)
+    model = inputs.resolve(declared, options, build)
+    state = [x.name for x in model.variables]
+    setup = setup_subgraphs(graphs, signature.subgraph)
+    used = resources_of({index: graph for index, graph in graphs.items() if index not in setup})
+    for notes, warnings in (
+        signatures.remarks(file, signature, asked=options.signature is not None),
+        signatures.shared_variables(file, signature, [name for name in used if name not in state], state),
+    ):
+        model.notes += notes
+        model.warnings += warnings
+    return model
+
+
+def _without_outputs(file: File, signature: Signature) -> Refusal:
+    if others := [repr(x.name) for x in file.signatures if file.subgraphs[x.subgraph].outputs]:
+        return Refusal(f"the signature {signature.name!r} has no outputs", f"Give --signature {' or '.join(others)}.")
+    return Refusal("the model has no outputs", "Export it from a function that returns its results.")
 
 
 def _distinct(names: list[str]) -> list[str]:
@@ -58,21 +75,28 @@ def _distinct(names: list[str]) -> list[str]:
     return found
 
 
-def _declared(name: str, x: Tensor) -> inputs.Declared:
-    with Builder().at(Location(name, "input")):
-        return inputs.Declared(name, x.dtype, tuple("" if size < 0 else size for size in x.signature))
+def _declared(port: Port, x: Tensor) -> inputs.Declared:
+    with Builder().at(Location(port.name, "input")):
+        shape = tuple("" if size < 0 else size for size in x.signature)
+        return inputs.Declared(port.name, x.dtype, shape, port.signature_name)
 
 
-def _port(name: str, x: Tensor) -> Port:
-    return Port(name, x.scale, x.zero_point) if x.is_quantized and x.scales[0] > 0 else Port(name)
+def _ports(tensors: list[Tensor], named: list[tuple[str, Tensor]]) -> list[Port]:
+    return list(map(_port, tensors, _distinct([x.name for x in tensors]), signatures.port_names(tensors, named)))
 
 
-def _initial_variables(graphs: dict[int, Subgraph]) -> dict[Hashable, Variable]:
+def _port(x: Tensor, name: str, signature_name: str | None) -> Port:
+    if x.is_quantized and x.scales[0] > 0:
+        return Port(name, x.scale, x.zero_point, signature_name)
+    return Port(name, signature_name=signature_name)
+
+
+def _initial_variables(graphs: dict[int, Subgraph], main: int) -> dict[Hashable, Variable]:
     """The variables as they are once CALL_ONCE has run, which it does here and not in the generated code."""
     b, variables = Builder(), declared_variables(graphs)
     state: State = {key: b.const(x.initial) for key, x in variables.items()}
-    for index in setup_subgraphs(graphs):
-        _Walker(graphs).call(b, index, [], state)
+    for index in setup_subgraphs(graphs, main):
+        _Walker(graphs, main).call(b, index, [], state)
     setup = b.finish(list(state.values()))
     limits.unrolled(_loop_steps(setup))
     values = interpreter.run(setup, [])
@@ -92,8 +116,8 @@ def _loop_steps(graph: Graph) -> int:
 
 
 class _Walker:
-    def __init__(self, graphs: dict[int, Subgraph], streaming: bool = False) -> None:
-        self.graphs, self.resources, self.streaming = graphs, resources_of(graphs), streaming
+    def __init__(self, graphs: dict[int, Subgraph], main: int, streaming: bool = False) -> None:
+        self.graphs, self.main, self.resources, self.streaming = graphs, main, resources_of(graphs), streaming
         self.notes: list[str] = []
 
     def call(self, b: Builder, index: int, arguments: Sequence[Value], state: State) -> list[Value]:
@@ -117,7 +141,7 @@ class _Walker:
                 node = Node(op, operands, [x in used for x in op.outputs], context)
                 for x, result in _lower(b, op, node).items():
                     scope[x] = result
-                    if not index and x.kind != "complex64":
+                    if index == self.main and x.kind != "complex64":
                         b.mark(x.name, result)
         if complex_names := [x.name for x in graph.outputs if x.kind == "complex64"]:
             raise Refusal(f"the output {complex_names[0]!r} holds complex64, which is not supported", signals.REMEDY)

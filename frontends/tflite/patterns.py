@@ -21,8 +21,8 @@ _WITH_EFFECTS = ("ASSIGN_VARIABLE", "CALL_ONCE", "IF", "WHILE")
 _WEIGHTED = ("BATCH_MATMUL", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
 
 
-def tidied(subgraphs: list[Subgraph]) -> dict[int, Subgraph]:
-    """The subgraphs that the first one reaches, by their indices."""
+def tidied(subgraphs: list[Subgraph], main: int) -> dict[int, Subgraph]:
+    """The subgraphs that the main one reaches, by their indices."""
     found: dict[int, Subgraph] = {}
 
     def visit(index: int, callers: tuple[int, ...]) -> None:
@@ -39,8 +39,8 @@ def tidied(subgraphs: list[Subgraph]) -> dict[int, Subgraph]:
         ops = found[index].operators
         return len(ops), [x for op in ops for x in op.callees * (limits.LOOP_TRACES if op.kind == "WHILE" else 1)]
 
-    visit(0, ())
-    limits.check_expansion(0, contents)
+    visit(main, ())
+    limits.check_expansion(main, contents)
     return found
 
 

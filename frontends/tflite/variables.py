@@ -27,6 +27,15 @@ def resources_of(graphs: dict[int, Subgraph]) -> list[str]:
     return list(dict.fromkeys(map(_name, handles)))
 
 
+def written_resources(graphs: dict[int, Subgraph]) -> set[str]:
+    """The resources that these graphs may assign. A handle that comes as an argument may be any of theirs."""
+    operators = [op for graph in graphs.values() for op in graph.operators]
+    names: dict[Tensor | None, str] = {x: _name(op) for op in operators if op.kind == "VAR_HANDLE" for x in op.outputs}
+    handles = [x for op in operators if op.kind == "ASSIGN_VARIABLE" for x in op.inputs[:1]]
+    passed = [x for op in operators if op.callees for x in op.inputs if x in names]
+    return {names[x] for handle in handles for x in ([handle] if handle in names else passed)}
+
+
 def declared_variables(graphs: dict[int, Subgraph]) -> dict[Hashable, Variable]:
     """Each variable as the runtime clears it. A resource's key is its name, and a variable tensor is its own."""
     found: dict[Hashable, Variable] = {}
@@ -50,11 +59,11 @@ def _cleared(name: str, x: Tensor) -> Variable:
     return Variable(name, np.full(x.shape, np.int64(x.zero_point if x.dtype == I8 else 0).astype(x.dtype)))
 
 
-def setup_subgraphs(graphs: dict[int, Subgraph]) -> list[int]:
+def setup_subgraphs(graphs: dict[int, Subgraph], main: int) -> list[int]:
     """What CALL_ONCE runs. It has to come before anything else that can touch a variable."""
     found: list[int] = []
     for index, graph in graphs.items():
-        in_time = index == 0
+        in_time = index == main
         for op in graph.operators:
             if op.kind == "CALL_ONCE":
                 if not in_time:

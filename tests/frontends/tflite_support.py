@@ -125,6 +125,14 @@ class Net:
     def output(self, *tensors):
         self.graph.outputs += [x.index for x in tensors]
 
+    def sign(self, name, inputs=None, outputs=None):
+        """Makes this subgraph a signature. `inputs` and `outputs` map its names to tensors."""
+        entry = schema.SignatureDefT(signatureKey=name, subgraphIndex=self.index)
+        entry.inputs, entry.outputs = (
+            [schema.TensorMapT(key, x.index) for key, x in (side or {}).items()] for side in (inputs, outputs)
+        )
+        self.model.signatureDefs = [*(self.model.signatureDefs or ()), entry]
+
     def content(self):
         builder = flatbuffers.Builder(1024)
         builder.Finish(self.model.Pack(builder), b"TFL3")
