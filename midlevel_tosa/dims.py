@@ -109,6 +109,11 @@ def at(dim: Dim, frames: int) -> int:
     return dim.at(frames) if isinstance(dim, Length) else dim
 
 
+def period_of(dim: Dim) -> int:
+    """After how many frames the growth of a length repeats: 2 for both T/2 and T/2*2."""
+    return len(dim.table) if isinstance(dim, Length) else 1
+
+
 def product(dims: Iterable[Dim]) -> Dim:
     total: Dim = 1
     for dim in dims:

@@ -7,7 +7,6 @@ import numpy as np
 
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import Length, product
-from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import F32, Operation, Value
 from midlevel_tosa.ops.contraction import accumulator
 from midlevel_tosa.ops.layout import replaced
@@ -15,6 +14,7 @@ from midlevel_tosa.ops.pooling import lowest
 from midlevel_tosa.ops.window import windows
 from reactive.lus import NodeBuilder
 from reactive.streaming.labels import Final, Label, Stream
+from reactive.streaming.timeline import NeedsWindow
 from reactive.streaming.timing import Timing
 from reactive.streaming.walk import Walk
 from reactive.streaming.windows import first_stream, rounded_mean
@@ -68,8 +68,7 @@ def reduction_over_time(walk: Walk, op: Operation, operands: list[Label]) -> lis
         return None
     x, dtype = walk.delays.plain(x, certain=True), x.value.dtype
     if op.name == "reduce_sum" and dtype != F32 and isinstance(x.length, Length) and op.operands[0].type.is_static:
-        problem = "its integer sum is scaled for the model's fixed length"
-        raise Refusal(problem, "Leave out --continuous, or slide the window with --hop.")
+        raise NeedsWindow("its integer sum is scaled for the model's fixed length")
     highest = np.inf if dtype == F32 else int(np.iinfo(dtype).max) if combiner == "minimum" else 0
     neutral = (
         lowest(dtype)

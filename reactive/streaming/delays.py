@@ -133,7 +133,7 @@ class Delays:
             length = None if length is None else dims.common(length, x.length)
         if length is None or len({x.timing.rate for x in streams}) > 1:
             return None
-        cycle = len(length.table) if isinstance(length, Length) else 1
+        cycle = dims.period_of(length)
         whole = math.lcm(cycle, *(x.timing.period for x in streams))
         periods = sorted({whole, *(x.timing.period for x in streams if x.timing.period % cycle == 0)})
 

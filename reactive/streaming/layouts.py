@@ -36,6 +36,8 @@ def slice_of_time(walk: Walk, op: Operation, operands: list[Label]) -> list[Labe
             every = Window(1, stride, 1, -phase, 0)
             x, old, start = slid(walk, x, every, every.outputs(x.length)), every.outputs(old), start // stride
             x = replace(x, value=b.slice(x.value, axis, 0, x.timing.chunk, stride))
+        if isinstance(old - start, Length) and keeps_within(start + size, old):  # the end of a length that is rounded
+            x, old = slid(walk, x, Window(1, 1, 1, 0, 0), start + size), start + size
         after = old - start - size  # in a fixed graph, only the very last element is known to count from the end
         if not isinstance(after, int) or (after and isinstance(old, int)) or (size > 1 and stride > 1):
             return None
@@ -43,8 +45,8 @@ def slice_of_time(walk: Walk, op: Operation, operands: list[Label]) -> list[Labe
         if (last := _latest(walk, walk.delays.retimed(x, x.timing, x.length - after), size)) is None:
             return None
         result, count = last, size
-    elif isinstance(start, Length):
-        return None
+    elif isinstance(start, Length) or (isinstance(size, Length) and size.rate * stride != x.timing.rate):
+        return None  # such as the second half, or the first
     elif size == 1:
         x = walk.delays.plain(x) if x.head is not None else x
         beat = walk.timeline.once(x.timing.tick(start))
@@ -71,7 +73,7 @@ def _continued(walk: Walk, op: Operation, x: Stream) -> Dim:
             return other.length
     chomp: int = (old - start - 1) // stride + 1 - size
     if 2 * size * stride < old:
-        walk.notes.append(
+        walk.warnings.append(
             f"{size} of {old} frames pass {op.location or 'a slice'}. With --continuous, it is taken to drop the "
             f"stream's first {start} and last {chomp * stride}. If it should keep just {size}, use --hop instead."
         )

@@ -26,6 +26,7 @@ def frame_per_step(model: Model, time: Time, pairs: Pairs, plan: Plan, frames_pe
     if node.drain:
         node = _MainNode(model, time, pairs, plan, frames_per_step, node.drain)
     plan.notes += node.notes
+    plan.warnings += node.warnings
     plan.drain = node.drain
     return node.program
 
@@ -67,11 +68,11 @@ class _MainNode:
         pacing = Pacing(frames_per_step, drain > 0, line.has_frame is not None, tuple(masks))
         steps = [port for _, port in inputs.values()]
         self.program = Program(b.node("main", values), steps, [item.port for item in outputs], pacing)
-        self.notes += self.walk.notes
+        self.warnings = self.walk.warnings
         needed = ancestors(values)
         if first := next((op for op, made in self.walk.buffered if needed.intersection(made)), None):
             where = str(first.location or f"the {first.name} operation")
-            self.notes.append(f"The input of {where} is buffered: it and what follows run once per window.")
+            self.warnings.append(f"The input of {where} is buffered: it and what follows run once per window.")
 
     def _input(self, port: StepPort, window: int | None) -> tuple[Label, StepPort]:
         """`port` describes the model's own input, and is adjusted to one step."""

@@ -59,6 +59,8 @@ class Plan:
     """(input, output) names. With UNBOUNDED, the source's one call on the whole stream gets zeros for these."""
     notes: list[str] = field(default_factory=list)
     """What the user should be told, apart from the model's own notes."""
+    warnings: list[str] = field(default_factory=list)
+    """What was guessed, or is likely to surprise. --strict fails on these."""
 
 
 @dataclass(frozen=True)

@@ -17,12 +17,24 @@ from reactive.streaming.memories import memories_of, without_variables
 from reactive.streaming.plan import Mode, Plan, Streamed, StreamOptions
 from reactive.streaming.state_pairs import Pairs, detected_pairs, given_pairs
 from reactive.streaming.time_axis import Evidence, Time, find_time, unbounded_axes
+from reactive.streaming.timeline import NeedsWindow
+from reactive.streaming.walk import WHOLE_LENGTH, holds_length
 
 MAX_OUTPUTS = 31  # one bit each in a step's result, beside the error bit
 
 
 def to_program(model: Model, options: StreamOptions) -> Streamed:
     """Raises Refusal."""
+    try:
+        return _streamed(model, options)
+    except NeedsWindow as refusal:
+        is_fixed = all(value.type.is_static for value in model.graph.arguments)
+        ways = ["fix the length with --input-shape"] * (not is_fixed) + ["leave out --continuous"] * options.continuous
+        remedy = f"{' and '.join(ways).capitalize()}, so that it runs once per window. {refusal.alternative}"
+        raise Refusal(refusal.problem, remedy.rstrip(), refusal.location) from None
+
+
+def _streamed(model: Model, options: StreamOptions) -> Streamed:
     plan = Plan(Mode.ONE_CALL)
     if options.reset_each_window and model.variables:
         model = without_variables(model)
@@ -147,7 +159,7 @@ def _call_per_step(model: Model, pairs: Pairs, streaming: bool) -> Program:
 def _shortest_call(graph: Graph) -> int:
     """The fewest frames that make whole strides. Calls of that length must lose no frame between them."""
     lengths = [dim for op in graph.ops for value in op.results for dim in value.shape if isinstance(dim, Length)]
-    frames = math.lcm(*(dim.rate.denominator for dim in lengths))
+    frames = math.lcm(*map(dims.period_of, lengths))
     for result in graph.results:
         if result.op and any(isinstance(dim, Length) and dim.at(frames) != dim.rate * frames for dim in result.shape):
             problem = "its result loses or gains frames at the edge of each call, whatever the state holds"
@@ -157,11 +169,7 @@ def _shortest_call(graph: Graph) -> int:
 
 def _require_fixed_sizes(program: Program) -> None:
     for op in (op for node in program.nodes() for op in node.graph.walk()):
-        symbolic = op.name == "const" and op.attrs["value"].dtype == object
-        if (
-            symbolic
-            or isinstance(op.attrs.get("length"), Length)
-            or not all(value.type.is_static for value in op.results)
+        if isinstance(op.attrs.get("length"), Length) or any(
+            holds_length(value) or not value.type.is_static for value in op.results
         ):
-            problem = "it needs the stream's whole length, which lies in the future"
-            raise Refusal(problem, "Fix the length with --input-shape, so that it runs on windows.", op.location)
+            raise NeedsWindow(WHOLE_LENGTH, location=op.location)

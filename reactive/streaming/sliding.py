@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from midlevel_tosa.dims import Dim
+from midlevel_tosa.dims import Dim, period_of
 from midlevel_tosa.ir import I32, Operation
 from midlevel_tosa.ops import definition
 from midlevel_tosa.ops.window import Window
@@ -29,9 +29,13 @@ def slid(walk: Walk, x: Stream, window: Window, length: Dim, fill: float = 0) ->
     if window.after and not _is_head_certain(walk, x):
         x = walk.delays.plain(x, certain=True)
     timing, shared = x.timing, math.gcd(x.timing.chunk, window.stride)
+    period = timing.period * window.stride // shared
+    # Every chunk must stand alike to the stream's end. T/2*2 grows by two elements on every second frame, so they
+    # come in pairs, although their source comes one by one.
+    turns = math.lcm(period, period_of(length)) // period
     timing = earliest(
-        timing.period * window.stride // shared,
-        timing.chunk // shared,
+        period * turns,
+        timing.chunk // shared * turns,
         lambda output: x.timing.tick(output * window.stride - window.before + window.span - 1),
         not_before=not_before(x),
     )

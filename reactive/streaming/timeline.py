@@ -15,6 +15,14 @@ from reactive.streaming.timing import Beat, Timing
 from reactive.words import Word
 
 
+class NeedsWindow(Refusal):
+    """What an endless stream cannot do, and a window can. The way to a window depends on the user's options."""
+
+    def __init__(self, problem: str, alternative: str = "", location: Location = NOWHERE) -> None:
+        super().__init__(problem, "Run the model on windows.", location)
+        self.alternative = alternative
+
+
 class Timeline:
     """`window` is the number of frames after which all starts again, or None for an endless stream.
 
@@ -49,8 +57,7 @@ class Timeline:
     def position(self) -> Value:
         """The tick's place in the window."""
         if not self.window:
-            problem = "it depends on each frame's position, which is defined only within the model's fixed length"
-            raise Refusal(problem, "Run the model on windows: leave out --continuous, or use --hop.")
+            raise NeedsWindow("it depends on each frame's position, which is defined only within a fixed length")
         with self.b.at(NOWHERE):
             position = self.b.counter(self.ticks)
         position.name = "position"

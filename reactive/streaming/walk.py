@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from midlevel_tosa.builder import Builder
-from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import Graph, Operation, Value
 from midlevel_tosa.ops import definition
 from midlevel_tosa.rewrite import copy
@@ -17,11 +16,12 @@ from reactive.streaming.frames import frame_by_frame, static_chunk
 from reactive.streaming.labels import Final, Label, Static, Stream
 from reactive.streaming.margins import Margins, Padded, margins_of
 from reactive.streaming.sliding import before_padding, padded
-from reactive.streaming.timeline import Timeline
+from reactive.streaming.timeline import NeedsWindow, Timeline
 from reactive.streaming.timing import Beat
 
 Rule: TypeAlias = Callable[["Walk", Operation, list[Label]], Sequence[Label] | None]
 """Gets an operation and its operands' labels. Gives the results', or None if it does not apply."""
+WHOLE_LENGTH = "it needs the stream's whole length, which lies in the future"
 
 
 @dataclass
@@ -36,8 +36,8 @@ class Walk:
     buffered: list[tuple[Operation, list[Value]]] = field(default_factory=list)
     """Operations that no rule could stream, with their results."""
     labels: dict[Value, Label] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-    """What the user should be told."""
+    warnings: list[str] = field(default_factory=list)
+    """What a rule had to guess."""
 
     def __post_init__(self) -> None:
         self.delays = Delays(self.timeline)
@@ -131,6 +131,8 @@ class Walk:
 
     def label(self, op: Operation, operands: list[Label]) -> Sequence[Label]:
         b, kinds = self.timeline.b, {type(operand) for operand in operands}
+        if kinds != {Static} and any(holds_length(operand.value) for operand in operands):
+            raise NeedsWindow(WHOLE_LENGTH)
         for rule in (before_padding, frame_by_frame, *self.rules.get(op.name, ())):
             if (results := rule(self, op, operands)) is not None:
                 return results
@@ -148,35 +150,34 @@ class Walk:
         return [Final(value, beat) for value in values]
 
 
+def holds_length(value: Value) -> bool:
+    return value.constant is not None and value.constant.dtype == object
+
+
 def _shared_beat(beats: list[Beat]) -> Beat:
     """Answers for the frames so far come whenever one of their parts changes."""
     if len(set(beats)) == 1:
         return beats[0]
     if any(beat.slack for beat in beats):
-        problem = "it joins results for the whole stream that look ahead by different amounts"
-        raise Refusal(problem, "Fix the length with --input-shape, so that it runs once per window.")
+        raise NeedsWindow("it joins results for the whole stream that look ahead by different amounts")
     offset = max(beat.offset for beat in beats)
     return Beat(offset, math.gcd(*(beat.period for beat in beats), *(offset - beat.offset for beat in beats)), 0)
 
 
-def _refusal(op: Operation, uses_final: bool) -> Refusal:
-    is_fixed = all(operand.type.is_static for operand in op.operands)
-    way_out = "Leave out --continuous, or use --hop" if is_fixed else "Fix the length with --input-shape"
-    remedy = f"{way_out}, so that it runs once per window"
+def _refusal(op: Operation, uses_final: bool) -> NeedsWindow:
     if uses_final:
-        problem = "it combines each frame with a value from the end of the stream, which lies in the future"
-        return Refusal(problem, f"{remedy}.")
-    if op.name == "slice" and is_fixed:
-        problem = "it picks a frame by its place, and the file does not say whether from the start or from the end"
-        return Refusal(problem, f"{remedy}.")
+        return NeedsWindow("it combines each frame with a value from the end of the stream, which lies in the future")
+    if op.name == "slice" and op.operands[0].type.is_static:
+        return NeedsWindow(
+            "it picks a frame by its place, and the file does not say whether from the start or from the end"
+        )
     if op.name == "slice" or (op.name == "reverse" and op.operands[0].made_by("slice")):
         problem = "it picks frames by their place in the whole sequence, which is not streamed"
-        return Refusal(problem, f"{remedy}. If it is circular padding, pad with a constant or the edge instead.")
+        return NeedsWindow(problem, "If it is circular padding, pad with a constant or the edge instead.")
     if op.name == "take":
         problem = "it picks frames at uneven or computed places, as resizing does, which is not streamed"
-        return Refusal(problem, f"{remedy}. To upsample a stream, use a whole factor and do not align the corners.")
+        return NeedsWindow(problem, "To upsample a stream, use a whole factor and do not align the corners.")
     if op.name == "reverse" or op.attrs.get("reverse"):
         problem = "it runs backward over an unbounded time axis, as a bidirectional layer does, so it needs the future"
-        return Refusal(problem, f"{remedy}, or train it in the forward direction only.")
-    problem = f"this {op.name} works on the unbounded time axis as a whole, so it needs the future"
-    return Refusal(problem, f"{remedy}.")
+        return NeedsWindow(problem, "Or train it in the forward direction only.")
+    return NeedsWindow(f"this {op.name} works on the unbounded time axis as a whole, so it needs the future")

@@ -11,11 +11,11 @@ from midlevel_tosa.model import Model, Port
 
 
 class RandomModel:
-    """Images are [1, time, width, channels]. `whole` allows layers that need a fixed length, and `margins`
-    those that pad with frames."""
+    """Images are [1, time, width, channels]. `whole` allows layers that need a fixed length, `margins` those that
+    pad with frames, and `rounded` those that round the length down."""
 
-    def __init__(self, seed, length, integer, whole, margins=False):
-        self.margins = margins
+    def __init__(self, seed, length, integer, whole, margins=False, rounded=False):
+        self.margins, self.rounded = margins, rounded
         self.mirrored = []  # lengths that are positive once a mirror fits, which merged slices no longer show
         self.rng, self.b, self.dtype, self.whole = np.random.default_rng(seed), Builder(), I8 if integer else F32, whole
         shape = (1, length, self.pick(1, 3), self.pick(1, 2, 5))
@@ -49,6 +49,7 @@ class RandomModel:
         common = [self.convolution, self.convolution, self.pool, self.transposed, self.upsample, self.pad, self.cut]
         common += [self.residual, self.skip, self.shifted, self.recurrence, self.sideways, self.padded_stack]
         common += [self.copied_margins, self.copied_margins, self.interpolated] * self.margins
+        common += [self.trimmed, self.trimmed, self.trimmed_join, self.frames] * 3 * self.rounded
         return common + [self.frames, self.overlapping, self.positional, self.backward] * self.whole
 
     def heads(self):
@@ -136,6 +137,16 @@ class RandomModel:
     def cut(self, x):
         start, chomp, stride = self.pick(0, 1, 2), self.pick(0, 1, 2), self.pick(1, 1, 2)
         return self.b.slice(x, 1, start, (x.shape[1] - start - 1) // stride + 1 - chomp, stride)
+
+    def trimmed(self, x):
+        start, unit, stride = self.pick(0, 0, 1), self.pick(2, 2, 3, 4), self.pick(1, 1, 1, 2)
+        most = (x.shape[1] - start - 1) // stride + 1
+        return self.b.slice(x, 1, start, (most - self.pick(0, 0, 1)) // unit * unit, stride)
+
+    def trimmed_join(self, x):
+        y = self.same(self.trimmed(x)) if self.pick(0, 1) else self.trimmed(self.same(x))
+        rate = getattr(y.shape[1], "rate", None) == getattr(x.shape[1], "rate", None)
+        return self.join(y, self.b.slice(x, 1, 0, y.shape[1])) if rate else y
 
     def join(self, a, b):
         return self.b.concat([a, b], 3) if self.pick(0, 1) else self.b.sub(a, b)

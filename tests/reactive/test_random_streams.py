@@ -89,7 +89,16 @@ def assert_equal(actual, expected):
 
 @pytest.mark.parametrize("seed", sorted({*range(FIRST, FIRST + COUNT), *RARE, *RARE_MARGINS}))
 def test_stream_equals_batch(seed):
-    rng, mode = np.random.default_rng(seed), MODES[seed % len(MODES)]
+    assert_stream_equals_batch(seed, MODES[seed % len(MODES)])
+
+
+@pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT // 2))
+def test_lengths_that_are_rounded_down(seed):
+    assert_stream_equals_batch(seed, "unbounded", rounded=True)
+
+
+def assert_stream_equals_batch(seed, mode, rounded=False):
+    rng = np.random.default_rng(seed)
     window, per_step = int(rng.integers(5, 24)), int(rng.choice([1, 1, 1, 2, 5]))
     hop, is_fixed = int(rng.choice([1, 1, 2, 3, 4, 6, 25])) if mode == "hops" else None, mode in ("windows", "hops")
     made = RandomModel(
@@ -98,6 +107,7 @@ def test_stream_equals_batch(seed):
         integer=seed % 3 > 0,
         whole=is_fixed,
         margins=seed % 2 == 0 and seed not in RARE,
+        rounded=rounded,
     )
     source = model = made.model
     least = shortest(made)

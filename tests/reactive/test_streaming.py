@@ -178,7 +178,7 @@ def test_what_has_no_rule_runs_once_per_window(kind):
     n = Net()
     streamed = compare(n.model(y=WHOLE_WINDOW[kind](n, n.input("x", 1, 7, 3))))
     assert timing(streamed) == [(1, 7, 7)]
-    assert "buffered" in streamed.plan.notes[0]
+    assert "buffered" in streamed.plan.warnings[0]
 
 
 @pytest.mark.parametrize("kind", WHOLE_WINDOW)
