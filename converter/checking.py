@@ -100,7 +100,7 @@ def check(
 ) -> CheckResult:
     """Runs each emitted back end on `inputs`, as `run` takes them, or on `streams` draws of `frames` random frames."""
     compiled = conversion.compiled
-    notes = _limits(compiled)
+    notes = _limits(compiled) + _assumptions(compiled)
     if board := board_for(conversion):
         notes.append(f"The code for {compiled.target.name} ran under QEMU, on the board {board.machine}.")
     with naming_file(conversion.source):
@@ -125,6 +125,8 @@ def check(
             "tosa-convert's NumPy interpreter on those weights; what they cost does not decide the verdict."
         )
     warnings = _warnings(compiled, trials, expected)
+    if not any(comparison.problem for comparison in comparisons):  # a wrong value matters more
+        conversion.heed(warnings)
     ticks = sum(len(trial.ticks) for trial in trials)
     is_random = inputs is None
     return CheckResult(reference.name, ticks, comparisons, notes, warnings, layer, len(trials), is_random, narrowing)
@@ -176,6 +178,18 @@ def _limits(compiled: Compiled) -> list[str]:
             notes.append(
                 f"The output {port.port.name!r} answers as frames come; each stream's last answer is compared."
             )
+    return notes
+
+
+def _assumptions(compiled: Compiled) -> list[str]:
+    """What both sides were told alike, so that a mistake in it cannot show."""
+    plan, model, notes = compiled.streamed.plan, compiled.model, []
+    inputs, outputs = ({port.name: port.label for port in side} for side in (model.inputs, model.outputs))
+    if pairs := ", ".join(f"{outputs[new]!r} feeds {inputs[held]!r}" for held, new in plan.state_pairs):
+        notes.append(f"Assumed, and not checked: {pairs}, from zeros. The reference was fed back in the same way.")
+    if plan.is_time_detected:
+        axes = ", ".join(f"axis {axis} of {inputs[name]!r}" for name, axis in plan.time_axes.items())
+        notes.append(f"Assumed, and not checked: time is {axes}. Both sides were given frames along it.")
     return notes
 
 

@@ -9,7 +9,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
@@ -43,6 +43,8 @@ class Outcome:
     failure: Refusal | None = None
     sections: Callable[[], dict[str, list["Markup"]]] = dict
     """What the command adds to --report. It is worked out only for that."""
+    warnings: Sequence[str] = ()
+    """The command's own, beyond the conversion's."""
 
 
 def _show_version(wanted: bool) -> None:
@@ -140,6 +142,7 @@ def _run(
     link: Annotated[
         Texts, Option(metavar="FILE.c", help="Defines functions that the model calls, to run it. Repeatable.")
     ] = None,
+    strict: Annotated[bool, Option("--strict", help="Fail on any warning.")] = False,
     report_file: Annotated[
         Path | None, Option("--report", metavar="FILE.html", help="Write a page with the graph, memory and costs.")
     ] = None,
@@ -191,12 +194,14 @@ def _run(
             allow_code=allow_code,
             custom_objects=custom_objects or (),
             link=link or (),
+            strict=strict,
             verify_ir=verify_ir,
             dump_ir=_print_ir if dump_ir else None,
             **keywords,
         )
         result = {"manifest": conversion.manifest, "summary": conversion.summary}
         outcome = action(conversion)
+        warnings = [*conversion.warnings, *outcome.warnings]
         if report_file:
             machine, program = conversion.compiled.machine, conversion.compiled.program
             report.save(report.render(machine, program, conversion.summary, outcome.sections()), report_file)
@@ -212,9 +217,11 @@ def _run(
         _fail(FAILED, f"{model}: {problem}. {remedy}", as_json)
 
     if as_json:
-        print(json.dumps({"ok": not outcome.failure, **result, **outcome.data}, indent=2))
+        print(json.dumps({"ok": not outcome.failure, **result, "warnings": warnings, **outcome.data}, indent=2))
     else:
-        print(result["summary"], outcome.text, sep="\n\n")
+        print(conversion.facts, outcome.text, sep="\n\n", flush=True)
+    for warning in warnings:
+        print(f"{PROGRAM}: warning: {model}: {warning}", file=sys.stderr)
     if outcome.failure:
         _fail(FAILED, f"{model}: {outcome.failure}", as_json=False)
 
@@ -250,7 +257,10 @@ def _command(action: Callable[..., Outcome]) -> typer.Typer:
 def _convert(
     conversion: "Conversion",
     output: Annotated[
-        Path | None, Option("-o", "--output", metavar="DIR", help="Output folder. By default, named after MODEL.")
+        str | None, Option("-o", "--output", metavar="DIR", help="Output folder. By default, named after MODEL.")
+    ] = None,
+    depfile: Annotated[
+        Path | None, Option(metavar="FILE.d", help="Write a rule for Make or Ninja with every file that was read.")
     ] = None,
     cmake_dir: Annotated[bool, _path_option("--cmake-dir", firmware.CMAKE_DIR, "the CMake package's folder")] = False,
     make_rules: Annotated[bool, _path_option("--make-rules", firmware.MAKE_RULES, "the Make rules' file")] = False,
@@ -265,7 +275,7 @@ def _convert(
       tosa-convert inspect MODEL  show the graph, time axis, state and costs
       tosa-convert zoo MANIFEST   check many models and their accuracy, for CI
     """
-    paths = [str(path) for path in conversion.save(output)]
+    paths = [str(path) for path in conversion.save(output, depfile=depfile)]
     return Outcome(f"Wrote {', '.join(paths)}", {"files": paths})
 
 
@@ -293,7 +303,7 @@ def _check(
 
         return {"Error per layer": errors.section(str(result), layer_errors(conversion, **data))}
 
-    return Outcome(str(result), {"check": result.to_json()}, failure, sections)
+    return Outcome(str(replace(result, warnings=[])), {"check": result.to_json()}, failure, sections, result.warnings)
 
 
 def _run_on_data(
@@ -318,7 +328,7 @@ def _run_on_data(
 
 def _inputs(conversion: "Conversion", files: Texts) -> tuple[Any, ...] | None:
     """Both a name and a path may hold "=", so the model's names and the files that exist decide."""
-    names = sorted((port.port.name for port in conversion.compiled.machine.inputs), key=len, reverse=True)
+    names = sorted((x for port in conversion.compiled.machine.inputs for x in port.port.names), key=len, reverse=True)
 
     def parsed(text: str) -> Any:
         if "=" not in text or os.path.exists(text):

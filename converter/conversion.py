@@ -12,13 +12,16 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from codegen import c_constants, c_printer, header, llvm_printer, runtime, stack
 from codegen.program import Constant
 from converter import manifest, summary, tuning_file
+from converter.depfile import make_rule
 from converter.exporting import Exported, export_machine
 from converter.files import write_all
 from converter.firmware import budgets
+from converter.leftovers import written_before
 from converter.linking import Linked
 from converter.loaded import LoadedModel, require_runnable
 from converter.options import Link, Options, identifier, parse_size, read_schedule
 from converter.pipeline import Compiled, Source, compile_imported, compile_model, compile_program, target_for
+from frontends import dependencies
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.standard.flatbuffer_writer import to_flatbuffer
 from midlevel_tosa.standard.mlir_writer import to_mlir
@@ -68,6 +71,7 @@ def convert(
     allow_code: bool = False,
     custom_objects: _Objects | Sequence[_Objects] = (),
     link: Link | os.PathLike[str] | Sequence[Link | os.PathLike[str]] = (),
+    strict: bool = False,
     verify_ir: bool = False,
     dump_ir: Callable[[str, str], None] | None = None,
 ) -> "Conversion":
@@ -104,6 +108,7 @@ def convert(
     allow_code: lets code that the file holds, such as a Lambda layer, run in TensorFlow.
     custom_objects: what defines a Keras file's custom layers: Python files, module names, or {name: object}.
     link: what defines the functions that the model calls, to run it: C files, or {name: callable}.
+    strict: any warning is a `Refusal`, here and in `check` and `run`.
     verify_ir: checks the IR's invariants after each pass.
     dump_ir: is called with each pass's name and the text of the IR after it.
 
@@ -127,6 +132,7 @@ def convert(
         tuning=os.fspath(tuning or (tuning_file.DEFAULT_FILE if tune else "")),
         node=node,
         signature=signature,
+        strict=strict,
         streaming=streaming,
         time_axes={None: time_axis} if isinstance(time_axis, int) else dict(time_axis or {}),
         hop=hop,
@@ -148,7 +154,13 @@ def convert(
     if options.tuning:
         options = replace(options, choices=tuning_file.read_choices(Path(options.tuning), target_for(options), tune))
     with naming_file(path_or_model):
-        conversion = Conversion(path_or_model, options, compile_model(path_or_model, options, verify_ir, dump_ir))
+        with dependencies.recording() as read:
+            for given in (path_or_model, options.tuning, schedule, *options.link):
+                if isinstance(given, str | os.PathLike):
+                    dependencies.record(given)
+            compiled = compile_model(path_or_model, options, verify_ir, dump_ir)
+        conversion = Conversion(path_or_model, options, compiled, tuple(read))
+        conversion.heed(conversion.warnings)
         found = {}
         if tune:
             from converter import tuning as tuner
@@ -183,10 +195,24 @@ class Conversion:
     source: Source
     options: Options
     compiled: Compiled
+    dependencies: tuple[Path, ...] = ()
+    """Every file that the conversion read."""
 
     @property
     def name(self) -> str:
         return self.options.name
+
+    @property
+    def warnings(self) -> list[str]:
+        """What the tool had to guess, and what is likely to surprise. Empty when all is well."""
+        return self.compiled.warnings
+
+    def heed(self, warnings: Sequence[str]) -> None:
+        """Raises `Refusal` if there are any and the conversion is strict."""
+        if warnings and self.options.strict:
+            listed = "".join(f"\n  {warning}" for warning in warnings)
+            with naming_file(self.source):
+                raise Refusal("--strict allows no warning", f"Settle each of these, or leave the flag out:{listed}")
 
     @property
     def manifest(self) -> dict[str, Any]:
@@ -200,11 +226,17 @@ class Conversion:
             sources + [f"{self.name}_self_test.c"] * self.options.self_test,
             None if "c" in self.options.emit else self._stack,
         )
+        description["files"] = self._file_names
         return description | {"tosa": self._exported.interface} if self._exports else description
 
     @property
     def summary(self) -> str:
-        """What a step computes, its time axis, state, latency and costs, in plain words."""
+        """What a step computes, its time axis, state, latency and costs, and any warnings, in plain words."""
+        return "\n".join([self.facts, *(f"  Warning {warning}" for warning in self.warnings)])
+
+    @property
+    def facts(self) -> str:
+        """The summary without its warnings."""
         rows = summary.weights_and_tuning(self.compiled, self.options)
         rows += [("Budget", str(usage)) for usage in self.usages]
         if vectors := self._vectors:
@@ -245,19 +277,33 @@ class Conversion:
                         files[stem + suffix] = self._emit_weights(kind, constants)
         return files | tests | {f"{self.name}.json": (json.dumps(self.manifest, indent=2) + "\n").encode()}
 
-    def save(self, folder: str | os.PathLike[str] | None = None) -> list[Path]:
-        """Writes all the files or none, and returns their paths. The folder is by default named after the model."""
+    def save(
+        self, folder: str | os.PathLike[str] | None = None, *, depfile: str | os.PathLike[str] | None = None
+    ) -> list[Path]:
+        """Writes all the files or none, and returns their paths. The folder is by default named after the model.
+
+        What an earlier conversion of this name wrote there, and this one does not, is removed.
+        `depfile` gets a rule for Make or Ninja, by which the files depend on all that the conversion read.
+        """
         if folder is None:
             folder = default_name(self.source)
             if Path(folder, "saved_model.pb").exists():  # the model's own folder
                 folder += "_c"
         with naming_file(self.source):
-            files = self.files()
-            paths = {Path(folder).resolve() / name for name in files}
-            for given in (self.source, *self.options.link):
-                if isinstance(given, str | os.PathLike) and Path(given).resolve() in paths:
-                    raise Refusal(f"an output would replace {os.fspath(given)}", "Choose another folder with -o.")
-            return write_all(Path(folder), files)
+            files, inputs = self.files(), {path.resolve(): path for path in self.dependencies}
+            for path in [*(Path(folder, name) for name in files), *([Path(depfile)] if depfile else [])]:
+                if given := inputs.get(path.parent.resolve() / path.name):
+                    raise Refusal(f"an output would replace {given}", "Choose another folder with -o.")
+            stale = [path.name for path in written_before(Path(folder), self.name) if path.resolve() not in inputs]
+            beside = {}
+            if depfile:
+                rule = make_rule([os.path.join(folder, name) for name in files], self.dependencies)
+                beside = {Path(depfile).name: rule}
+                if Path(depfile).parent.resolve() != Path(folder).resolve():
+                    write_all(Path(depfile).parent, beside)  # first, since old files do no harm to a new rule
+                    beside = {}
+            written = write_all(Path(folder), beside | files, [name for name in stale if name not in files])
+            return [path for path in written if path.name in files]
 
     def load(self) -> LoadedModel:
         """Compiles the model in this process with LLVM's JIT. Each result has its own state, freshly reset.
@@ -285,8 +331,8 @@ class Conversion:
 
     def _again(self, options: Options) -> "Conversion":
         if not self.compiled.imported:
-            return Conversion(self.source, options, compile_program(self.compiled.streamed.program, options))
-        return Conversion(self.source, options, compile_imported(self.compiled.imported, options))
+            return replace(self, options=options, compiled=compile_program(self.compiled.streamed.program, options))
+        return replace(self, options=options, compiled=compile_imported(self.compiled.imported, options))
 
     def linked(self) -> Linked:
         """The user's functions, in this process. Each result has its own copy of the C files' variables."""
@@ -309,6 +355,14 @@ class Conversion:
         from codegen.llvm import object_code
 
         return object_code(self._llvm_text, self.compiled.target)
+
+    @property
+    def _file_names(self) -> list[str]:
+        names = [f"{self.name}.h", *runtime.runtime_files(self.compiled.program)]
+        for kind in (kind for kind in _SUFFIXES if kind in self.options.emit):
+            stems = [self.name, *(self._weight_files if kind in _CODE_KINDS else ())]
+            names += [stem + _SUFFIXES[kind] for stem in stems]
+        return [*names, *[f"{self.name}_self_test.c"] * self.options.self_test, f"{self.name}.json"]
 
     @property
     def _exports(self) -> bool:

@@ -7,7 +7,7 @@ import shutil
 import signal
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from midlevel_tosa.errors import Refusal
@@ -15,11 +15,14 @@ from midlevel_tosa.errors import Refusal
 _STOPS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
-def write_all(folder: Path, files: Mapping[str, bytes]) -> list[Path]:
-    """Every file is complete on disk before the first one takes its name, and all take their names or none."""
+def write_all(folder: Path, files: Mapping[str, bytes], obsolete: Sequence[str] = ()) -> list[Path]:
+    """Every file is complete on disk before the first one takes its name, and all take their names or none.
+
+    The `obsolete` files go in the same move.
+    """
     try:
         with _held_signals() as received:
-            _write(folder, files, received)
+            _write(folder, files, obsolete, received)
     except OSError as error:
         raise Refusal(
             f"cannot write to {folder}: {error.strerror}", "Choose a folder that you can write to with -o."
@@ -44,7 +47,7 @@ def _held_signals() -> Iterator[list[int]]:
             signal.raise_signal(number)
 
 
-def _write(folder: Path, files: Mapping[str, bytes], signals: list[int]) -> None:
+def _write(folder: Path, files: Mapping[str, bytes], obsolete: Sequence[str], signals: list[int]) -> None:
     missing = [path for path in (folder, *folder.parents) if not path.exists()]
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -59,12 +62,15 @@ def _write(folder: Path, files: Mapping[str, bytes], signals: list[int]) -> None
                     file.flush()
                     os.fsync(file.fileno())  # a full disk may show only now
             try:
+                for name in obsolete:
+                    os.replace(folder / name, old / name)
                 for name in files:
                     os.replace(new / name, folder / name)
                 if signals:
                     raise InterruptedError(errno.EINTR, "the run was interrupted")
             except BaseException:
                 _restore(folder, old, [name for name in files if not (new / name).exists()])
+                _restore(folder, old, [name for name in obsolete if (old / name).exists()])
                 raise
     except BaseException:
         for path in missing:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from reactive.streaming import StreamOptions
 
 MAX_THREADS = 64
+MAX_FRAMES = 1 << 30  # the generated code counts them in 32 bits
 EMIT_KINDS = ("c", "llvm", "obj", "mlir", "tosa", "lus", "sync")
 STYLES = ("step", "automaton")
 GOALS = ("speed", "size")
@@ -124,6 +125,9 @@ class Options:
         for flag, count in (counts | {"--max-latency": self.max_latency}).items():
             if count is not None and not (isinstance(count, Integral) and count >= 1):
                 raise UsageError(f"{flag} must be a whole number of at least 1.")
+        for flag, count in counts.items():
+            if count and count > MAX_FRAMES:
+                raise UsageError(f"{flag} is over the limit of {MAX_FRAMES} frames.")
         for flag, given in {"--time-axis": self.time_axes, "--continuous": self.continuous, **counts}.items():
             if given and not self.streaming:
                 raise UsageError(f"{flag} has no meaning without --streaming.")

@@ -54,6 +54,10 @@ class Compiled:
     narrowed: int = 0
     """How many layers have their weights in fewer bits than the source's."""
 
+    @property
+    def warnings(self) -> list[str]:
+        return [*self.model.warnings, *self.streamed.program.warnings, *self.streamed.plan.warnings]
+
     @cached_property
     def work(self) -> Work:
         return work_of(self.machine, self.streamed.plan)
@@ -81,6 +85,7 @@ def is_program(source: Source) -> bool:
 def _require_program_options(options: Options) -> None:
     for_models = {
         "--streaming": options.streaming,
+        "--signature": options.signature,
         "--state": options.states,
         "--no-state": not options.detect_state,
         "--input-shape": options.input_shapes,

@@ -21,6 +21,7 @@ from converter.workload import fitted, source_axis
 from midlevel_tosa.dims import Length
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import Array
+from midlevel_tosa.model import port_index
 from reactive.machine import StepPort
 from reactive.streaming import Mode
 
@@ -50,9 +51,11 @@ class RunResult:
         """Writes a .npz of all outputs, or a .npy or .wav of one. `only` picks it, and `rate` is a WAV file's."""
         path, listed = Path(path), ", ".join(map(repr, self.outputs))
         suffix = suffix_of(path)
-        if only is not None and only not in self.outputs:
-            raise UsageError(f"--only {only!r} names no output. The outputs are {listed}.")
-        outputs = self.outputs if only is None else {only: self.outputs[only]}
+        outputs = self.outputs
+        if only is not None:
+            if (index := port_index([port.port for port in self._ports], only)) is None:
+                raise UsageError(f"--only {only!r} names no output. The outputs are {listed}.")
+            outputs = dict([[*outputs.items()][index]])
         if suffix == ".npz":
             content = recordings.npz_bytes(outputs)
         elif len(outputs) != 1:

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from converter.recordings import Sound
 from converter.runners import Stream
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import Array
+from midlevel_tosa.model import Port, port_index
 from reactive.machine import StepPort
 
 Inputs: TypeAlias = Array | str | os.PathLike[str] | Mapping[str, Any] | tuple[Any, ...]
@@ -32,7 +34,7 @@ class Fitted:
 
 def fit(ports: Sequence[StepPort], inputs: Inputs, window: int | None, by_frame: bool) -> Fitted:
     """A sound is padded with silence to whole steps, and to whole windows of `window` frames."""
-    given, notes = _by_name([port.port.name for port in ports], inputs), list[str]()
+    given, notes = _by_name([port.port for port in ports], inputs), list[str]()
     arranged, first, padding = [], None, 0
     for port in ports:
         data = given[port.port.name]
@@ -70,9 +72,10 @@ def real_values(port: StepPort, array: Array) -> Array:
     return np.asarray((array.astype(np.float64) - (port.port.zero_point or 0)) * port.port.scale, np.float32)
 
 
-def _by_name(names: list[str], inputs: Inputs) -> dict[str, Array | Sound]:
+def _by_name(ports: list[Port], inputs: Inputs) -> dict[str, Array | Sound]:
+    """The data may call an input by its name in the signature."""
     found: dict[str, Array | Sound] = {}
-    listed = ", ".join(map(repr, names)) or "none"
+    names, listed = [port.name for port in ports], ", ".join(repr(port.label) for port in ports) or "none"
     remedy = f"The inputs are {listed}. Name each with --input NAME=FILE, or as a key of a .npz file."
     for part in inputs if isinstance(inputs, tuple) else (inputs,):
         data = _loaded(part)
@@ -83,14 +86,15 @@ def _by_name(names: list[str], inputs: Inputs) -> dict[str, Array | Sound]:
         elif len(data) == len(names) == 1 and not isinstance(part, Mapping):  # whatever np.savez called it
             data = dict(zip(names, data.values(), strict=True))
         for name, item in data.items():
-            if name not in names or name in found:
-                raise Refusal(f"{name!r} is {'given twice' if name in found else 'not an input of the step'}", remedy)
+            if (index := port_index(ports, name)) is None or names[index] in found:
+                raise Refusal(f"{name!r} is {'not an input of the step' if index is None else 'given twice'}", remedy)
             value = _loaded(item)
             if isinstance(value, Mapping):
-                if name not in value and len(value) != 1:
+                keys = [key for key in ports[index].names if key in value]
+                if not keys and len(value) != 1:
                     raise Refusal(f"{item} holds {', '.join(map(repr, value)) or 'nothing'}, but no {name!r}", remedy)
-                value = value.get(name, next(iter(value.values())))
-            found[name] = value
+                value = value[next(iter(keys or value))]
+            found[names[index]] = value
     if missing := [name for name in names if name not in found]:
         raise Refusal(f"there is no data for {', '.join(map(repr, missing))}", remedy)
     if not names:
@@ -118,13 +122,23 @@ def _ticks(port: StepPort, array: Array) -> Array:
         for streams, rest in ((1, array.shape), (math.prod(array.shape[:1]), array.shape[1:])):
             length = math.prod(rest) // math.prod(before + after)
             whole = (*before, length, *after)
+            if streams > 1 == length and rest != whole:
+                break  # [50, 4] for [1, 4, T] is far more likely 50 frames than 50 streams of one frame
             if length and _long(rest) == _long(whole) and (len(rest) != len(whole) or rest == whole or streams > 1):
                 if length % step:
                     problem = f"the data for {name!r} has {length} frames, and a step takes {step}"
                     raise Refusal(problem, "Cut or pad it to whole steps.")
                 return np.moveaxis(array.reshape(streams, *before, length // step, step, *after), axis + 1, 1)
         wanted = f"[{', '.join(map(str, (*before, 'T', *after)))}] for T frames, or a stack of such along a first axis"
-    raise Refusal(f"the data for {name!r} has the shape {list(array.shape)}", f"Give {wanted}.")
+    hint = ", which looks transposed" * looks_transposed(port, array.shape)
+    raise Refusal(f"the data for {name!r} has the shape {list(array.shape)}{hint}", f"Give {wanted}.")
+
+
+def looks_transposed(port: StepPort, shape: Sequence[int]) -> bool:
+    """For data that does not fit: whether it has the port's axes, beside one for time and one for a stack."""
+    own = Counter(dim for axis, dim in enumerate(port.type.static_shape) if dim != 1 and axis != port.time_axis)
+    given = Counter(_long(shape))
+    return bool(own) and own <= given and (given - own).total() <= 1 + (port.time_axis is not None)
 
 
 def _long(shape: Sequence[int]) -> list[int]:

@@ -1,6 +1,6 @@
 """Says in plain words what a conversion's step computes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
 
 from codegen.program import Program, Spread
@@ -17,14 +17,13 @@ from reactive.streaming import Mode
 def describe(compiled: Compiled, name: str, stack: Stack | None, more: Iterable[tuple[str, str]] = ()) -> str:
     """`more` holds further rows, each a label and its text."""
     machine, program, plan = compiled.machine, compiled.program, compiled.streamed.plan
-    pairs = [f"{output!r} feeds {fed!r}" for fed, output in plan.state_pairs]
     variables = [repr(variable.name) for variable in compiled.model.variables]
     memory = {"state": program.state_bytes, "scratch": program.scratch_bytes, "weights": program.weight_bytes}
     rows = [
         *(("Input", _port(port)) for port in machine.inputs),
         *(("Output", f"{_port(port)}, {_timing(port)}") for port in machine.outputs),
         *(("Timing", line) for line in _pacing(compiled)),
-        *(("State", f"{pair}, starting from zeros") for pair in pairs),
+        *(("State", pair) for pair in _pairs(compiled)),
         *(("State", f"{variable} lasts until reset, as the file declares") for variable in variables),
         ("Memory", ", ".join(f"{what} {size:,} B" for what, size in memory.items())),
         *([("Stack", _stack(stack, name))] if stack else []),
@@ -38,6 +37,15 @@ def describe(compiled: Compiled, name: str, stack: Stack | None, more: Iterable[
         *(("Note", note) for note in (*compiled.model.notes, *plan.notes)),
     ]
     return "\n".join([f"{name}: {_meaning(compiled)}", *(f"  {label:7} {text}" for label, text in rows)])
+
+
+def _pairs(compiled: Compiled) -> Iterator[str]:
+    plan = compiled.streamed.plan
+    inputs, outputs = ({port.name: port for port in side} for side in (compiled.model.inputs, compiled.model.outputs))
+    for held, new in ((inputs[fed], outputs[output]) for fed, output in plan.state_pairs):
+        rescaled = ", rescaled" * ((held.scale, held.zero_point) != (new.scale, new.zero_point))
+        reason = plan.state_reasons.get(held.name, "as given")
+        yield f"{new.label!r} feeds {held.label!r}{rescaled}, starting from zeros ({reason})"
 
 
 def weights_and_tuning(compiled: Compiled, options: Options) -> list[tuple[str, str]]:
@@ -103,7 +111,8 @@ def _stack(stack: Stack, name: str) -> str:
 
 def _port(port: StepPort) -> str:
     axis = "" if port.time_axis is None else f", time axis {port.time_axis}"
-    return f"{port.port.name!r} {port.type.dtype}{list(port.type.shape)}{axis}"
+    names = f"{port.port.name!r}" + f" ({port.port.label!r})" * (port.port.label != port.port.name)
+    return f"{names} {port.type.dtype}{list(port.type.shape)}{axis}"
 
 
 def _timing(port: StepPort) -> str:

@@ -13,14 +13,18 @@ from converter.references import Feed, Reference
 from converter.references.ticks import TickInterpreter
 from converter.runners import Stream
 from converter.signals import Fitted, Inputs, fit
+from midlevel_tosa.builder import Builder
 from midlevel_tosa.cost import graph_macs
 from midlevel_tosa.dims import Length, at
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import Array, DType
+from midlevel_tosa.model import Model
 from reactive.machine import StepPort
 from reactive.streaming import Mode
+from reactive.streaming.memories import fed_back
 
 DEFAULT_FRAMES = 150
+MAX_FRAMES = 1 << 24  # each is held in memory, with what both sides give for it
 DEFAULT_CALLS = 3  # at least; enough to cross a window's end twice
 _BUDGET_MACS = 1 << 30  # a heavy model gets fewer calls
 _GAINS = (1, 1 / 8, 1 / 64)  # loud inputs reach the ranges' ends, but may saturate a classifier and so hide errors
@@ -135,8 +139,6 @@ def _is_finite(trials: Sequence[Trial]) -> bool:
 
 def make_trials(conversion: Conversion, reference: Reference, frames: int | None, seed: int) -> list[Trial]:
     """Random streams of at least `frames` frames in all."""
-    if frames is not None and frames < 1:
-        raise UsageError("--frames must be at least 1.")
     rng, ports = np.random.default_rng(seed), conversion.compiled.machine.inputs
     streams, blocks, ticks = _extent(conversion.compiled, frames)
     # A model of magnitudes may take their logarithm or root, and is then defined for positive inputs only.
@@ -164,8 +166,6 @@ def make_trials(conversion: Conversion, reference: Reference, frames: int | None
 
 def random_stream(compiled: Compiled, frames: int | None, seed: int) -> Stream:
     """Ticks for a measurement that needs no reference."""
-    if frames is not None and frames < 1:
-        raise UsageError("--frames must be at least 1.")
     rng, (_, blocks, ticks) = np.random.default_rng(seed), _extent(compiled, frames)
     signal = _Signal(lambda shape: rng.standard_normal(shape), 1, rng, compiled)
     return [tick for _ in range(blocks) for tick in _random_stream(compiled.machine.inputs, ticks, signal)]
@@ -196,6 +196,8 @@ def source_axis(compiled: Compiled, port: StepPort) -> int | None:
 
 def _extent(compiled: Compiled, frames: int | None) -> tuple[int, int, int]:
     """How many streams to draw, of how many blocks, of how many ticks."""
+    if frames is not None and not 1 <= frames <= MAX_FRAMES:
+        raise UsageError(f"--frames must be at least 1, and within the limit of {MAX_FRAMES}.")
     plan, machine, graph = compiled.streamed.plan, compiled.machine, compiled.model.graph
     step, window = machine.pacing.frames, plan.window or 1
     length = frames or max(DEFAULT_FRAMES, *(2 * step * port.first_tick for port in machine.outputs))
@@ -239,10 +241,19 @@ def _trial(conversion: Conversion, reference: Reference, blocks: list[Stream]) -
             reference.reset()
         results = reference.call(inputs | state)
         calls.append(Call(inputs | state, results))
-        state = {name: results[output].reshape(state[name].shape) for name, output in pairs.items()}
+        state = {name: _as_input(model, results[output], output, name) for name, output in pairs.items()}
     if isinstance(reference, TickInterpreter):
         calls += [Call(calls[-1].feed, results) for results in reference.flush()]
     return Trial(blocks, calls)
+
+
+def _as_input(model: Model, value: Array, output: str, name: str) -> Array:
+    source = next(port for port in model.outputs if port.name == output)
+    target, held = next(pair for pair in zip(model.inputs, model.graph.arguments, strict=False) if pair[0].name == name)
+    if source.scale is not None:
+        b = Builder()
+        value = np.asarray(fed_back(b, b.const(value), source, target).constant)
+    return value.reshape(held.type.static_shape)
 
 
 def _call_inputs(compiled: Compiled, block: Stream) -> list[dict[str, Array]]:

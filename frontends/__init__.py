@@ -24,6 +24,8 @@ def load(source: str | Path | object, options: ImportOptions | None = None) -> M
 
 def _load_file(path: Path, options: ImportOptions) -> Model:
     kind = detect_format(path)
+    if kind not in ("tflite", "saved_model"):
+        _require_no_signature(options)
     if kind == "onnx":
         from frontends.onnx import import_model, read
 
@@ -54,6 +56,7 @@ def _load_file(path: Path, options: ImportOptions) -> Model:
 def _load_object(model: object, options: ImportOptions) -> Model:
     from frontends.tensorflow import import_live, is_live_model
 
+    _require_no_signature(options)
     if is_live_model(model):
         return import_live(model, options)
     if type(model).__name__ == "ModelProto":
@@ -64,3 +67,8 @@ def _load_object(model: object, options: ImportOptions) -> Model:
         if isinstance(model, onnx.ModelProto):
             return import_model(model, options)
     raise Refusal(f"a {type(model).__name__} is not a model that can be converted", GIVE_A_MODEL)
+
+
+def _require_no_signature(options: ImportOptions) -> None:
+    if options.signature is not None:
+        raise Refusal("only a TFLite file or a SavedModel has signatures", "Leave out --signature.")

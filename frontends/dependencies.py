@@ -23,5 +23,5 @@ def recording() -> Iterator[list[Path]]:
 def record(path: str | os.PathLike[str]) -> None:
     """Whatever opens one of the user's files says so here. A link stays unresolved: it may be pointed elsewhere."""
     files, file = _RECORD.get(), Path(path).absolute()
-    if files is not None and file not in files:
+    if files is not None and file not in files and os.path.isfile(file):
         files.append(file)

@@ -61,6 +61,7 @@ class Declared:
 
 def resolve(declared: Sequence[Declared], options: ImportOptions, build: Callable[[Binding], Model]) -> Model:
     """The model that `build` makes for the right binding. It is called once for each candidate that is tried."""
+    options = _by_own_names(declared, options)
     values = fixed_values(declared, options)
     inputs = _apply_options([item for item in declared if item.name not in values], options)
 
@@ -76,7 +77,15 @@ def resolve(declared: Sequence[Declared], options: ImportOptions, build: Callabl
             raise _needs_shape(item, "Use --streaming, or fix")
         if any(free not in (0, axis) for free in item.free) or (item.free and options.streaming and no_time):
             model.notes.append(f"The input {item} is taken to have the shape {list(item.typed(axis).shape)}.")
+    model.free_axes = {item.name: axes[0] for item in declared if len(axes := _possible_time_axes(item)) == 1}
     return model
+
+
+def _possible_time_axes(item: Declared) -> tuple[int, ...]:
+    """The free axes that are no batch. A leading one is, unless its name says otherwise."""
+    names = {axis: dim for axis, dim in enumerate(item.shape or ()) if isinstance(dim, str)}
+    named = tuple(axis for axis, name in names.items() if _TIME_NAME.fullmatch(name))
+    return named or tuple(axis for axis, name in names.items() if axis and not _BATCH_NAME.fullmatch(name))
 
 
 def _needs_shape(item: Declared, verb: str = "Fix") -> Refusal:
@@ -87,17 +96,30 @@ def _needs_shape(item: Declared, verb: str = "Fix") -> Refusal:
 
 def fixed_values(declared: Sequence[Declared], options: ImportOptions) -> dict[str, Array]:
     """What --fix gives, by input. Refuses any option that names no input."""
-    _check_names(declared, options)
+    options = _by_own_names(declared, options)
     return {item.name: _value(item, options.fixed[item.name]) for item in declared if item.name in options.fixed}
 
 
-def _check_names(declared: Sequence[Declared], options: ImportOptions) -> None:
-    names = [item.name for item in declared]
-    for name in (*options.input_shapes, *options.fixed, *options.time_axes, *options.state_inputs):
-        if name is not None and name not in names:
+def _by_own_names(declared: Sequence[Declared], options: ImportOptions) -> ImportOptions:
+    """An option may call an input by its name in the signature."""
+    names = {item.signature_name: item.name for item in declared if item.signature_name}
+    names |= {item.name: item.name for item in declared}
+
+    def own(name: str) -> str:
+        if name not in names:
             guess = "".join(f"Did you mean {near!r}? " for near in difflib.get_close_matches(name, names, 1))
-            listed = ", ".join(real if re.fullmatch(r"[\w:/.-]+", real) else repr(real) for real in names)
+            labels = [item.signature_name or item.name for item in declared]
+            listed = ", ".join(real if re.fullmatch(r"[\w:/.-]+", real) else repr(real) for real in labels)
             raise Refusal(f"the model has no input named {name!r}", f"{guess}Its inputs are: {listed}.")
+        return names[name]
+
+    return replace(
+        options,
+        input_shapes={own(name): shape for name, shape in options.input_shapes.items()},
+        fixed={own(name): value for name, value in options.fixed.items()},
+        time_axes={None if name is None else own(name): axis for name, axis in options.time_axes.items()},
+        state_inputs=tuple(map(own, options.state_inputs)),
+    )
 
 
 def _value(item: Declared, given: Array | float) -> Array:
@@ -204,7 +226,9 @@ def _only_in_state(inputs: list[Declared], choice: Choice, options: ImportOption
     """Whether only inputs named as state would have time. Their free axis is then a batch."""
     timed = [item for item, axis in zip(inputs, choice, strict=True) if axis is not None or T in item.dims]
     guessed = [item for item in inputs[1:] if item.name not in options.time_axes and T not in item.dims]
-    return bool(timed) and all(item in guessed and _STATE_NAME.search(item.name) for item in timed)
+    return bool(timed) and all(
+        item in guessed and _STATE_NAME.search(item.signature_name or item.name) for item in timed
+    )
 
 
 def _unexplained(inputs: list[Declared], choice: Choice, batched: bool) -> Declared | None:

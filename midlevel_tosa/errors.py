@@ -1,6 +1,7 @@
 """Where an operation came from, and the error that refuses a model."""
 
-from dataclasses import dataclass, field
+import os
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,10 @@ class Place:
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}:{self.column}"
+
+    def without_folder(self) -> "Place":
+        """For generated files, which must not depend on how the path was spelt."""
+        return replace(self, file=os.path.basename(self.file))
 
     def excerpt(self) -> str:
         """The line, and a mark under the column."""
@@ -34,7 +39,7 @@ class Location:
 
     def __str__(self) -> str:
         if self.place:
-            return f"{self.name!r} ({self.place})"
+            return f"{self.name!r} ({self.place.without_folder()})"
         return f"layer {self.name!r} ({self.kind})" if self.name else f"a {self.kind} layer"
 
 

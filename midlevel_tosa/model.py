@@ -1,5 +1,6 @@
 """What a front end gives back: a graph, and what the file says about its ports and state."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from midlevel_tosa.errors import Location
@@ -20,6 +21,19 @@ class Port:
     def names(self) -> tuple[str, ...]:
         """An option may give either."""
         return (self.name, self.signature_name) if self.signature_name else (self.name,)
+
+    @property
+    def label(self) -> str:
+        """The name that the user knows."""
+        return self.names[-1]
+
+
+def port_index(ports: Sequence[Port], name: str) -> int | None:
+    """A port's own name goes before another's name in the signature."""
+    for names in ([port.name for port in ports], [port.signature_name for port in ports]):
+        if name in names:
+            return names.index(name)
+    return None
 
 
 @dataclass(frozen=True)
@@ -50,3 +64,4 @@ class Model:
     notes: list[str] = field(default_factory=list)  # what the user should be told about the import
     layers: list[LayerResult] = field(default_factory=list)  # of the graph as imported; no pass updates them
     warnings: list[str] = field(default_factory=list)  # what the import had to guess; --strict fails on these
+    free_axes: dict[str, int] = field(default_factory=dict)  # by input: the axis that the file leaves unbounded

@@ -28,6 +28,7 @@ from reactive.rhythm import trace
 class ModelNode(Node):
     constants: dict[str, Array] = field(default_factory=dict)
     """The scales and zero points of quantized ports: `input0_scale`, `output0_zero_point` and so on."""
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

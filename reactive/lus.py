@@ -38,6 +38,8 @@ class Program:
     inputs: list[StepPort]
     outputs: list[StepPort]
     pacing: Pacing = field(default_factory=Pacing)
+    warnings: tuple[str, ...] = ()
+    """Those of the models that it imports."""
 
     @staticmethod
     def of(main: Node) -> Program:

@@ -33,7 +33,7 @@ class _File:
         return self._nodes.of(node, node.name)
 
     def layer(self, location: Location) -> str:
-        parts = (location.name, location.kind, *(astuple(location.place) if location.place else ()))
+        parts = (location.name, location.kind, *(astuple(location.place.without_folder()) if location.place else ()))
         return self._layers.setdefault(parts, f"#loc{len(self._layers)}")
 
     def attribute(self, item: Any) -> str:

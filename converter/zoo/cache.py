@@ -1,39 +1,76 @@
 """Names a measurement after the content of all that it depends on."""
 
+import contextlib
 import hashlib
 import json
 import os
 import shlex
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import Any
 
-from converter.zoo.jobs import Job
+from pydantic import TypeAdapter
+
+from converter.files import write_all
+from converter.zoo.jobs import Job, Measured
 from converter.zoo.sources import sha256
+from midlevel_tosa.errors import Refusal
 
+_NAMES = TypeAdapter(list[str])
 _PACKAGES = ("converter", "frontends", "midlevel_tosa", "reactive", "codegen")
 _JUDGED_LATER = {"name", "path", "url", "sha256", "targets", "threshold", "max_loss", "tolerance", "budgets", "timeout"}
 
 
-def cache_file(job: Job, model: Path, data: list[Path]) -> Path | None:
-    """None for a model that runs the user's code, which may read anything."""
-    from codegen import targets
+class Shelf:
+    """Where one job's measurement is kept.
 
-    if job.entry.options.custom_objects or job.entry.options.allow_code:
-        return None
-    target = targets.resolve(job.target)
-    facts = [
-        job.entry.model_dump(mode="json", exclude=_JUDGED_LATER),
-        [job.target, target.triple, list(target.cflags), job.budget.flash is None, job.budget.instructions is None],
-        [sha256(path) for path in (*_model_files(model), *data)],
-        [sha256(path) for name in _PACKAGES for path in _files(Path(import_module(name).__path__[0]))],
-        sorted(path.name for folder in sys.path for path in Path(folder).glob("*.dist-info")),  # names and versions
-        [sys.version, os.environ.get("CC"), _tools(job.target)],
-    ]
-    return job.places.cache / "results" / f"{hashlib.sha256(json.dumps(facts).encode()).hexdigest()}.json"
+    Which files a model draws on is known only after converting it. So what is known before names a list of those
+    files, and their content then names the measurement.
+    """
+
+    def __init__(self, job: Job, model: Path, data: list[Path]) -> None:
+        from codegen import targets
+
+        target = targets.resolve(job.target)
+        self._folder, self._base = job.places.cache / "results", model.absolute().parent
+        self._key = _digest(
+            job.entry.model_dump(mode="json", exclude=_JUDGED_LATER),
+            [job.target, target.triple, list(target.cflags), job.budget.flash is None, job.budget.instructions is None],
+            [sha256(path) for path in (*(_files(model) if model.is_dir() else [model]), *data)],
+            [sha256(path) for name in _PACKAGES for path in _files(Path(import_module(name).__path__[0]))],
+            sorted(path.name for folder in sys.path for path in Path(folder).glob("*.dist-info")),  # and versions
+            [sys.version, os.environ.get("CC"), _tools(job.target)],
+        )
+        self._model = model.absolute()
+
+    def get(self) -> Measured | None:
+        try:
+            names = _NAMES.validate_json((self._folder / f"{self._key}.files").read_bytes())
+            return Measured.model_validate_json((self._folder / self._result(names)).read_bytes())
+        except (OSError, ValueError):  # absent or damaged
+            return None
+
+    def put(self, measured: Measured, dependencies: Sequence[Path]) -> None:
+        """The names are relative to the model, so that a checkout in another place finds the result too."""
+        others = [path for path in dependencies if not path.is_relative_to(self._model)]
+        names = [str(path.relative_to(self._base) if path.is_relative_to(self._base) else path) for path in others]
+        with contextlib.suppress(OSError, Refusal):  # a cache that cannot be written only costs time
+            listed = {f"{self._key}.files": json.dumps(names).encode()}
+            write_all(self._folder, listed | {self._result(names): measured.model_dump_json().encode()})
+
+    def _result(self, names: list[str]) -> str:
+        return f"{_digest(self._key, names, [sha256(self._base / name) for name in names])}.json"
+
+
+def may_be_cached(job: Job) -> bool:
+    """The user's code may read anything."""
+    return not (job.entry.options.custom_objects or job.entry.options.allow_code)
+
+
+def _digest(*facts: object) -> str:
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 
 
 def _files(folder: Path) -> list[Path]:
@@ -47,31 +84,3 @@ def _tools(target: str) -> list[str | None]:
     if board := BOARDS.get(target):
         programs = [board.toolchain.compiler.program, board.emulator.program]
     return [(path := shutil.which(program)) and sha256(Path(path)) for program in programs]
-
-
-def _model_files(model: Path) -> list[Path]:
-    """With the external weights of an ONNX file."""
-    import frontends
-
-    if model.is_dir():
-        return _files(model)
-    content = model.read_bytes()
-    if b"location" not in content or frontends.detect_format(model) != "onnx":
-        return [model]
-    import onnx
-    from google.protobuf.message import DecodeError
-
-    try:
-        named = {(model.parent / name).resolve() for name in _locations(onnx.load_from_string(content))}
-    except (DecodeError, TypeError, ValueError):  # the importer says what is wrong
-        return [model]
-    return [model, *sorted(path for path in named if path.is_relative_to(model.parent.resolve()) and path.is_file())]
-
-
-def _locations(message: Any) -> Iterator[str]:
-    for field, value in message.ListFields():
-        if field.name == "external_data":
-            yield from (item.value for item in value if item.key == "location")
-        elif field.message_type:
-            for child in [value] if hasattr(value, "ListFields") else value:
-                yield from _locations(child)

@@ -51,6 +51,7 @@ def zoo(
         Path | None, Option(metavar="DIR", help="For downloads and results. By default, ~/.cache/tosa-convert.")
     ] = None,
     no_cache: Annotated[bool, Option("--no-cache", help="Measure again what has been measured.")] = False,
+    strict: Annotated[bool, Option("--strict", help="Fail a model on any warning.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print the results as JSON.")] = False,
 ) -> None:
     """Convert each model of MANIFEST, compare it with its source runtime and labels, and hold it to its budgets."""
@@ -80,10 +81,15 @@ def zoo(
         results = _run(_chosen(everything, only or [], shard), jobs or _cores(), timeout)
         for result in results:
             result.failures += verdict.failures(result)
+            warnings = [*result.reply.measured.warnings] if result.reply.measured else []
             if record := records.get(result.job.key):
                 result.failures += regressions(result, record, slack / 100)
             elif baseline and result.reply.measured:
-                print(f"{PROGRAM}: warning: {baseline} has no record of {result.job.key!r}.", file=sys.stderr)
+                warnings.append(f"{baseline} has no record of {result.job.key!r}.")
+            if strict or result.job.entry.options.strict:
+                result.failures += [f"a warning, which is a failure when strict: {text}" for text in warnings]
+            else:
+                result.warnings = warnings
         if output:
             forms = {"junit.xml": reports.as_junit, "results.json": reports.as_json, "summary.md": reports.as_markdown}
             write_all(output, {name: form(results).encode() for name, form in forms.items()})
@@ -94,6 +100,8 @@ def zoo(
     except Refusal as refusal:
         _fail(FAILED, str(refusal), as_json)
     print(reports.as_json(results).rstrip() if as_json else reports.as_text(results), flush=True)
+    for warning in reports.warnings(results):
+        print(f"{PROGRAM}: warning: {warning}", file=sys.stderr)
     if problems := reports.problems(results):
         print(*(f"{PROGRAM}: error: {problem}" for problem in problems), sep="\n", file=sys.stderr)
         raise typer.Exit(FAILED)

@@ -58,6 +58,7 @@ class Measured(BaseModel):
     """None without labels, when `score` compares the code with the source runtime."""
     costs: dict[str, int]
     notes: list[str]
+    warnings: list[str] = []
 
 
 class Reply(BaseModel):
@@ -74,6 +75,8 @@ class Result:
     reply: Reply
     seconds: float
     failures: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    """Those that are no failures."""
 
     @property
     def status(self) -> Literal["passed", "failed", "error", "skipped"]:
@@ -89,3 +92,7 @@ class Result:
     def messages(self) -> list[str]:
         reply = self.reply
         return list(filter(None, [reply.error, *self.failures, reply.skipped, reply.lacks_data]))
+
+    @property
+    def remarks(self) -> list[str]:
+        return [*self.messages, *(f"Warning: {warning}" for warning in self.warnings)]

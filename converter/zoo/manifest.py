@@ -31,6 +31,7 @@ class Options(Table):
     emit: str | list[str] = "c"
     optimize: Literal["speed", "size"] = "speed"
     weights: Literal["float32", "float16", "int8"] = "float32"
+    signature: str | None = None
     streaming: bool = False
     time_axis: int | dict[str, int] | None = None
     hop: _Count | None = None
@@ -43,6 +44,7 @@ class Options(Table):
     fix: dict[str, Any] = Field(default={})
     allow_code: bool = False
     custom_objects: list[str] = Field(default=[])
+    strict: bool = False
 
 
 class Data(Table):

@@ -21,24 +21,29 @@ from converter.zoo.samples import load_samples
 from converter.zoo.stored import hint
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import Array
+from midlevel_tosa.model import port_index
 from reactive.machine import StepPort
 
 _REPORT = "Do not use this code; please report it with the model."
 
 
-def measure(job: Job, model: Path, data_file: Path | None, label_file: Path | None) -> Measured:
-    entry, keywords = job.entry, job.entry.options.model_dump()
+def converted(job: Job, model: Path) -> Conversion:
+    """`strict` is applied to the measurement, so that a warning hides none of its figures."""
+    keywords = job.entry.options.model_dump(exclude={"strict"})
     keywords["custom_objects"] = [
-        job.places.base / item if item.endswith(".py") else item for item in entry.options.custom_objects
+        job.places.base / item if item.endswith(".py") else item for item in job.entry.options.custom_objects
     ]
-    conversion = convert(model, name="model", target=job.target, **keywords)
+    return convert(model, name="model", target=job.target, **keywords)
+
+
+def measure(job: Job, conversion: Conversion, data_file: Path | None, label_file: Path | None) -> Measured:
+    entry, warnings = job.entry, conversion.warnings
     if job.budget.instructions and not board_for(conversion):
         raise UsageError(f"Instructions are counted under QEMU, which does not run {job.target}. Move that budget.")
     ports = conversion.compiled.machine.outputs
-    names = [port.port.name for port in ports]
-    if entry.output and entry.output not in names:
-        raise UsageError(f"The model has no output {entry.output!r}. {hint(entry.output, names)}")
-    scored = names.index(entry.output or names[0])
+    if (scored := port_index([port.port for port in ports], entry.output) if entry.output else 0) is None:
+        names = [name for port in ports for name in port.port.names]
+        raise UsageError(f"The model has no output {entry.output!r}. {hint(entry.output or '', names)}")
 
     samples = load_samples(conversion.compiled, entry.data, data_file, label_file) if entry.data and data_file else None
     wide = conversion.widened()
@@ -71,7 +76,7 @@ def measure(job: Job, model: Path, data_file: Path | None, label_file: Path | No
     if entry.metric and labels:
         source_score = _score(entry.metric, ports[scored], theirs[scored], theirs[scored], labels)
     if not variety(trials):
-        notes.append("An output hardly varies on these inputs, so the comparison says little about it.")
+        warnings.append("An output hardly varies on these inputs, so the comparison says little about it.")
     return Measured(
         reference=reference.name,
         samples=len(trials),
@@ -80,6 +85,7 @@ def measure(job: Job, model: Path, data_file: Path | None, label_file: Path | No
         source_score=source_score,
         costs=_costs(job, conversion, runners, trials[0].ticks),
         notes=notes,
+        warnings=warnings,
     )
 
 

@@ -33,6 +33,10 @@ def problems(results: Sequence[Result]) -> list[str]:
     return [_printable(f"{r.job.key}: {message}") for r in results if r.is_bad for message in r.messages]
 
 
+def warnings(results: Sequence[Result]) -> list[str]:
+    return [_printable(f"{r.job.key}: {warning}") for r in results for warning in r.warnings]
+
+
 def as_json(results: Sequence[Result]) -> str:
     items = [
         {
@@ -66,7 +70,7 @@ def as_junit(results: Sequence[Result]) -> str:
         if tag := {"failed": "failure", "error": "error", "skipped": "skipped"}.get(result.status):
             ElementTree.SubElement(case, tag, message=messages[0]).text = "\n".join(messages)
         facts = [f"{title}: {_printable(cell)}" for title, cell in zip(_TITLES, _cells(result), strict=True) if cell]
-        ElementTree.SubElement(case, "system-out").text = "\n".join(facts + messages)
+        ElementTree.SubElement(case, "system-out").text = "\n".join([*facts, *map(_printable, result.remarks)])
     ElementTree.indent(root)
     return '<?xml version="1.0" encoding="utf-8"?>\n' + ElementTree.tostring(root, "unicode") + "\n"
 
@@ -74,7 +78,7 @@ def as_junit(results: Sequence[Result]) -> str:
 def as_markdown(results: Sequence[Result]) -> str:
     ordered = sorted(results, key=lambda result: not result.is_bad)
     rows = [_TITLES, ["---"] * 3 + ["---:"] * 6, *([_escaped(cell) for cell in _cells(r)] for r in ordered)]
-    remarks = [f"- **{_escaped(r.job.key)}**: {_escaped(message)}" for r in ordered for message in r.messages]
+    remarks = [f"- **{_escaped(r.job.key)}**: {_escaped(message)}" for r in ordered for message in r.remarks]
     table = [f"| {' | '.join(row)} |" for row in rows]
     return "\n".join(["## Model zoo", "", totals(results), "", *table, "", *remarks]).rstrip() + "\n"
 

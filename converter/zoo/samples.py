@@ -10,10 +10,12 @@ import numpy as np
 from converter.options import UsageError
 from converter.pipeline import Compiled
 from converter.runners import Stream
+from converter.signals import looks_transposed
 from converter.zoo.labels import read_labels
 from converter.zoo.manifest import Data
 from converter.zoo.stored import hint
 from midlevel_tosa.ir import Array
+from midlevel_tosa.model import Port, port_index
 from reactive.machine import StepPort
 from reactive.streaming import Mode
 
@@ -27,7 +29,7 @@ class Samples:
 
 def load_samples(compiled: Compiled, data: Data, file: Path, label_file: Path | None) -> Samples:
     arrays, ports = _arrays(file), compiled.machine.inputs
-    columns = [_array(file, arrays, name) for name in _input_arrays(data, [p.port.name for p in ports], list(arrays))]
+    columns = [_array(file, arrays, name) for name in _input_arrays(data, [p.port for p in ports], list(arrays))]
     count, labels = len(columns[0]), None
     if label_file and label_file.suffix.lower() != ".npy":
         labels = read_labels(label_file, data, count)
@@ -70,12 +72,15 @@ def _array(path: Path, arrays: dict[str, Array], name: str) -> Array:
     return array
 
 
-def _input_arrays(data: Data, inputs: list[str], arrays: list[str]) -> list[str]:
+def _input_arrays(data: Data, ports: list[Port], arrays: list[str]) -> list[str]:
+    """An input may be called by its name in the signature."""
+    inputs = [next((name for name in port.names if name in arrays), port.label) for port in ports]
     if isinstance(data.inputs, dict):
-        for name in data.inputs:
-            if name not in inputs:
+        for name, array in data.inputs.items():
+            if (index := port_index(ports, name)) is None:
                 raise UsageError(f"'data.inputs': the model has no input {name!r}. {hint(name, inputs)}")
-        return [data.inputs.get(name, name) for name in inputs]
+            inputs[index] = array
+        return inputs
     candidates = [data.inputs] if data.inputs else [name for name in arrays if name != data.labels]
     if len(inputs) == len(candidates) == 1:
         return candidates
@@ -127,6 +132,8 @@ def _frames(port: StepPort, value: Array, is_timed: bool) -> list[Array]:
         raise UsageError(
             f"a sample of shape {list(value.shape)} is no whole number of steps of the input {port.port.name!r}, "
             f"which takes {shape} on each{along}. The array's first axis must count the samples."
+            + " The sample looks transposed."
+            * looks_transposed(port, value.shape)
         )
     parts = np.split(value.reshape(whole), count, axis or 0)
     return [np.ascontiguousarray(part).reshape(shape) for part in parts]

@@ -1,13 +1,11 @@
 """The process that does one job: it reads the `Job` in one file and writes the `Reply` to another."""
 
-import contextlib
 import sys
 from pathlib import Path
 
-from converter.files import write_all
 from converter.options import UsageError
-from converter.zoo.cache import cache_file
-from converter.zoo.jobs import Job, Measured, Reply
+from converter.zoo.cache import Shelf, may_be_cached
+from converter.zoo.jobs import Job, Reply
 from converter.zoo.sources import Missing, find_data, find_model
 from midlevel_tosa.errors import Refusal
 
@@ -34,18 +32,18 @@ def _work(job: Job) -> Reply:
             if not job.places.skip_missing:
                 raise
             reply.lacks_data = f"{missing.problem}, so the input was random and 'threshold' was not applied."
-    kept = cache_file(job, model, [path for path in (data_file, label_file) if path])
-    if kept and job.places.reuse:
-        with contextlib.suppress(OSError, ValueError):  # absent or damaged
-            reply.measured, reply.cached = Measured.model_validate_json(kept.read_bytes()), True
-            return reply
+    data_files = [path for path in (data_file, label_file) if path]
+    shelf = Shelf(job, model, data_files) if may_be_cached(job) else None
+    if shelf and job.places.reuse and (kept := shelf.get()):
+        reply.measured, reply.cached = kept, True
+        return reply
 
-    from converter.zoo.measuring import measure
+    from converter.zoo.measuring import converted, measure
 
-    reply.measured = measure(job, model, data_file, label_file)
-    if kept:
-        with contextlib.suppress(Refusal):  # a cache that cannot be written only costs time
-            write_all(kept.parent, {kept.name: reply.measured.model_dump_json().encode()})
+    conversion = converted(job, model)
+    reply.measured = measure(job, conversion, data_file, label_file)
+    if shelf:
+        shelf.put(reply.measured, conversion.dependencies)
     return reply
 
 

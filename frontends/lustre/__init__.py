@@ -1,5 +1,6 @@
 """Reads Lustre source into a lus program. docs/lustre.md describes the language."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from frontends.lustre.elaboration import Module
@@ -61,4 +62,5 @@ def read(
     for root in built:
         if root not in called:  # the others are checked as its parts
             ordered(flatten(root))
-    return Program.of(with_fixed(module.build(main.name), options.fixed if options else {}))
+    program = Program.of(with_fixed(module.build(main.name), options.fixed if options else {}))
+    return replace(program, warnings=tuple(module.warnings))

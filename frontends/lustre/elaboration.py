@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from frontends import dependencies
 from frontends.lustre import kernels, multirate, syntax
 from frontends.lustre.expressions import Expressions, as_word
 from frontends.lustre.functions import WITH_MEMORY
@@ -38,6 +39,7 @@ class Module:
         _require_distinct(declarations)
         self.declarations, self.folder = {item.name: item for item in declarations}, folder
         self._importing, self._cost = importing, cost
+        self.warnings: list[str] = []
         self._built: dict[str, Any] = {}
         self._building: list[str] = []
 
@@ -81,6 +83,7 @@ class Module:
 
     def load(self, path: str) -> Array:
         """NumPy's default types become ours."""
+        dependencies.record(self.folder / path)
         try:
             with (self.folder / path).open("rb") as file:
                 array = np.lib.format.read_array(file, allow_pickle=False)
@@ -124,10 +127,13 @@ class Module:
         from frontends.lustre import models
 
         try:
-            return replace(models.import_node(item.path, item.options, self.folder, self._importing), name=item.name)
+            node = models.import_node(item.path, item.options, self.folder, self._importing)
         except Refusal as refusal:
             places = [str(place) for place in (refusal.file or item.path, refusal.location) if place]
-            raise SourceError(": ".join([*places, refusal.problem]), refusal.remedy, item.place) from None
+            problem, remedy = ": ".join([*places, refusal.problem]), models.as_import_options(refusal.remedy)
+            raise SourceError(problem, remedy, item.place) from None
+        self.warnings += [f"In the import {item.name}: {models.as_import_options(text)}" for text in node.warnings]
+        return replace(node, name=item.name)
 
     def _inputs(self, scope: Expressions, variables: list[syntax.Variable]) -> None:
         for item in variables:

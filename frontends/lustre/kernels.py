@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from frontends import dependencies
 from frontends.lustre.syntax import Kernel
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Location, Refusal
@@ -43,6 +44,7 @@ class Offloaded:
 
 def read_source(folder: Path, path: str) -> str:
     """It ends up in the generated files, so a program may not name just any file of the machine."""
+    dependencies.record(folder / path)
     try:
         file = (folder / path).resolve()
         if not file.is_relative_to(folder.resolve()):

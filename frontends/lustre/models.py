@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import frontends
+from frontends import dependencies
 from frontends.options import ImportOptions
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.passes.compression import compress_weights
@@ -34,6 +35,7 @@ def _by_input(test: Callable[[Any], bool]) -> Callable[[Any], bool]:
 _FLAG = (lambda value: isinstance(value, bool), "true or false")
 _COUNT = (_is_count, "a whole number of at least 1")
 _OPTIONS: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "signature": (lambda value: isinstance(value, str), "a signature's name"),
     "streaming": _FLAG,
     "time_axis": (lambda value: _is_axis(value) or _by_input(_is_axis)(value), "an axis, or one for each input"),
     "hop": _COUNT,
@@ -75,15 +77,29 @@ def import_node(
         streaming=streaming.streaming,
         time_axes=streaming.time_axes,
         state_inputs=tuple(states),
+        signature=options.get("signature"),
     )
     try:
+        dependencies.record(file)
         model = frontends.load(file, importing)
         graph = prepared(model.graph, streaming, outer.spends_memory)
         model = replace(model, graph=compress_weights(graph, options.get("weights", "float32")), layers=[])
-        return embed(to_program(model, streaming).program, re.sub(r"\W+", "_", file.stem, flags=re.ASCII))
+        streamed = to_program(model, streaming)
+        node = embed(streamed.program, re.sub(r"\W+", "_", file.stem, flags=re.ASCII))
+        return replace(node, warnings=(*model.warnings, *streamed.plan.warnings))
     except Refusal as refusal:
         refusal.file = refusal.file or str(file)
         raise
+
+
+def as_import_options(text: str) -> str:
+    """A message that names flags, for a model whose options stand in the program."""
+
+    def option(flag: re.Match[str]) -> str:
+        key = flag[1].replace("-", "_")
+        return f"the import's option {key}" if key in _OPTIONS else flag[0]
+
+    return re.sub(r"(?<![\w-])--([a-z][a-z-]+)", option, text)
 
 
 def _check(options: Mapping[str, Any]) -> None:

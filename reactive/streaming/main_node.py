@@ -1,5 +1,6 @@
 """The main node of a model that takes one frame per tick."""
 
+from midlevel_tosa import limits
 from midlevel_tosa.dims import T
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import ancestors
@@ -56,6 +57,8 @@ class _MainNode:
             for o, (port, old, label) in enumerate(zip(model.outputs, graph.results, results, strict=False))
             if o not in pairs.values()
         ]
+        for item in outputs:
+            self._check_size(item.port)
         self.drain = max(0, *(item.beat.slack for item in outputs))
         for i, o, _, _ in memories if line.window else []:
             self.drain = max(self.drain, line.once(self.walk.delays.known_at(results[o])).slack)
@@ -74,6 +77,10 @@ class _MainNode:
             where = str(first.location or f"the {first.name} operation")
             self.warnings.append(f"The input of {where} is buffered: it and what follows run once per window.")
 
+    def _check_size(self, port: StepPort) -> None:
+        what = f"with {self.frames_per_step} frames in a step, {port.port.label!r}"
+        limits.check(port.type.size, limits.MAX_ELEMENTS, "elements", what, "Lower --frames-per-step.")
+
     def _input(self, port: StepPort, window: int | None) -> tuple[Label, StepPort]:
         """`port` describes the model's own input, and is adjusted to one step."""
         line, axis, name = self.walk.timeline, port.time_axis, port.port.name
@@ -90,4 +97,5 @@ class _MainNode:
             raise Refusal(problem, "Give all inputs one length with --input-shape.")
         value = line.sampled(line.b.argument(port.type.with_dim(axis, 1), name), frames)
         step = StepPort(port.port, port.type.with_dim(axis, self.frames_per_step), axis)
+        self._check_size(step)
         return self.walk.source(Stream(value, axis, line.window or T, Timing())), step

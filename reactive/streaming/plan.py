@@ -57,6 +57,10 @@ class Plan:
     """By input name. With STATE_IO, only axes that are unbounded in the source."""
     state_pairs: list[tuple[str, str]] = field(default_factory=list)
     """(input, output) names. With UNBOUNDED, the source's one call on the whole stream gets zeros for these."""
+    state_reasons: dict[str, str] = field(default_factory=dict)
+    """By input name, for the pairs that were detected: the evidence."""
+    is_time_detected: bool = False
+    """Whether the time axis was chosen among fixed axes."""
     notes: list[str] = field(default_factory=list)
     """What the user should be told, apart from the model's own notes."""
     warnings: list[str] = field(default_factory=list)

@@ -1,6 +1,8 @@
 """Chooses what one step of a model is, and builds the main node for it."""
 
 import math
+import shlex
+from collections.abc import Iterator
 
 from midlevel_tosa import dims
 from midlevel_tosa.dims import Length
@@ -13,8 +15,9 @@ from reactive.lus import NodeBuilder, Program
 from reactive.machine import StepPort
 from reactive.streaming.main_node import frame_per_step
 from reactive.streaming.margins import margins_of
-from reactive.streaming.memories import memories_of, without_variables
+from reactive.streaming.memories import memories_of, with_feedback, without_variables
 from reactive.streaming.plan import Mode, Plan, Streamed, StreamOptions
+from reactive.streaming.state_clues import unreshaped
 from reactive.streaming.state_pairs import Pairs, detected_pairs, given_pairs
 from reactive.streaming.time_axis import Evidence, Time, find_time, unbounded_axes
 from reactive.streaming.timeline import NeedsWindow
@@ -41,10 +44,14 @@ def _streamed(model: Model, options: StreamOptions) -> Streamed:
     time = find_time(model, options.time_axes) if options.streaming else None
     pairs = given_pairs(model, options.states)
     if options.streaming and options.detect_state:
-        pairs |= detected_pairs(model, time, pairs, plan.notes)
+        pairs |= detected_pairs(model, time, pairs, plan)
     plan.state_pairs = [(model.inputs[i].name, model.outputs[o].name) for i, o in sorted(pairs.items())]
     if len(set(pairs.values())) == len(model.outputs) > 0:
         raise Refusal("--state leaves the model without an output", "Export the new state a second time, as a result.")
+    fed, pairs = with_feedback(model, pairs)
+    if fed is not model and options.streaming:
+        time = find_time(fed, options.time_axes)
+    model = fed
     plan.mode = _adjusted(_mode(model, time, pairs), model, time, options)
     plan.hop = options.hop if plan.mode == Mode.HOPS else None
     by_frame = plan.mode not in (Mode.STATE_IO, Mode.ONE_CALL)
@@ -59,12 +66,48 @@ def _streamed(model: Model, options: StreamOptions) -> Streamed:
     if len(program.outputs) > MAX_OUTPUTS:
         problem = f"the model has {len(program.outputs)} outputs, over the limit of {MAX_OUTPUTS}"
         raise Refusal(problem, "Concatenate some of them, or export the model without those that you do not need.")
+    plan.is_time_detected = bool(time and by_frame and time.evidence > Evidence.FREE_IN_THE_FILE)
+    if options.streaming:
+        plan.warnings += _doubts(model, time, plan.mode)
     if model.variables and plan.mode != Mode.CONTINUOUS:
-        plan.notes.append(
+        (plan.warnings if _carries_over_windows(model) else plan.notes).append(
             "The file declares state of its own, which lasts from one step or window to the next. "
             "If the model should judge each window alone, add --reset-each-window."
         )
     return Streamed(program, plan)
+
+
+def _doubts(model: Model, time: Time | None, mode: Mode) -> Iterator[str]:
+    for index, rivals in time.rivals.items() if time and mode.by_frame else ():
+        assert time
+        name, others = model.inputs[index].label, " or ".join(map(str, rivals))
+        yield (
+            f"Axis {time.inputs[index]} of {name!r} is taken for time, but axis {others} could be time too. "
+            f"Say which with --time-axis {shlex.quote(f'{name}={time.inputs[index]}')}."
+        )
+    variables = model.graph.arguments[len(model.inputs) :]
+    if mode != Mode.ONE_CALL or (variables and (not time or _keeps_frames(model, time))):
+        return
+    if time and time.evidence <= Evidence.GIVEN:
+        return
+    for port, value in zip(model.inputs, model.graph.arguments, strict=False):
+        if sum(dim != 1 for dim in value.shape) > 1:
+            yield (
+                f"The model is not streamed: each step takes all of {port.label!r} {list(value.shape)}, since nothing "
+                "shows which of its axes is time. Name one with --time-axis, or leave out --streaming."
+            )
+            return
+
+
+def _carries_over_windows(model: Model) -> bool:
+    """Whether a variable starts a recurrence over a whole window. Converters do that to classifiers."""
+    variables = model.graph.arguments[len(model.inputs) :]
+    scans = [op for op in model.graph.ops if op.name == "scan" and isinstance(op.attrs["length"], int)]
+    return any(unreshaped(first) in variables for op in scans for first in op.operands[: op.attrs["carries"]])
+
+
+def _keeps_frames(model: Model, time: Time) -> bool:
+    return any(time.axis_of(value) is not None for value in model.graph.arguments[len(model.inputs) :])
 
 
 def _mode(model: Model, time: Time | None, pairs: Pairs) -> Mode:
@@ -74,9 +117,9 @@ def _mode(model: Model, time: Time | None, pairs: Pairs) -> Mode:
         return Mode.STATE_IO
     if time is None or _length(model, time) <= 1:
         return Mode.ONE_CALL
-    variables = model.graph.arguments[len(model.inputs) :]
-    keeps_frames = time.evidence > Evidence.RECURRENCE or any(time.axis_of(value) is not None for value in variables)
-    return Mode.ONE_CALL if variables and keeps_frames and time.evidence != Evidence.GIVEN else Mode.WINDOWS
+    if not model.variables or time.evidence == Evidence.GIVEN:
+        return Mode.WINDOWS
+    return Mode.WINDOWS if time.is_recurrent and not _keeps_frames(model, time) else Mode.ONE_CALL
 
 
 def _adjusted(mode: Mode, model: Model, time: Time | None, options: StreamOptions) -> Mode:

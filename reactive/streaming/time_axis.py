@@ -1,24 +1,18 @@
-"""Finds the axis along which time runs, in a model's inputs and in all that is computed from them."""
+"""Chooses the axis along which time runs, in a model's inputs and in all that is computed from them."""
 
-from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from typing import TypeAlias
+from functools import partial
 
-from midlevel_tosa.dims import Length, product
+from midlevel_tosa.dims import Length
 from midlevel_tosa.errors import Refusal
-from midlevel_tosa.ir import Graph, Operation, Value
-from midlevel_tosa.model import Model
-from midlevel_tosa.ops import definition
-from midlevel_tosa.ops.control import scan_parts
-from midlevel_tosa.ops.window import WINDOW_OPS
+from midlevel_tosa.ir import Value
+from midlevel_tosa.model import Model, port_index
+from reactive.streaming.axes import Axes, Axis
+from reactive.streaming.axis_clues import CAUSAL, Clue, clues_of, is_normalized_along
 
-Axis: TypeAlias = tuple[Value, int]
-
-_IMAGE_OPS = (*WINDOW_OPS, "transpose_conv2d")
-# These mix or move elements along an axis, but it is still the same axis afterwards.
-_IN_PLACE_OPS = ("pad", "slice", "concat", "reverse", "softmax", "tile")
+_RECURRENT = {Clue.FORWARD, Clue.BACKWARD}
 
 
 class Evidence(IntEnum):
@@ -26,33 +20,13 @@ class Evidence(IntEnum):
 
     GIVEN = 0
     UNBOUNDED = 1
-    RECURRENCE = 2
-    CONVOLUTION = 3
-    UNPACKING = 4
-
-
-class Axes:
-    """Groups the axes of a graph's values that are one and the same."""
-
-    def __init__(self, graph: Graph) -> None:
-        self._links: dict[Axis, Axis] = {}
-        for op in graph.walk():
-            for a, b in _same_axes(op):
-                if a[0].constant is None and 1 not in (a[0].shape[a[1]], b[0].shape[b[1]]):
-                    a, b = self.group(a), self.group(b)
-                    if a != b:
-                        self._links[b] = a
-
-    def group(self, axis: Axis) -> Axis:
-        while parent := self._links.get(axis):
-            self._links[axis] = self._links.get(parent, parent)  # keeps the paths short
-            axis = parent
-        return axis
-
-    def among(self, value: Value, groups: set[Axis]) -> int | None:
-        """The value's one axis that is in these groups."""
-        found = [axis for axis in range(value.rank) if self.group((value, axis)) in groups]
-        return found[0] if len(found) == 1 else None
+    FREE_IN_THE_FILE = 2
+    CAUSAL = 3
+    BESIDE_BACKWARD = 4
+    RECURRENCE = 5
+    MIXING = 6
+    UNPACKING = 7
+    IMAGE = 8
 
 
 @dataclass(frozen=True)
@@ -62,6 +36,10 @@ class Time:
     """The time axis of each input that has one, by the input's position."""
     axes: Axes
     groups: set[Axis]
+    is_recurrent: bool = False
+    """Whether a recurrence runs along it. Known only where the axis was detected among fixed ones."""
+    rivals: dict[int, list[int]] = field(default_factory=dict)
+    """By input, the other axes that have evidence of the same kind."""
 
     def axis_of(self, value: Value) -> int | None:
         unbounded = unbounded_axes(value)
@@ -82,17 +60,69 @@ def find_time(model: Model, given: dict[str | None, int]) -> Time | None:
         return Time(Evidence.UNBOUNDED, unbounded, axes, set())
     if chosen:
         return _spread(Evidence.GIVEN, inputs, chosen, axes)
-    for evidence, marks in _candidates(model.graph):
-        found: dict[int, int] = {}
-        for group in dict.fromkeys(map(axes.group, marks)):
-            for index, value in enumerate(inputs):
-                if (axis := axes.among(value, {group})) is not None:
-                    found.setdefault(index, axis)
-        if found:
-            first = min(found)
-            length = inputs[first].shape[found[first]]
-            return _spread(evidence, inputs, {i: a for i, a in found.items() if inputs[i].shape[a] == length}, axes)
-    return None
+    return _detected(model, axes)
+
+
+def _detected(model: Model, axes: Axes) -> Time | None:
+    inputs, clues = model.graph.arguments, clues_of(model.graph, axes)
+
+    def along(index: int, axis: int) -> set[Clue]:
+        return clues[axes.group((inputs[index], axis))]
+
+    def doubts(index: int, axis: int) -> tuple[bool, int]:
+        """Among causal axes, one that never looks ahead goes first, and then the one with more kinds of clue."""
+        found, group = along(index, axis), axes.group((inputs[index], axis))
+        return Clue.LOOKS_AHEAD in found or is_normalized_along(model.graph, axes, group), -len(found & CAUSAL)
+
+    if not (ranks := _ranks(model, axes, along)):
+        return None
+    best, tied = min(ranks.values()), dict[int, list[int]]()
+    for index, axis in (key for key, evidence in ranks.items() if evidence == best):
+        tied.setdefault(index, []).append(axis)
+    for index, rivals in tied.items():
+        if best == Evidence.CAUSAL and len(rivals) > 1:
+            rivals.sort(key=partial(doubts, index))
+    first, (axis, *others) = next(iter(tied.items()))
+    length, group = inputs[first].shape[axis], axes.group((inputs[first], axis))
+    # Another input follows the first where the two are joined, whatever it would have chosen alone.
+    apart = {i: own[0] for i, own in tied.items() if not axes.count(inputs[i], group)}
+    chosen = {first: axis} | {i: own for i, own in apart.items() if inputs[i].shape[own] == length}
+    return replace(
+        _spread(best, inputs[: len(model.inputs)], chosen, axes),
+        is_recurrent=bool(along(first, axis) & _RECURRENT),
+        rivals={first: sorted(others)} if others else {},
+    )
+
+
+def _ranks(model: Model, axes: Axes, along: Callable[[int, int], set[Clue]]) -> dict[tuple[int, int], Evidence]:
+    """The evidence for each input and axis that has any."""
+    ranks, free = {}, []
+    for index, (port, value) in enumerate(zip(model.inputs, model.graph.arguments, strict=False)):
+        long = [axis for axis, dim in enumerate(value.shape) if dim != 1]
+        recurrent = [axis for axis in long if along(index, axis) & _RECURRENT]
+        for axis in (axis for axis in long if axes.count(value, axes.group((value, axis))) == 1):
+            found = along(index, axis)
+            # A recurrence on [batch, time, features] or [time, batch, features] keeps the batch apart too.
+            if recurrent and 0 in (axis, *recurrent) and found <= {Clue.BESIDE_BACKWARD}:
+                continue
+            if evidence := _evidence(found):
+                ranks[index, axis] = evidence
+            if axis == model.free_axes.get(port.name):
+                free.append((index, axis))
+    # Beside a causal input, another one of free length is a memory to attend to, or the like.
+    causal = {index for (index, _), evidence in ranks.items() if evidence == Evidence.CAUSAL}
+    return ranks | {key: Evidence.FREE_IN_THE_FILE for key in free if not causal or key[0] in causal}
+
+
+def _evidence(clues: set[Clue]) -> Evidence | None:
+    if clues & CAUSAL and not clues & {Clue.BACKWARD, Clue.FEATURES}:
+        return Evidence.CAUSAL
+    if Clue.BESIDE_BACKWARD in clues and Clue.BACKWARD not in clues:
+        return Evidence.BESIDE_BACKWARD
+    if Clue.FORWARD in clues or (Clue.BACKWARD in clues and Clue.FEATURES not in clues):
+        return Evidence.RECURRENCE
+    weaker = {Clue.MIXED: Evidence.MIXING, Clue.UNPACKED: Evidence.UNPACKING, Clue.IMAGE: Evidence.IMAGE}
+    return next((evidence for clue, evidence in weaker.items() if clue in clues), None)
 
 
 def _spread(evidence: Evidence, inputs: list[Value], chosen: dict[int, int], axes: Axes) -> Time:
@@ -109,11 +139,11 @@ def _spread(evidence: Evidence, inputs: list[Value], chosen: dict[int, int], axe
 
 
 def _given(model: Model, given: dict[str | None, int]) -> dict[int, int]:
-    names, chosen = [port.name for port in model.inputs], {}
+    names, chosen = [port.label for port in model.inputs], {}
     for name, axis in sorted(given.items(), key=lambda item: item[0] is not None):
-        if not names or (name is not None and name not in names):
+        index = 0 if name is None and names else port_index(model.inputs, name or "")
+        if index is None:
             raise Refusal(f"--time-axis names no input: {name!r}", f"The inputs are: {', '.join(names) or 'none'}.")
-        index = 0 if name is None else names.index(name)
         value = model.graph.arguments[index]
         if not -value.rank <= axis < value.rank:
             problem = f"the input {names[index]!r} of shape {list(value.shape)} has no axis {axis}"
@@ -137,59 +167,3 @@ def _unbounded(model: Model, chosen: dict[int, int]) -> dict[int, int]:
             problem = f"axis {axis} of {model.inputs[index].name!r} cannot be time while another axis is unbounded"
             raise Refusal(problem, "Fix the unbounded axis with --input-shape.")
     return found
-
-
-def _candidates(graph: Graph) -> Iterator[tuple[Evidence, list[Axis]]]:
-    scans = [op for op in graph.ops if op.name == "scan"]
-    yield Evidence.RECURRENCE, [(sequence, 0) for op in scans for sequence in scan_parts(op, op.operands)[1]]
-    images = [(op, axis) for op in graph.ops if op.name in _IMAGE_OPS for axis in (1, 2)]
-    images = [(op, axis) for op, axis in images if op.operands[0].shape[axis] != 1]
-    convolved = [(op, axis) for op, axis in images if definition(op).axis(op, 0, axis) is None]
-    yield Evidence.CONVOLUTION, [(op.operands[0], axis) for op, axis in convolved]
-    taken: defaultdict[Axis, set[int]] = defaultdict(set)
-    for op in graph.ops:
-        if op.name == "slice":
-            for axis, (dim, size) in enumerate(zip(op.operands[0].shape, op.result.shape, strict=True)):
-                if size == 1 != dim:
-                    taken[op.operands[0], axis].add(op.attrs["start"][axis])
-    yield Evidence.UNPACKING, [(x, axis) for (x, axis), starts in taken.items() if len(starts) == x.shape[axis]]
-    yield Evidence.CONVOLUTION, [(op.operands[0], axis) for op, axis in images]  # with a kernel of 1
-
-
-def _same_axes(op: Operation) -> Iterator[tuple[Axis, Axis]]:
-    if op.name == "scan":
-        yield from _scan_axes(op)
-    elif len(op.results) == 1:
-        for index, operand in enumerate(op.operands):
-            for axis in range(operand.rank):
-                if (target := _follow(op, index, axis)) is not None:
-                    yield (operand, axis), (op.result, target)
-
-
-def _follow(op: Operation, index: int, axis: int) -> int | None:
-    if (target := definition(op).axis(op, index, axis)) is not None:
-        return target
-    if op.name in _IN_PLACE_OPS or (op.name in _IMAGE_OPS and index == 0 and axis in (1, 2)):
-        return axis
-    if op.name == "take" and index == 0 and (indices := op.operands[1].constant) is not None and indices.ndim:
-        # Framing and resampling move forward along the axis, where a lookup jumps about.
-        return axis if len(indices) > 1 and (indices[1:] >= indices[:-1]).all() else None
-    if op.name == "reshape":
-        # Cut into frames, or joined from them, time is the outermost part. Flattening for a dense layer ends it.
-        old, new = op.operands[0].shape, op.result.shape
-        starts = (i for i, dim in enumerate(new[:-1]) if dim != 1 and product(new[:i]) == product(old[:axis]))
-        return next(starts, None)
-    return None
-
-
-def _scan_axes(op: Operation) -> Iterator[tuple[Axis, Axis]]:
-    (body,), count = op.regions, op.attrs["carries"]
-    carries, sequences, captures = scan_parts(op, list(zip(op.operands, body.arguments, strict=True)))
-    results = list(zip(op.results, body.results, strict=True))
-    loops = list(zip(body.arguments[:count], body.results[:count], strict=True))
-    for outer, inner in carries + captures + results[:count] + loops:
-        yield from (((outer, axis), (inner, axis)) for axis in range(inner.rank))
-    stacks = [pair for pair in sequences + results[count:] if pair[0].constant is None]
-    for outer, inner in stacks:
-        yield (outer, 0), (stacks[0][0], 0)
-        yield from (((outer, axis + 1), (inner, axis)) for axis in range(inner.rank))

@@ -63,6 +63,12 @@ def save_model(gain):
     onnx.save(make_model([node], {"x": [1, 1]}, {"y": [1, 1]}, weights), "gain.onnx")
 
 
+def assert_follows_an_imported_model(rules, *build):
+    Path("app.lus").write_text('import g = "gain.onnx";\nnode main(x: float) returns (y: float) let y = g(x); tel')
+    Path(rules).write_text(Path(rules).read_text().replace("gain.onnx", "app.lus"))
+    assert_follows_the_model(*build)
+
+
 def assert_follows_the_model(*build):
     for gain in (3, 5):
         save_model(gain)
@@ -76,6 +82,7 @@ def test_make_converts_again_when_the_model_or_an_option_changes():
     assert_follows_the_model("make")
     assert "build/net.o build/net_self_test.c -o" in run("make", "MORE=--emit obj")
     assert run("build/app") == "10"
+    assert_follows_an_imported_model("Makefile", "make")
 
 
 @needs("cmake")
@@ -85,6 +92,7 @@ def test_cmake_converts_again_when_the_model_or_an_option_changes():
     run("cmake", "-B", "build", "-DMORE=OBJECT")
     assert "net.o" in run("cmake", "--build", "build")
     assert run("build/app") == "10"
+    assert_follows_an_imported_model("CMakeLists.txt", "cmake", "--build", "build")
 
 
 @needs_board("cortex-m4")

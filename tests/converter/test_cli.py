@@ -8,7 +8,6 @@ import onnx
 import pytest
 from onnx import helper
 
-from converter import cli
 from tests.converter.random_models import make_model, needs, sample
 
 ROOT = Path(__file__).parents[2]
@@ -20,16 +19,6 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     onnx.save(sample(1, "last_step", ["LSTM", "Scan"]).model, "my-net.onnx")
     return tmp_path
-
-
-@pytest.fixture
-def run(capsys):
-    def run(*arguments):
-        with pytest.raises(SystemExit) as stop:
-            cli.main(arguments)
-        return stop.value.code, *capsys.readouterr()
-
-    return run
 
 
 def contents(folder):

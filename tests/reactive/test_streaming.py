@@ -260,7 +260,7 @@ def test_ports_that_carry_time_are_no_state(length):
 def test_an_ambiguous_pairing_is_refused():
     n = Net()
     x, h = n.input("x", 1, 3), n.input("p", 1, 3)
-    with pytest.raises(Refusal, match=r"'r', 's'.*--state"):
+    with pytest.raises(Refusal, match="--state p=r, --state p=s"):
         to_program(n.model(y=x, r=n.add(x, h), s=n.mul(x, h)), STREAM)
 
 
@@ -293,16 +293,16 @@ def test_a_layer_whose_state_is_no_port_still_remembers():
     assert (plan.mode, plan.state_pairs) == (Mode.UNBOUNDED, [("h", "hn")])
 
 
-def test_quantized_state_starts_at_its_zero_point_and_keeps_its_scale():
+@pytest.mark.parametrize(("scale", "zero_point"), [(0.5, -7), (0.5, 3), (0.37, 11), (1.9, -20)])
+def test_quantized_state_starts_at_its_zero_point_and_keeps_its_real_value(scale, zero_point):
     n = Net()
-    x, h = (n.argument(TensorType(I8, (1,)), name) for name in "xh")
-    model = n.model(y=h, hn=x)
-    model.inputs[1], model.outputs[1] = Port("h", 0.5, -7), Port("hn", 0.5, -7)
-    for trace in traces(to_program(model, STREAM).program, [[np.array([v], I8)] for v in (4, 5)]):
-        assert [outputs[0].item() for outputs in trace] == [-7, 4]
-    model.outputs[1] = Port("hn", 0.25, -7)
-    plan = to_program(model, STREAM).plan
-    assert plan.state_pairs == [] and "quantized differently" in plan.notes[0]
+    x, h = (n.argument(TensorType(I8, (256,)), name) for name in "xh")
+    model, every = n.model(y=h, hn=x), np.arange(-128, 128).astype(I8)
+    scale = float(np.float32(scale))
+    model.inputs[1], model.outputs[1] = Port("h", 0.5, -7), Port("hn", scale, zero_point)
+    expected = np.clip(np.floor((every.astype(float) - zero_point) * scale / 0.5 + 0.5) - 7, -128, 127)
+    for trace in traces(to_program(model, STREAM).program, [[every]] * 2):
+        assert [outputs[0].tolist() for outputs in trace] == [[-7] * 256, expected.tolist()]
 
 
 @pytest.mark.parametrize("options", [STREAM, StreamOptions()])
@@ -312,7 +312,7 @@ def test_variables_last_across_windows(options, halved):
     last, states = n.rnn(n.input("x", 1, 4, 3), n.input("h", 1, 5))
     variables = [Variable("h", np.full((1, 5), 0.3, F32))]
     streamed = compare(n.model(variables, y=states, h=n.mul(last, 0.5) if halved else last), options)
-    assert "reset" in streamed.plan.notes[-1]
+    assert "--reset-each-window" in streamed.plan.warnings[-1]
     assert halved or state_bytes(streamed) == 5 * 4
 
 

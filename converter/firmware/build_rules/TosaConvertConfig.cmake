@@ -1,12 +1,16 @@
 # tosa_convert(<name> MODEL <file> [OBJECT] [SELF_TEST] [RUNTIME] [OPTIONS <option>...] [DEPENDS <file>...])
 #
 # Adds the static library <name>, with <name>.h on its include path. The model is converted at build time, and again
-# whenever it or an option changes.
+# whenever it, a file that it reads or an option changes. Before CMake 3.21, name those files after DEPENDS.
 
 if(CMAKE_VERSION VERSION_LESS 3.19)
   message(FATAL_ERROR "tosa_convert needs CMake 3.19 or later.")
 endif()
 find_program(TOSA_CONVERT tosa-convert NO_CMAKE_FIND_ROOT_PATH REQUIRED)
+
+if(POLICY CMP0116)
+  cmake_policy(SET CMP0116 NEW) # CMake fits the depfile's paths to the generator
+endif()
 
 function(tosa_convert name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "OBJECT;SELF_TEST;RUNTIME" "MODEL" "OPTIONS;DEPENDS")
@@ -37,11 +41,17 @@ function(tosa_convert name)
     list(APPEND sources "${stem}_runtime.c")
   endif()
 
+  set(depfile "")
+  if(CMAKE_VERSION VERSION_GREATER_EQUAL 3.21)
+    set(depfile DEPFILE "${stem}.d")
+  endif()
+
   add_custom_command(
     OUTPUT ${sources} "${stem}.h" "${stem}.json" "${stem}.cflags" "${stem}.libs"
-    COMMAND "${TOSA_CONVERT}" "${model}" -o "${folder}" --name "${name}" --one-file ${arg_OPTIONS}
+    COMMAND "${TOSA_CONVERT}" "${model}" -o "${folder}" --name "${name}" --one-file --depfile "${stem}.d" ${arg_OPTIONS}
     COMMAND "${CMAKE_COMMAND}" "-DSTEM=${stem}" -P "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/write_cflags.cmake"
     DEPENDS ${model_files} ${arg_DEPENDS} "${TOSA_CONVERT}"
+    ${depfile}
     WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"
     COMMENT "Converting ${arg_MODEL}"
     VERBATIM)

@@ -1,7 +1,7 @@
 # $(eval $(call tosa_convert,NAME,MODEL,FOLDER,OPTIONS[,runtime]))
 #
-# Converts MODEL into FOLDER, and again whenever it or an option changes. Sets NAME_SOURCES, the files to compile or
-# link, and NAME_HEADER. Put options that hold a comma in a variable.
+# Converts MODEL into FOLDER, and again whenever it, a file that it reads or an option changes. Sets NAME_SOURCES,
+# the files to compile or link, and NAME_HEADER. Put options that hold a comma in a variable.
 # With threads or OpenCL, give `runtime`, and link with NAME_LIBS.
 
 ifeq ($(filter grouped-target,$(.FEATURES)),)
@@ -23,8 +23,9 @@ $1_HEADER := $3/$1.h
 $1_SOURCES := $3/$1.$(call tosa_suffix,$4) $(if $(filter --self-test,$4),$3/$1_self_test.c)$(if $5, $3/$1_runtime.c)
 $1_LIBS = $$(call tosa_libs,$3/$1.json)
 
-$$($1_SOURCES) $$($1_HEADER) $3/$1.json &: $2 $(wildcard $2/*.pb $2/variables/* $(if $5,$(dir $2)*.cl)) $3/$1.options
-	$$(TOSA_CONVERT) $$($1_COMMAND) --one-file
+$$($1_SOURCES) $$($1_HEADER) $3/$1.json &: $2 $3/$1.options $(if $(wildcard $3/$1.d),,tosa_always)
+	$$(TOSA_CONVERT) $$($1_COMMAND) --one-file --depfile $3/$1.d
+-include $(wildcard $3/$1.d)
 
 # This file changes only when the options do.
 $3/$1.options: tosa_always

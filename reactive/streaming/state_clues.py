@@ -1,0 +1,146 @@
+"""Where the graph shows that an output is an input's next value.
+
+Each function gives links (input, output), by position. It knows one way in which a model keeps state:
+
+    recurrence   h, hn = scan(h, ...)                     the input starts a loop, and the output ends it
+    cache        new = concat(old, x)[-n:]                a shift register
+    gate         new = sigmoid(...) * old + ...           a GRU's state or an LSTM's cell, for a single step
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import TypeAlias
+
+from midlevel_tosa.ir import Graph, Operation, Value
+from midlevel_tosa.ops import definition
+from reactive.streaming.time_axis import Time
+
+Links: TypeAlias = set[tuple[int, int]]
+
+_LAYOUTS = ("reshape", "transpose", "slice", "concat")
+# With constants for their other operands, these are what quantization puts around a value.
+_SCALINGS = ("rescale", "cast", "clamp", "add", "sub", "mul", "logical_left_shift", "arithmetic_right_shift")
+_GATES = ("sigmoid", "softmax", "table")
+
+
+def by_recurrence(graph: Graph) -> Links:
+    links = set()
+    for o, result in enumerate(graph.results):
+        for last in _copied(result):
+            if (scan := last.made_by("scan")) and (carry := scan.results.index(last)) < scan.attrs["carries"]:
+                links |= {(i, o) for i in _inputs(graph, _copied(scan.operands[carry])) if not scan.attrs["reverse"]}
+    return links
+
+
+def by_cache(graph: Graph, time: Time | None) -> Links:
+    """The output keeps the input's later elements, or else the end of the frames that were put behind the input."""
+    kept = [_copied(result) for result in graph.results]
+    links = {
+        (i, o)
+        for o, values in enumerate(kept)
+        for op in (value.made_by("slice") for value in values)
+        if op and any(op.attrs["start"]) and any(value.made_by("concat") for value in values)
+        for i in _inputs(graph, _copied(_oldest(op.operands[0])))
+    }
+    for op in graph.ops:
+        if op.name == "concat" and time and time.axis_of(op.result) == op.attrs["axis"]:
+            frames = {value for value in _copied(op.operands[-1]) if value.constant is None}
+            tails = [o for o, values in enumerate(kept) if frames & values]
+            links |= {(i, o) for i in _inputs(graph, _copied(op.operands[0]) - frames) for o in tails}
+    return links
+
+
+def by_gate(graph: Graph) -> Links:
+    links = set()
+    for o, result in enumerate(graph.results):
+        sums = [value for value in _copied(result) if value.made_by("add", "sub") and not _sources(value)]
+        links |= {(i, o) for i in _inputs(graph, _gated(sums))}
+    return links
+
+
+def is_lstm_output(graph: Graph, output: int, cells: Mapping[int, int]) -> bool:
+    """Whether it is gate * tanh(c), where c is the new value of known state. That is the other half of the state."""
+    product = unreshaped(graph.results[output]).made_by("mul")
+    squashed = [
+        unreshaped(tanh.operands[0]) for x in (product.operands if product else ()) if (tanh := x.made_by("tanh"))
+    ]
+    return any(unreshaped(graph.results[o]) in squashed for o in cells.values())
+
+
+def dependencies(graph: Graph, time: Time | None) -> Links:
+    """The outputs that each input can reach as state would.
+
+    State enters a recurrence at its start, and a window as past frames. What is repeated for every frame and then
+    goes through the layers along time is conditioning, such as a speaker's embedding.
+    """
+    reached = {value: 1 << i for i, value in enumerate(graph.arguments)}
+    for op in graph.ops:
+        mask = 0
+        for operand in op.operands[: _state_operands(op, time)]:
+            mask |= reached.get(operand, 0)
+        reached.update(dict.fromkeys(op.results, mask))
+    return {(i, o) for o, y in enumerate(graph.results) for i in range(len(graph.arguments)) if reached[y] >> i & 1}
+
+
+def unreshaped(value: Value) -> Value:
+    while reshape := value.made_by("reshape"):
+        value = reshape.operands[0]
+    return value
+
+
+def _state_operands(op: Operation, time: Time | None) -> int:
+    """How many of its first operands may be state."""
+    if time and op.name == "scan" and any(time.axis_of(x) == 0 for x in op.operands[op.attrs["carries"] :]):
+        return int(op.attrs["carries"])
+    if time and op.name != "scan" and definition(op).macs and time.axis_of(op.operands[0]) is not None:
+        return 0
+    return len(op.operands)
+
+
+def _sources(value: Value) -> list[Value]:
+    """The operands whose elements the value only moves or scales."""
+    if layout := value.made_by(*_LAYOUTS):
+        return layout.operands
+    signals = [x for x in op.operands if x.constant is None] if (op := value.made_by(*_SCALINGS)) else []
+    return signals if len(signals) == 1 else []
+
+
+def _copied(value: Value) -> set[Value]:
+    """The value, and all those on the way back to where its elements were computed."""
+    seen, stack = {value}, [value]
+    while stack:
+        fresh = set(_sources(stack.pop())) - seen
+        seen |= fresh
+        stack += fresh
+    return seen
+
+
+def _oldest(value: Value) -> Value:
+    """The first part of a concatenation."""
+    while layout := value.made_by("reshape", "transpose", "concat"):
+        value = layout.operands[0]
+    return value
+
+
+def _gated(sums: list[Value]) -> set[Value]:
+    """The terms of these sums that are multiplied by a gate."""
+    seen, stack = set(), [(value, False) for value in sums]
+    while stack:
+        if (item := stack.pop()) not in seen:
+            seen.add(item)
+            stack += _terms(*item)
+    return {value for value, is_gated in seen if is_gated}
+
+
+def _terms(value: Value, is_gated: bool) -> Iterator[tuple[Value, bool]]:
+    if sources := _sources(value):
+        yield from ((x, is_gated) for x in sources)
+    elif total := value.made_by("add", "sub"):
+        yield from ((x, is_gated) for x in total.operands)
+    elif product := value.made_by("mul"):
+        for gate, x in (product.operands, product.operands[::-1]):
+            if any(origin.made_by(*_GATES) for origin in _copied(gate)):
+                yield x, True
+
+
+def _inputs(graph: Graph, values: set[Value]) -> list[int]:
+    return [i for i, argument in enumerate(graph.arguments) if argument in values]
