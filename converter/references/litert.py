@@ -18,6 +18,15 @@ _KERNELS = {
     "BUILTIN_REF": "reference kernels",
 }
 XNNPACK, BUILTIN, PLAIN = _KERNELS
+_TRIAL = """
+import sys, numpy
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+interpreter = Interpreter(model_content=sys.stdin.buffer.read(), experimental_op_resolver_type=OpResolverType.{})
+interpreter.allocate_tensors()
+for port in interpreter.get_input_details():
+    interpreter.set_tensor(port["index"], numpy.ones(port["shape"], port["dtype"]))
+interpreter.invoke()
+"""
 
 
 class LiteRT:
@@ -27,6 +36,9 @@ class LiteRT:
         self.rounding: str | None = None
         self._file, self._ports, self._kernels = file, ports, kernels
         self.reset()
+
+    def objection(self) -> str | None:
+        return self._file.objection(_TRIAL.format(self._kernels))
 
     def reset(self) -> None:
         """LiteRT's own reset leaves resource variables as they are."""

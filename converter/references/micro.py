@@ -1,7 +1,5 @@
 """TFLite Micro as the reference for integer TFLite models."""
 
-import subprocess
-import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
@@ -35,12 +33,7 @@ class Micro:
         self.reset()
 
     def objection(self) -> str | None:
-        """Why it cannot run the model. It aborts on some, so the first try is in another process."""
-        command = [sys.executable, "-P", "-c", _TRIAL, str(len(self._file.inputs()))]
-        trial = subprocess.run(command, input=self._file.content, capture_output=True, check=False)
-        if not trial.returncode:
-            return None
-        return trial.stderr.decode(errors="replace").strip().partition("\n")[0].strip(". \r") or "it crashes"
+        return self._file.objection(_TRIAL)
 
     def reset(self) -> None:
         self._interpreter: Any = None

@@ -1,20 +1,20 @@
 """Reads and edits a TFLite file for the references, with LiteRT's schema and none of our front end."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-import flatbuffers
 import numpy as np
 
 from converter.references.ports import SourceInput
-from frontends.tensorflow.runtime import optional
+from converter.references.tflite_edits import has_subgraph, indices, kind_of, packed, schema, store
 from midlevel_tosa.ir import Array
 
-schema = optional("ai_edge_litert.schema_py_generated", "tflite", "running a TFLite model")
-
 _TYPES = {code: name.lower() for name, code in vars(schema.TensorType).items() if name.isupper()}
-_NARROW = ("int4", "int8", "uint8", "int16")
+_PACKED_BITS = {"int2": 2, "int4": 4}
+_NARROW = (*_PACKED_BITS, "int8", "uint8", "int16")
 
 
 class File:
@@ -22,25 +22,18 @@ class File:
         self.content = content
         self._model = self._unpacked()
 
-    def calling(self, signature: str | None) -> "File":
-        """With that signature as the first subgraph, which is the one that runtimes run, and only what it calls."""
+    def edited(self, edit: Callable[[Any], bool]) -> "File":
+        """`edit` works on the unpacked model. If it says that nothing changed, this is the same file."""
         model = self._unpacked()
-        entries = model.signatureDefs or []
-        named = [entry for entry in entries if entry.signatureKey == (signature or "serving_default").encode()]
-        model.signatureDefs = (named or entries)[:1]
-        kept = [entry.subgraphIndex for entry in model.signatureDefs] or [0]
-        for index in kept:  # it grows on the way
-            for options, field in _calls(model.subgraphs[index]):
-                if (callee := getattr(options, field)) not in kept:
-                    kept.append(callee)
-                setattr(options, field, kept.index(callee))
-        if len(entries) < 2 and len(kept) == len(model.subgraphs) and not kept[0]:
-            return self
-        model.subgraphs = [model.subgraphs[index] for index in kept]
-        for entry in model.signatureDefs:
-            entry.subgraphIndex = 0
-        _drop_unused_codes(model)
-        return File(_packed(model))
+        return File(packed(model)) if edit(model) else self
+
+    def objection(self, trial: str) -> str | None:
+        """Why a runtime fails on the file. It may abort, so the script `trial` tries it in another process."""
+        command = [sys.executable, "-P", "-c", trial, str(len(self.inputs()))]
+        done = subprocess.run(command, input=self.content, capture_output=True, check=False)
+        if not done.returncode:
+            return None
+        return done.stderr.decode(errors="replace").strip().partition("\n")[0].strip(". \r") or "it crashes"
 
     def inputs(self) -> list[SourceInput]:
         graph, ports = self._model.subgraphs[0], []
@@ -64,6 +57,16 @@ class File:
         return any(_is_quantized(tensor) and self._data(tensor) is None for tensor in tensors)
 
     @property
+    def integer_kinds(self) -> set[str]:
+        """The operators that give quantized results."""
+        return {
+            kind_of(self._model, operator)
+            for graph in self._model.subgraphs
+            for operator in graph.operators or ()
+            if any(_is_quantized(graph.tensors[index]) for index in indices(operator.outputs))
+        }
+
+    @property
     def is_hybrid(self) -> bool:
         return any(self._hybrid_weights(self._model))
 
@@ -71,24 +74,23 @@ class File:
         """Float weights make LiteRT compute in float, where int8 ones make it quantize activations on the fly."""
         model = self._unpacked()
         for graph, operator, position in list(self._hybrid_weights(model)):
-            tensor, buffer = copy.copy(graph.tensors[operator.inputs[position]]), schema.BufferT()
-            buffer.data = self._real_values(tensor).ravel().view(np.uint8)
-            tensor.type, tensor.quantization, tensor.buffer = schema.TensorType.FLOAT32, None, len(model.buffers)
+            tensor = copy.copy(graph.tensors[operator.inputs[position]])
+            store(model, tensor, self._real_values(tensor))
+            tensor.type, tensor.quantization = schema.TensorType.FLOAT32, None
             operator.inputs = [len(graph.tensors) if i == position else x for i, x in enumerate(operator.inputs)]
-            model.buffers.append(buffer)
             graph.tensors.append(tensor)
-        return File(_packed(model))
+        return File(packed(model))
 
     def showing(self, names: Sequence[str]) -> tuple["File", list[str]]:
         """With the main graph's computed tensors of these names as further outputs, and the names that it has."""
-        model, indices = self._unpacked(), dict[str, list[int]]()
+        model, places = self._unpacked(), dict[str, list[int]]()
         graph = model.subgraphs[0]
         for operator in graph.operators or ():
-            for index in () if operator.outputs is None else operator.outputs:
-                indices.setdefault((graph.tensors[index].name or b"").decode(errors="replace"), []).append(index)
-        shown = [name for name in names if len(indices.get(name, ())) == 1]
-        graph.outputs = [*graph.outputs, *(indices[name][0] for name in shown)]
-        return File(_packed(model)), shown
+            for index in indices(operator.outputs):
+                places.setdefault((graph.tensors[index].name or b"").decode(errors="replace"), []).append(index)
+        shown = [name for name in names if len(places.get(name, ())) == 1]
+        graph.outputs = [*graph.outputs, *(places[name][0] for name in shown)]
+        return File(packed(model)), shown
 
     def reshaped(self, shapes: Mapping[int, Sequence[int]]) -> "File":
         """With these shapes for the main graph's tensors, by index."""
@@ -96,7 +98,7 @@ class File:
         for index, tensor in enumerate(model.subgraphs[0].tensors):
             if index in shapes and self._data(tensor) is None:
                 tensor.shape = list(shapes[index])
-        return File(_packed(model))
+        return File(packed(model))
 
     def _unpacked(self) -> Any:
         model = schema.ModelT.InitFromPackedBuf(self.content, 0)
@@ -113,7 +115,7 @@ class File:
     def _hybrid_weights(self, model: Any) -> Iterator[tuple[Any, Any, int]]:
         for graph in model.subgraphs:
             for operator in graph.operators or ():
-                if operator.inputs is None or len(operator.inputs) < 2 or not len(operator.outputs):
+                if len(indices(operator.inputs)) < 2 or not indices(operator.outputs) or has_subgraph(operator):
                     continue
                 if graph.tensors[operator.outputs[0]].type == schema.TensorType.FLOAT32:
                     for position, index in enumerate(operator.inputs):
@@ -125,8 +127,9 @@ class File:
         data, quantization = self._data(tensor), tensor.quantization
         assert data is not None
         steps: Array = data.view(np.int8)  # hybrid kernels are symmetric, and read even uint8 weights as signed
-        if _TYPES[tensor.type] == "int4":
-            steps = np.stack([steps << 4, steps], axis=1).ravel()[: np.prod(tensor.shape)] >> 4
+        if bits := _PACKED_BITS.get(_TYPES[tensor.type]):
+            fields = np.unpackbits(data, bitorder="little").reshape(-1, bits)[: np.prod(tensor.shape)]
+            steps = fields @ np.array([*(2**i for i in range(bits - 1)), -(2 ** (bits - 1))], np.float32)
         along = [-1 if axis == quantization.quantizedDimension else 1 for axis in range(len(tensor.shape))]
         scale = quantization.scale.reshape(along) if len(quantization.scale) > 1 else quantization.scale
         return np.asarray(steps.reshape(tensor.shape) * scale, np.float32)
@@ -138,31 +141,9 @@ def empty_model() -> File:
     tensor.shape, tensor.name = [1], b"x"
     graph.tensors, graph.inputs, graph.outputs, graph.operators = [tensor], [0], [0], []
     model.version, model.subgraphs, model.buffers, model.operatorCodes = 3, [graph], [schema.BufferT()], []
-    return File(_packed(model))
-
-
-def _calls(graph: Any) -> Iterator[tuple[Any, str]]:
-    """The options that hold the index of a subgraph, each with the field's name."""
-    for operator in graph.operators or ():
-        for options in filter(None, (operator.builtinOptions, operator.builtinOptions2)):
-            yield from ((options, field) for field in vars(options) if field.endswith("SubgraphIndex"))
-
-
-def _drop_unused_codes(model: Any) -> None:
-    """A runtime may refuse a file that merely lists an operator which it lacks."""
-    operators = [operator for graph in model.subgraphs for operator in graph.operators or ()]
-    used = sorted({operator.opcodeIndex for operator in operators})
-    model.operatorCodes = [model.operatorCodes[index] for index in used]
-    for operator in operators:
-        operator.opcodeIndex = used.index(operator.opcodeIndex)
+    return File(packed(model))
 
 
 def _is_quantized(tensor: Any) -> bool:
     scale = tensor.quantization and tensor.quantization.scale
     return _TYPES[tensor.type] in _NARROW and scale is not None and len(scale) > 0
-
-
-def _packed(model: Any) -> bytes:
-    builder = flatbuffers.Builder()
-    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-    return bytes(builder.Output())
