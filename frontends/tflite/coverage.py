@@ -14,8 +14,10 @@ from frontends.tflite import (  # noqa: F401
     signals,
     slicing,
     sorting,
+    stablehlo,
 )
 from frontends.tflite.files import Operator
+from frontends.tflite.inlining import COMPOSITE
 from frontends.tflite.node import LOWERINGS, QUANTIZED_LOWERINGS, lowering_of
 from frontends.tflite.patterns import OWN_KINDS
 from midlevel_tosa.errors import Refusal
@@ -42,7 +44,7 @@ _REMEDIES = {
 
 def supported() -> list[str]:
     """The builtin operators that can be converted."""
-    return sorted({*LOWERINGS, *QUANTIZED_LOWERINGS} - OWN_KINDS)
+    return sorted({*LOWERINGS, *QUANTIZED_LOWERINGS, COMPOSITE} - OWN_KINDS)
 
 
 def _fault(op: Operator) -> str | None:

@@ -1,9 +1,10 @@
 """Reads a .tflite file into plain objects, so that damage shows here and nowhere later."""
 
+import math
 import re
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,59 +13,18 @@ import flatbuffers
 import numpy as np
 import tflite
 
+from frontends.tflite import sparsity
+from frontends.tflite.tensors import NARROW, Tensor, decode
 from midlevel_tosa import limits
 from midlevel_tosa.errors import Location, Refusal
-from midlevel_tosa.ir import DTYPE_NAMES, I8, I16, U8, Array, DType
+from midlevel_tosa.ir import Array
 
 DAMAGED = "Export or download the model again."
-NARROW = (I8, U8, I16)
-"""The types of quantized activations."""
 
 _Item = TypeVar("_Item")
-# Half and double weights are held as float32, and int4 ones as int8.
-_HELD_AS = {"float16": "float32", "float64": "float32", "int4": "int8"}
-
-
-@dataclass(frozen=True, eq=False)
-class Tensor:
-    """A tensor as the file describes it. An activation's `shape` may be false: trust the Value's."""
-
-    name: str
-    kind: str
-    """The file's element type, such as "float32" or "resource"."""
-    shape: tuple[int, ...]
-    signature: tuple[int, ...]
-    """The shape, with -1 for free dimensions."""
-    scales: Array
-    """float32. Empty if the tensor is not quantized."""
-    zero_points: Array
-    """int64, one for each scale."""
-    quantized_axis: int
-    is_variable: bool
-    data: Array | None = field(repr=False)
-
-    @property
-    def dtype(self) -> DType:
-        for dtype in DTYPE_NAMES:
-            if dtype.name == _HELD_AS.get(self.kind, self.kind) and (self.data is not None or self.kind == dtype.name):
-                return dtype
-        remedy = "Export the model with float32, int8, int16 or int32 tensors."
-        raise Refusal(f"the tensor {self.name!r} holds {self.kind}, which is not supported", remedy)
-
-    @property
-    def is_quantized(self) -> bool:
-        return self.scales.size > 0
-
-    @property
-    def scale(self) -> float:
-        """The first scale, which is what TFLite Micro reads wherever it expects only one."""
-        if not self.is_quantized or not 0 < self.scales[0] < np.inf:
-            raise Refusal(f"the tensor {self.name!r} has no valid scale", "Quantize the model again.")
-        return float(self.scales[0])
-
-    @property
-    def zero_point(self) -> int:
-        return int(self.zero_points[0]) if self.is_quantized else 0
+# Newer than the schema package.
+_LATER_TYPES = {19: "INT2", 20: "UINT4", 21: "FLOAT8_E4M3FN", 22: "FLOAT8_E5M2"}
+_EXTERNAL_BUFFER_SLOT = 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +34,6 @@ class Operator:
     is_custom: bool
     inputs: list[Tensor | None]
     outputs: list[Tensor]
-    intermediates: list[Tensor]
     options: dict[str, Any]
     """By the schema's names."""
     altered: frozenset[str]
@@ -193,8 +152,8 @@ def _subgraph(graph: Any, codes: list[Any], weights: _Weights) -> Subgraph:
         kind = names_of(tflite.BuiltinOperator).get(number, f"builtin {number}")
         inputs = [None if index == -1 else _item(tensors, index) for index in _vector(op, "Inputs")]
         kind = _text(code.CustomCode()) if is_custom else kind
-        outputs, intermediates = listed(op, "Outputs"), listed(op, "Intermediates")
-        operators.append(Operator(kind, is_custom, inputs, outputs, intermediates, *_options(op)))
+        outputs = listed(op, "Outputs")
+        operators.append(Operator(kind, is_custom, inputs, outputs, *_options(op)))
     return Subgraph(listed(graph, "Inputs"), listed(graph, "Outputs"), operators, tensors)
 
 
@@ -209,45 +168,92 @@ def _signature(entry: Any, subgraphs: list[Subgraph]) -> Signature:
 
 def _tensor(tensor: Any, index: int, weights: _Weights) -> Tensor:
     name = _text(tensor.Name()) or f"tensor_{index}"
-    kind = names_of(tflite.TensorType).get(tensor.Type(), f"type {tensor.Type()}").lower()
+    kind = (_LATER_TYPES | names_of(tflite.TensorType)).get(tensor.Type(), f"type {tensor.Type()}").lower()
     shape = tuple(_vector(tensor, "Shape").tolist())
-    signature = tuple(_vector(tensor, "ShapeSignature").tolist()) or shape
-    if min(shape, default=0) < 0 or len(signature) != len(shape):
+    signature = tuple(_vector(tensor, "ShapeSignature").tolist()) if shape else ()
+    if min(shape, default=0) < 0 or len(signature) not in (0, len(shape)):
         raise ValueError(shape)
     quantization = tensor.Quantization()
     scales, zero_points = _vector(quantization, "Scale", np.float32), _vector(quantization, "ZeroPoint")
     if "int" not in kind or not zero_points.size:  # TFLite Micro ignores such metadata
         scales = scales[:0]
     axis = quantization.QuantizedDimension() if scales.size > 1 and len(shape) > 1 else 0
-    raw = weights.raw(tensor.Buffer(), name)
+    raw, data = weights.raw(tensor.Buffer(), name), None
     if tensor.Sparsity() is not None:
-        raise Refusal(f"the weights {name!r} are sparse", "Export the model without EXPERIMENTAL_SPARSITY.")
-    data = _decode(raw, kind, shape) if raw.size else None
+        data = _expanded(tensor.Sparsity(), raw, kind, shape, name, weights)
+    elif raw.size:
+        data = decode(raw, kind, math.prod(shape))
     return Tensor(
-        name, kind, shape, signature, scales, np.resize(zero_points, scales.size), axis, tensor.IsVariable(), data
+        name,
+        kind,
+        shape,
+        signature or shape,
+        scales,
+        np.resize(zero_points, scales.size),
+        axis,
+        tensor.IsVariable(),
+        None if data is None else data.reshape(shape),
+        has_rank=tensor.HasRank(),
+        fault=_fault(tensor, has_scales=bool(scales.size)),
     )
 
 
-def _decode(raw: Array, kind: str, shape: tuple[int, ...]) -> Array | None:
-    if kind == "int4":
-        nibbles = np.stack([raw << 4, raw], -1).view(np.int8) >> 4
-        return nibbles.ravel()[: np.prod(shape, dtype=int)].reshape(shape)
-    if not re.fullmatch(r"bool|u?int\d+|float\d+", kind):
+def _fault(tensor: Any, has_scales: bool) -> str | None:
+    table = tensor._tab
+    if (slot := table.Offset(_EXTERNAL_BUFFER_SLOT)) and struct.unpack_from("<I", table.Bytes, table.Pos + slot)[0]:
+        return "is kept in another file"
+    if not has_scales and tensor.Quantization() and tensor.Quantization().DetailsType():
+        return "is quantized in blocks or in a custom way"
+    return None
+
+
+def _expanded(layout: Any, raw: Array, kind: str, shape: tuple[int, ...], name: str, weights: _Weights) -> Array | None:
+    """What is not stored is the integer 0, whatever the zero point."""
+    limits.check_tensor(shape)
+    if (empty := decode(raw[:0], kind, 0)) is None:
         return None
-    stored = raw != 0 if kind == "bool" else np.frombuffer(raw.tobytes(), kind, np.prod(shape, dtype=int))
-    with np.errstate(all="ignore"):
-        return stored.astype(_HELD_AS.get(kind, kind), copy=False).reshape(shape)
+    weights.unpacked.add(math.prod(shape) * max(empty.itemsize, 8), name)  # a position takes 8 bytes on the way
+    levels = zip(_vector(layout, "TraversalOrder").tolist(), _tables(layout, "DimMetadata"), strict=True)
+    try:
+        positions = sparsity.positions(shape, [_level(*x) for x in levels], _vector(layout, "BlockMap").tolist())
+        dense = np.zeros(math.prod(shape), empty.dtype)
+        dense[positions] = decode(raw, kind, len(positions))
+    except ValueError:
+        raise Refusal(f"the file is damaged: the sparse weights {name!r} do not fit their shape", DAMAGED) from None
+    return dense
+
+
+def _level(axis: int, entry: Any) -> sparsity.Level:
+    if entry.Format() == tflite.DimensionType.DENSE:
+        return sparsity.Level(axis, entry.DenseSize())
+    if entry.Format() != tflite.DimensionType.SPARSE_CSR:
+        raise ValueError(entry.Format())
+    vectors = []
+    for name in ("ArraySegments", "ArrayIndices"):
+        code, table = getattr(entry, f"{name}Type")(), getattr(entry, name)()
+        if table is None or not code or code not in names_of(tflite.SparseIndexVector):
+            raise ValueError(code)
+        vectors.append(_vector(_member(tflite.SparseIndexVector, code, table), "Values"))
+    return sparsity.Level(axis, entry.DenseSize(), *vectors)
+
+
+def _member(union: type, code: int, table: Any) -> Any:
+    """A reader for the table that a union holds."""
+    reader = getattr(tflite, names_of(union)[code])()
+    reader.Init(table.Bytes, table.Pos)
+    return reader
 
 
 def _options(op: Any) -> tuple[dict[str, Any], frozenset[str]]:
-    table, code = op.BuiltinOptions(), op.BuiltinOptionsType()
+    union, table, code = tflite.BuiltinOptions, op.BuiltinOptions(), op.BuiltinOptionsType()
+    if not code:  # the first union is full
+        union, table, code = tflite.BuiltinOptions2, op.BuiltinOptions2(), op.BuiltinOptions2Type()
     if table is None or not code:
         return {}, frozenset()
-    if code not in names_of(tflite.BuiltinOptions):
+    if code not in names_of(union):
         return {}, frozenset({f"table {code}"})
-    schema = getattr(tflite, names_of(tflite.BuiltinOptions)[code])
-    reader = schema()
-    reader.Init(table.Bytes, table.Pos)
+    reader = _member(union, code, table)
+    schema: Any = type(reader)
     options, defaults = _fields(reader), _defaults(schema)
     altered = {name for name, value in options.items() if value != defaults[name]}
     # A file that is newer than the schema package may set fields that the package has no name for.

@@ -2,14 +2,17 @@
 
 from collections.abc import Hashable, Sequence
 
+import numpy as np
+
 from frontends import inputs
 from frontends.options import ImportOptions
 from frontends.tflite import signals, signatures
 from frontends.tflite.coverage import check_operators
-from frontends.tflite.files import DAMAGED, File, Operator, Signature, Subgraph, Tensor
+from frontends.tflite.files import DAMAGED, File, Operator, Signature, Subgraph
 from frontends.tflite.node import Context, Node, State, lowering_of
 from frontends.tflite.patterns import tidied
-from frontends.tflite.variables import declared_variables, resources_of, setup_subgraphs
+from frontends.tflite.tensors import Tensor
+from frontends.tflite.variables import declared_variables, reached, resources_of, setup_subgraphs, unset_resources
 from midlevel_tosa import interpreter, limits
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Location, Refusal, require
@@ -26,7 +29,7 @@ def import_model(file: File, options: ImportOptions) -> Model:
     check_operators(op for graph in graphs.values() for op in graph.operators)
     variables = _initial_variables(graphs, signature.subgraph)
     ports, outputs = _ports(main.inputs, signature.inputs), _ports(main.outputs, signature.outputs)
-    declared = list(map(_declared, ports, main.inputs))
+    declared = [_declared(port, x, options) for port, x in zip(ports, main.inputs, strict=True)]
 
     def build(binding: inputs.Binding, changing: dict[Hashable, Variable] = variables) -> Model:
         b, walker = Builder(), _Walker(graphs, signature.subgraph, options.streaming)
@@ -47,15 +50,17 @@ def import_model(file: File, options: ImportOptions) -> Model:
         return Model(graph, fed, outputs, list(changing.values()), walker.notes, b.layers)
 
     model = inputs.resolve(declared, options, build)
-    state = [x.name for x in model.variables]
-    setup = setup_subgraphs(graphs, signature.subgraph)
-    used = resources_of({index: graph for index, graph in graphs.items() if index not in setup})
-    for notes, warnings in (
-        signatures.remarks(file, signature, asked=options.signature is not None),
-        signatures.shared_variables(file, signature, [name for name in used if name not in state], state),
-    ):
-        model.notes += notes
-        model.warnings += warnings
+    setup = reached(file.subgraphs, setup_subgraphs(graphs, signature.subgraph))
+    signatures.report_choice(model, file, signature, asked=options.signature is not None)
+    signatures.report_sharing(model, file, signature, setup)
+    if unset := ", ".join(map(repr, unset_resources(main, setup))):
+        model.warnings.append(f"The variables {unset} have no initial value. They are taken to start at 0.")
+    if any(x.has_rank for x in main.tensors):  # only then is the file known to record ranks
+        model.warnings += [
+            f"The input {item.name!r} has no shape, and is taken to be a scalar. Give it one with --input-shape."
+            for item, x in zip(declared, main.inputs, strict=True)
+            if not x.has_rank and item.shape == ()
+        ]
     return model
 
 
@@ -75,10 +80,13 @@ def _distinct(names: list[str]) -> list[str]:
     return found
 
 
-def _declared(port: Port, x: Tensor) -> inputs.Declared:
+def _declared(port: Port, x: Tensor, options: ImportOptions) -> inputs.Declared:
     with Builder().at(Location(port.name, "input")):
         shape = tuple("" if size < 0 else size for size in x.signature)
-        return inputs.Declared(port.name, x.dtype, shape, port.signature_name)
+        given = any(name in options.input_shapes or np.size(options.fixed.get(name, 0)) > 1 for name in port.names)
+        return inputs.Declared(
+            port.name, x.dtype, shape if shape or x.has_rank or not given else None, port.signature_name
+        )
 
 
 def _ports(tensors: list[Tensor], named: list[tuple[str, Tensor]]) -> list[Port]:
@@ -130,9 +138,7 @@ class _Walker:
             if x in state:
                 return state[x]
             if x not in scope:
-                if x.data is None and 0 not in x.shape:
-                    raise Refusal(f"the {x.kind} tensor {x.name!r} is used before anything computes it", DAMAGED)
-                scope[x] = b.zeros(TensorType(x.dtype, x.shape)) if x.data is None else b.const(x.data, x.dtype)
+                scope[x] = _constant(b, x)
             return scope[x]
 
         for op in graph.operators:
@@ -146,6 +152,17 @@ class _Walker:
         if complex_names := [x.name for x in graph.outputs if x.kind == "complex64"]:
             raise Refusal(f"the output {complex_names[0]!r} holds complex64, which is not supported", signals.REMEDY)
         return [lookup(x) for x in graph.outputs]
+
+
+def _constant(b: Builder, x: Tensor) -> Value:
+    if x.fault:
+        remedy = "Export the model as one file, with its weights in float or with one scale for each channel."
+        raise Refusal(f"the tensor {x.name!r} {x.fault}, which is not supported", remedy)
+    described = TensorType(x.dtype, x.shape)  # refuses a type whose bytes were not read
+    if x.data is None and 0 not in x.shape:
+        raise Refusal(f"the {x.kind} tensor {x.name!r} is used before anything computes it", DAMAGED)
+    with np.errstate(all="ignore"):
+        return b.zeros(described) if x.data is None else b.const(x.data.astype(x.dtype, copy=False))
 
 
 def _lower(b: Builder, op: Operator, node: Node) -> dict[Tensor, Value]:

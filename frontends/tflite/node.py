@@ -7,7 +7,8 @@ from typing import Any, TypeAlias
 import tflite
 
 from frontends.layers.tensors import axis_of, fixed
-from frontends.tflite.files import DAMAGED, Operator, Tensor, names_of
+from frontends.tflite.files import DAMAGED, Operator, names_of
+from frontends.tflite.tensors import Tensor
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import Dim, Length
 from midlevel_tosa.errors import InvalidOperation, Refusal, require
@@ -44,7 +45,7 @@ class Node:
 
     def __init__(self, op: Operator, inputs: list[Value | None], used: list[bool], context: Context) -> None:
         self.kind, self.inputs, self.context = op.kind, inputs, context
-        self.input_tensors, self.output_tensors, self.intermediates = op.inputs, op.outputs, op.intermediates
+        self.input_tensors, self.output_tensors = op.inputs, op.outputs
         self.is_quantized = op.is_quantized
         self.used = used
         """For each output, whether anything reads it."""
@@ -162,4 +163,5 @@ def quantized_lowering(*kinds: str) -> Callable[[Lowering], Lowering]:
 def lowering_of(op: Operator) -> Lowering | None:
     if op.is_quantized and op.kind in QUANTIZED_LOWERINGS:
         return QUANTIZED_LOWERINGS[op.kind]
-    return LOWERINGS.get(op.kind) if op.kind in ANY_TYPE or not op.is_quantized else None
+    has_scales = op.is_quantized and any(x.is_quantized for x in (*op.inputs, *op.outputs) if x)
+    return LOWERINGS.get(op.kind) if op.kind in ANY_TYPE or not has_scales else None

@@ -1,11 +1,14 @@
 """Tidies a file's subgraphs before they are lowered: joins operators that only make sense together, drops dead ones."""
 
 from dataclasses import replace
+from functools import cache
 from typing import TypeAlias
 
 import tflite
 
-from frontends.tflite.files import DAMAGED, Operator, Subgraph, Tensor
+from frontends.tflite.files import DAMAGED, Operator, Subgraph
+from frontends.tflite.inlining import COPY, inlined
+from frontends.tflite.tensors import Tensor
 from midlevel_tosa import limits
 from midlevel_tosa.errors import Refusal
 
@@ -15,33 +18,50 @@ SPLICE = "SLICE+CONCATENATION"
 """Takes a tensor, a new part, and the begin and size of the slices that are kept before and after that part."""
 MARGINS = "SPACE_TO_BATCH_ND+BATCH_TO_SPACE_ND"
 """Takes a tensor, what the first operator would pad, and what the second would crop. It pads the difference."""
-OWN_KINDS = {SPLICE, MARGINS}
+OWN_KINDS = {SPLICE, MARGINS, COPY}
 
 _WITH_EFFECTS = ("ASSIGN_VARIABLE", "CALL_ONCE", "IF", "WHILE")
 _WEIGHTED = ("BATCH_MATMUL", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
 
 
 def tidied(subgraphs: list[Subgraph], main: int) -> dict[int, Subgraph]:
-    """The subgraphs that the main one reaches, by their indices."""
+    """The subgraphs that the main one reaches, by their indices. Composites are no longer among them."""
     found: dict[int, Subgraph] = {}
+
+    @cache
+    def flat(index: int) -> Subgraph:
+        return inlined(subgraphs[index], flat)
+
+    def visit(index: int) -> None:
+        if index not in found:
+            found[index] = _tidied(flat(index))
+            for op in found[index].operators:
+                for callee in op.callees:
+                    visit(callee)
+
+    _check_calls(subgraphs, main)
+    visit(main)
+    return found
+
+
+def _check_calls(subgraphs: list[Subgraph], main: int) -> None:
+    sound: set[int] = set()
 
     def visit(index: int, callers: tuple[int, ...]) -> None:
         limits.check_nesting(len(callers))
         if index in callers or not 0 <= index < len(subgraphs):
             raise Refusal(f"the file is damaged: subgraph {index} is missing or calls itself", DAMAGED)
-        if index not in found:
-            found[index] = _tidied(subgraphs[index])
-            for op in found[index].operators:
-                for callee in op.callees:
-                    visit(callee, (*callers, index))
+        if index not in sound:
+            for callee in contents(index)[1]:
+                visit(callee, (*callers, index))
+            sound.add(index)
 
     def contents(index: int) -> tuple[int, list[int]]:
-        ops = found[index].operators
+        ops = subgraphs[index].operators
         return len(ops), [x for op in ops for x in op.callees * (limits.LOOP_TRACES if op.kind == "WHILE" else 1)]
 
     visit(main, ())
     limits.check_expansion(main, contents)
-    return found
 
 
 def _tidied(graph: Subgraph) -> Subgraph:
@@ -132,6 +152,6 @@ def _stored_weights(op: Operator, producers: Producers) -> Operator | None:
     """A float layer reads symmetric int8 weights directly, so that they stay a quarter of the size."""
     source = _made_by(op.inputs[1], "DEQUANTIZE", 1, producers) if op.kind in _WEIGHTED and op.inputs[1:] else None
     weights = source.inputs[0] if source else None
-    if not weights or weights.data is None or weights.kind not in ("int8", "int4") or weights.zero_points.any():
+    if not weights or weights.data is None or weights.kind not in ("int8", "int4", "int2") or weights.zero_points.any():
         return None
     return replace(op, inputs=[op.inputs[0], weights, *op.inputs[2:]])

@@ -4,13 +4,14 @@ import numpy as np
 
 from frontends.layers import indexing, padding
 from frontends.layers.tensors import arange, axes_of, axis_of, shape_constant, split, split_evenly
+from frontends.tflite.inlining import COPY
 from frontends.tflite.node import Node, lowering
 from frontends.tflite.patterns import MARGINS
 from midlevel_tosa import limits
 from midlevel_tosa.builder import Builder
-from midlevel_tosa.dims import Dim
+from midlevel_tosa.dims import Dim, Length
 from midlevel_tosa.errors import require
-from midlevel_tosa.ir import I32, Value
+from midlevel_tosa.ir import F32, I32, Value
 from midlevel_tosa.ops.pointwise import broadcast_shape
 
 
@@ -18,6 +19,11 @@ from midlevel_tosa.ops.pointwise import broadcast_shape
 def _shape(b: Builder, node: Node) -> Value:
     node.without_effect("out_type")  # the output tensor says the same
     return shape_constant(b, node[0].shape, node.output().dtype)
+
+
+@lowering(COPY, "DENSIFY", any_type=True)
+def _copy(b: Builder, node: Node) -> Value:
+    return node[0]
 
 
 @lowering("RANK", any_type=True)
@@ -35,7 +41,14 @@ def _common_shape(b: Builder, node: Node) -> Value:
 @lowering("RANGE")
 def _range(b: Builder, node: Node) -> Value:
     start, stop, step = (node.scalar(i, "a range") for i in range(3))
-    return arange(b, start, stop, step, node[0].dtype)
+    if node[0].dtype != F32 or not step or any(isinstance(x, Length) for x in (start, stop, step)):
+        return arange(b, start, stop, step, node[0].dtype)
+    # TFLite counts in float32, where 0.3 / 0.1 is 3, and adds the step again and again.
+    with np.errstate(all="ignore"):
+        count = float((np.float32(stop) - np.float32(start)) / np.float32(step))
+    terms = np.full(arange(b, 0, count, 1, I32).type.size, step, F32)
+    terms[:1] = start
+    return b.const(np.cumsum(terms, dtype=F32))
 
 
 @lowering("FILL", any_type=True)

@@ -4,13 +4,14 @@ import copy
 from collections.abc import Sequence
 
 from frontends.layers import fourier
+from frontends.tflite.inlining import COPY
 from frontends.tflite.node import Lowering, Node, lowering
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import InvalidOperation, Refusal, require
 from midlevel_tosa.ir import Value
 
 _READERS = ("COMPLEX_ABS", "IMAG", "REAL")
-_MOVERS = ("EXPAND_DIMS", "GATHER", "RESHAPE", "SLICE", "SQUEEZE", "STRIDED_SLICE", "TRANSPOSE")
+_MOVERS = (COPY, "EXPAND_DIMS", "GATHER", "RESHAPE", "SLICE", "SQUEEZE", "STRIDED_SLICE", "TRANSPOSE")
 REMEDY = "Take the magnitude, or the real and imaginary parts, right after the transform."
 
 

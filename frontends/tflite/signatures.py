@@ -2,9 +2,11 @@
 
 from collections.abc import Collection, Sequence
 
-from frontends.tflite.files import File, Signature, Subgraph, Tensor
-from frontends.tflite.variables import written_resources
+from frontends.tflite.files import File, Signature, Subgraph
+from frontends.tflite.tensors import Tensor
+from frontends.tflite.variables import reached, resources_of, written_resources
 from midlevel_tosa.errors import Refusal
+from midlevel_tosa.model import Model
 
 DEFAULT = "serving_default"
 
@@ -28,54 +30,39 @@ def port_names(ports: Sequence[Tensor], named: Sequence[tuple[str, Tensor]]) -> 
     return [left[x].pop(0) or None if left.get(x) else None for x in ports]
 
 
-def remarks(file: File, chosen: Signature, asked: bool) -> tuple[list[str], list[str]]:
-    """The notes and the warnings about what is not converted."""
-    notes, warnings = [], []
+def report_choice(model: Model, file: File, chosen: Signature, asked: bool) -> None:
+    """Tells the user what is not converted."""
     if (others := [x for x in file.signatures if x is not chosen]) and not asked:
         rest = f"The file also has {_listed(others)}; choose with --signature."
         if chosen.name == DEFAULT:
-            notes.append(f"The signature {DEFAULT!r} is converted. {rest}")
+            model.notes.append(f"The signature {DEFAULT!r} is converted. {rest}")
         else:
-            warnings.append(f"No signature is named {DEFAULT!r}, so the first, {chosen.name!r}, is converted. {rest}")
-    if len(_reached(file, [x.subgraph for x in (chosen, *others)])) < len(file.subgraphs):
-        notes.append("The file has subgraphs that the model never calls. They are not converted.")
-    return notes, warnings
+            first = f"so the first, {chosen.name!r}, is converted"
+            model.warnings.append(f"No signature is named {DEFAULT!r}, {first}. {rest}")
+    if len(reached(file.subgraphs, [x.subgraph for x in (chosen, *others)])) < len(file.subgraphs):
+        model.notes.append("The file has subgraphs that the model never calls. They are not converted.")
 
 
-def shared_variables(
-    file: File, chosen: Signature, constant: Collection[str], changing: Collection[str]
-) -> tuple[list[str], list[str]]:
-    """The notes and the warnings about variables that the chosen signature reads, and that another one writes."""
-    notes, warnings = [], []
-    own = _reached(file, [chosen.subgraph])
-    setup = _reached(
-        file, [x for graph in own.values() for op in graph.operators if op.kind == "CALL_ONCE" for x in op.callees]
-    )
+def report_sharing(model: Model, file: File, chosen: Signature, setup: Collection[int]) -> None:
+    """Tells the user of the variables that another signature writes. `setup` are the subgraphs that initialise them."""
+
+    def body(signature: Signature) -> dict[int, Subgraph]:
+        return {i: x for i, x in reached(file.subgraphs, [signature.subgraph]).items() if i not in setup}
+
+    used, state = resources_of(body(chosen)), [x.name for x in model.variables]
     for other in file.signatures:
-        if other.subgraph == chosen.subgraph:
-            continue
-        written = written_resources({i: x for i, x in _reached(file, [other.subgraph]).items() if i not in setup})
-        if names := ", ".join(repr(name) for name in constant if name in written):
-            warnings.append(
+        written = written_resources(body(other)) if other.subgraph != chosen.subgraph else set()
+        shared = [name for name in used if name in written]
+        if names := ", ".join(repr(name) for name in shared if name not in state):
+            model.warnings.append(
                 f"The signature {other.name!r} writes variables that {chosen.name!r} only reads: {names}. "
                 "In the code they are constants, with their initial values. To change them, export them as inputs."
             )
-        if names := ", ".join(repr(name) for name in changing if name in written):
-            notes.append(
+        if names := ", ".join(repr(name) for name in shared if name in state):
+            model.notes.append(
                 f"The signature {other.name!r} also writes the state {names}. "
                 f"In the code only {chosen.name!r} changes it, and reset restores its initial value."
             )
-    return notes, warnings
-
-
-def _reached(file: File, roots: Sequence[int]) -> dict[int, Subgraph]:
-    found: dict[int, Subgraph] = {}
-    waiting = list(roots)
-    while waiting:
-        if (index := waiting.pop()) not in found and 0 <= index < len(file.subgraphs):
-            found[index] = file.subgraphs[index]
-            waiting += [callee for op in found[index].operators for callee in op.callees]
-    return found
 
 
 def _listed(signatures: Sequence[Signature]) -> str:

@@ -1,11 +1,12 @@
 """Finds the state that a file declares: variable tensors, and resources."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
-from frontends.tflite.files import Operator, Subgraph, Tensor
+from frontends.tflite.files import Operator, Subgraph
+from frontends.tflite.tensors import Tensor
 from midlevel_tosa import limits
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import I8
@@ -36,6 +37,19 @@ def written_resources(graphs: dict[int, Subgraph]) -> set[str]:
     return {names[x] for handle in handles for x in ([handle] if handle in names else passed)}
 
 
+def unset_resources(main: Subgraph, setup: dict[int, Subgraph]) -> list[str]:
+    """The resources that the main graph reads, or hands to another, before anything has assigned them."""
+    names: dict[Tensor | None, str] = {}
+    assigned, unset = written_resources(setup), []
+    for op in main.operators:
+        if op.kind == "VAR_HANDLE":
+            names |= dict.fromkeys(op.outputs, _name(op))
+        touched = [names[x] for x in op.inputs if x in names and names[x] not in assigned]
+        assigned.update(touched)
+        unset += touched if op.kind != "ASSIGN_VARIABLE" else []
+    return unset
+
+
 def declared_variables(graphs: dict[int, Subgraph]) -> dict[Hashable, Variable]:
     """Each variable as the runtime clears it. A resource's key is its name, and a variable tensor is its own."""
     found: dict[Hashable, Variable] = {}
@@ -57,6 +71,17 @@ def declared_variables(graphs: dict[int, Subgraph]) -> dict[Hashable, Variable]:
 def _cleared(name: str, x: Tensor) -> Variable:
     limits.check(math.prod(x.shape), limits.MAX_GENERATED, "elements", f"the variable {name!r}", "Use a smaller state.")
     return Variable(name, np.full(x.shape, np.int64(x.zero_point if x.dtype == I8 else 0).astype(x.dtype)))
+
+
+def reached(subgraphs: Sequence[Subgraph], roots: Iterable[int]) -> dict[int, Subgraph]:
+    """These subgraphs, and all that they call."""
+    found: dict[int, Subgraph] = {}
+    waiting = list(roots)
+    while waiting:
+        if (index := waiting.pop()) not in found and 0 <= index < len(subgraphs):
+            found[index] = subgraphs[index]
+            waiting += [callee for op in found[index].operators for callee in op.callees]
+    return found
 
 
 def setup_subgraphs(graphs: dict[int, Subgraph], main: int) -> list[int]:

@@ -136,6 +136,14 @@ def test_activation_on_every_value(rng, kind, dtype, runtime):
         assert len(model.graph.ops) <= len(model.outputs)
 
 
+def test_int16_rsqrt():
+    net = Net()
+    for scale, output_scale in ((1e-4, 1e-3), (3.1e-5, 0.0057), (0.02, 2.2e-4), (1e-7, 0.11)):
+        x = net.input(every(I16)[2**15 :], scale=scale)
+        emit(net, "RSQRT", [x], x.shape, I16, {"scale": output_scale})
+    assert_all_integer(check(net, micro, compiled=True))
+
+
 @pytest.mark.parametrize(("kind", "runtime"), [("RSQRT", micro), ("LOG", litert)])
 def test_functions_of_positive_values(kind, runtime):
     net = Net()

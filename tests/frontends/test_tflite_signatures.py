@@ -10,7 +10,7 @@ import converter
 from converter.references import reference_for, tap_name
 from midlevel_tosa.errors import Refusal
 from tests.frontends.onnx_support import floats
-from tests.frontends.tflite_support import Net, Options, assert_same, interpret, load
+from tests.frontends.tflite_support import Net, Options, assert_same, checked, interpret, load
 
 TWO = Path(__file__).parents[1] / "data/two_signatures.tflite"
 
@@ -135,7 +135,7 @@ def test_the_references_run_the_chosen_signature(fastest):
     assert_same([[given[model.outputs[0].name], np.tanh(given[tap_name(key)])]], [[expected, expected]])
 
 
-def test_only_the_chosen_signature_decides_on_the_reference(tmp_path):
+def test_only_the_chosen_signature_decides_on_the_reference():
     """The first is a float function that no runtime can run, and the second is int8."""
     first = Net()
     first.output(first.op("MyOwn", first.input(floats(3))))
@@ -144,11 +144,9 @@ def test_only_the_chosen_signature_decides_on_the_reference(tmp_path):
     x = second.input(np.int8([1, -7, 90]), scale=0.1, zero_point=3)
     second.output(second.op("RELU", x, out=second.tensor((3,), np.int8, 0.07, -9)))
     second.sign("integer", {"x": x})
-    (path := tmp_path / "m.tflite").write_bytes(first.content())
-    result = converter.check(converter.convert(path, signature="integer", emit="llvm"), frames=5)
+    result = checked(first, signature="integer")
     assert result.passed and result.reference.startswith("tflite-micro")
 
 
-def test_the_reference_keeps_the_initialiser_of_the_chosen_signature(tmp_path):
-    (path := tmp_path / "m.tflite").write_bytes(with_shared_variable().content())
-    assert converter.check(converter.convert(path, signature="add", emit="llvm"), frames=5).passed
+def test_the_reference_keeps_the_initialiser_of_the_chosen_signature():
+    assert checked(with_shared_variable(), signature="add").passed

@@ -38,8 +38,9 @@ def type_code(dtype):
 class Options:
     """The table `<name>Options`. Fields go by their names in the schema, and enumerations by their members'."""
 
-    def __init__(self, name, **fields):
-        self.code = getattr(schema.BuiltinOptions, f"{name}Options")
+    def __init__(self, name, /, **fields):
+        self.union = "" if hasattr(schema.BuiltinOptions, f"{name}Options") else "2"
+        self.code = getattr(getattr(schema, f"BuiltinOptions{self.union}"), f"{name}Options")
         self.table = getattr(schema, f"{name}OptionsT")()
         for key, value in fields.items():
             attribute = re.sub(r"_(.)", lambda match: match[1].upper(), key)
@@ -117,7 +118,8 @@ class Net:
         op.outputs = [x.index for x in ([out] if isinstance(out, Tensor) else out)]
         op.intermediates = [x.index for x in intermediates] or None
         if options:
-            op.builtinOptionsType, op.builtinOptions = options.code, options.table
+            setattr(op, f"builtinOptions{options.union}Type", options.code)
+            setattr(op, f"builtinOptions{options.union}", options.table)
         self.model.operatorCodes.append(code)
         self.graph.operators.append(op)
         return out
@@ -203,6 +205,15 @@ def run_compiled(source, calls, **options):
 
     loaded = _with_file(source, lambda path: converter.convert(path, **options)).load()
     return [_listed(loaded.step(*feeds)) for feeds in calls]
+
+
+def checked(source, frames=5, emit="llvm", **options):
+    """What `tosa-convert check` finds."""
+    import converter
+
+    return _with_file(
+        source, lambda path: converter.check(converter.convert(path, emit=emit, **options), frames=frames)
+    )
 
 
 def _listed(outputs):

@@ -153,7 +153,7 @@ def _sampled(b: Builder, node: Node) -> Value:
     return tables.sampled(b, operand(node), result(node), _FUNCTIONS[node.kind])
 
 
-@integer_lowering("RSQRT", types=[I8])
+@integer_lowering("RSQRT", types=[I8, I16])
 def _rsqrt(b: Builder, node: Node) -> Value:
     return activations.rsqrt(b, operand(node), result(node))
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from frontends.quantized.scaling import Bounds, Factor, Quantization, Quantized
-from frontends.tflite.files import NARROW, Tensor
 from frontends.tflite.node import LOWERINGS, Lowering, Node, quantized_lowering
+from frontends.tflite.tensors import NARROW, Tensor
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Refusal, require
 from midlevel_tosa.ir import I8, U8, DType, Value

@@ -9,7 +9,7 @@ from frontends.tflite.integer.operands import REQUANTIZE, integer_lowering, oper
 from frontends.tflite.node import Node
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Refusal, require
-from midlevel_tosa.ir import I8, I16, Value
+from midlevel_tosa.ir import F32, I8, I16, I32, Value
 from midlevel_tosa.ops.contraction import accumulator
 
 # Where an LSTM's inputs are. Each group of four is in the order input, forget, cell, output.
@@ -31,6 +31,9 @@ def _gates(b: Builder, node: Node, source: int, first: int, bias: Value | None) 
 
 @integer_lowering("UNIDIRECTIONAL_SEQUENCE_LSTM", types=[I8, I16])
 def _lstm(b: Builder, node: Node) -> Value:
+    if node[0].dtype == F32:
+        problem = "the LSTM is half quantized, as TensorFlow leaves it for int16x8, and no runtime can run it"
+        raise Refusal(problem, "For int16x8, give the LSTM layer unroll=True. Or quantize to int8.")
     found = [name for name, indices in _VARIANTS.items() if any(map(node.optional, indices))]
     if found or not node.optional(_INPUT_WEIGHTS):
         problem = f"a quantized LSTM with {(found or ['no input gate'])[0]} is not supported"
@@ -40,7 +43,11 @@ def _lstm(b: Builder, node: Node) -> Value:
     x, time_major = node[0], node.get("time_major")
     require(x.rank == 3, f"the input {list(x.shape)} is no batch of sequences")
     x = x if time_major else b.transpose(x, (1, 0, 2))
-    bias = b.cast(b.concat([node[_BIASES + gate] for gate in _GATE_ORDER], 0), accumulator(x.dtype))
+    bias = b.concat([node[_BIASES + gate] for gate in _GATE_ORDER], 0)
+    require(bias.dtype.kind == "i", "the biases of a quantized layer must hold integers")
+    if (x.dtype, bias.dtype) == (I16, I32):
+        node.note("The int16 LSTM has int32 biases. TFLite Micro gives the same bits only if they are stored as int64.")
+    bias = b.cast(bias, accumulator(x.dtype))
     gates = _gates(b, node, 0, _INPUT_WEIGHTS, bias), _gates(b, node, _HIDDEN, _RECURRENT_WEIGHTS, None)
     hidden, cell = (replace(operand(node, i), value=b.reshape(node[i], (x.shape[1], -1))) for i in (_HIDDEN, _CELL))
     *states, outputs = recurrent.lstm(b, x, hidden, cell, gates, node.get("cell_clip"))
