@@ -1,26 +1,20 @@
 """ONNX's If, Loop and Scan."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import onnx
 
 from frontends import loops
 from frontends.layers.tensors import axis_of, fixed
-from frontends.onnx.node import Bundle, Node, lowers, tensor_only
+from frontends.onnx.element_types import DOUBLE, Emulated, code_of, like, plain, unsupported
+from frontends.onnx.node import Bundle, Node, flattened, lowers, refilled, tensor_only
+from frontends.onnx.precision import NeedsDouble, moved
 from frontends.onnx.tracking import TrackingBuilder
 from midlevel_tosa import limits, regions
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Refusal, require
 from midlevel_tosa.ir import BOOL, I64, Value
-
-
-def _flattened(values: Sequence[Value]) -> list[Value]:
-    return [x for value in values for x in (_flattened(value.items) if isinstance(value, Bundle) else [value])]
-
-
-def _refilled(like: Sequence[Value], tensors: Iterator[Value]) -> list[Value]:
-    return [Bundle(_refilled(x.items, tensors), x.optional) if isinstance(x, Bundle) else next(tensors) for x in like]
 
 
 def _outline(values: Sequence[Value]) -> list[object]:
@@ -29,22 +23,47 @@ def _outline(values: Sequence[Value]) -> list[object]:
 
 @lowers("If")
 def _if(b: Builder, node: Node) -> list[Value]:
+    graphs = node.need("then_branch"), node.need("else_branch")
+    if (condition := node[0].constant) is not None:
+        require(condition.size == 1, "the condition is not one boolean")
+        return node.subgraph(b, graphs[0 if condition.item() else 1], [])
     built: list[list[Value]] = []
 
     def branch(graph: onnx.GraphProto) -> Callable[[Builder], list[Value]]:
         def build(inner: Builder) -> list[Value]:
             built.append(node.subgraph(inner, graph, []))
             require(_outline(built[0]) == _outline(built[-1]), "the branches give different numbers of tensors")
-            return _flattened(built[-1])
+            return [plain(x) for x in flattened(built[-1])]
 
         return build
 
-    results = regions.cond_if(b, node[0], branch(node.need("then_branch")), branch(node.need("else_branch")))
-    return _refilled(built[0], iter(results))
+    results = regions.cond_if(b, node[0], *map(branch, graphs))
+    return refilled(built[0], map(like, results, flattened(built[0])))
 
 
-def _body(b: Builder, node: Node, arguments: Sequence[Value]) -> list[Value]:
-    return [tensor_only(x, "a result of the body") for x in node.subgraph(b, node.need("body"), arguments)]
+class _RolledBody:
+    """Builds a body on the graph's values, and remembers the file's types of what it gives."""
+
+    def __init__(self, node: Node, sources: Sequence[Value]) -> None:
+        """`sources` has, for each argument, the value that it starts from or is an element of."""
+        self._node, self._sources = node, sources
+        self.results: list[Value] = []
+
+    def __call__(self, b: Builder, arguments: Sequence[Value]) -> list[Value]:
+        typed = [x if new is plain(x) else like(new, x) for new, x in zip(arguments, self._sources, strict=True)]
+        results = self._node.subgraph(b, self._node.need("body"), typed)
+        self.results = [tensor_only(x, "a result of the body") for x in results]
+        if any(code_of(x) == DOUBLE and x not in typed for x in self.results):
+            raise NeedsDouble
+        return [plain(x) for x in self.results]
+
+
+def _stacked(b: Builder, rows: Sequence[Sequence[Value]]) -> list[Value]:
+    def stack(inner: Builder, parts: list[Value]) -> Value:
+        return inner.concat([inner.unsqueeze(part, 0) for part in parts], 0)
+
+    columns = ([tensor_only(x, "an output of the loop") for x in column] for column in zip(*rows, strict=True))
+    return [moved(b, column, stack) for column in columns]
 
 
 def copy_body(b: Builder, node: Node, arguments: Sequence[Value]) -> list[Value]:
@@ -62,7 +81,7 @@ def _loop(b: Builder, node: Node) -> Sequence[Value | None]:
     try:
         return _rolled(b, node)
     except Refusal as refusal:
-        if not node.optional(0):
+        if not node.optional(0) and not isinstance(refusal, NeedsDouble):
             raise
         try:
             return _unrolled(b, node)
@@ -71,7 +90,7 @@ def _loop(b: Builder, node: Node) -> Sequence[Value | None]:
 
 
 def _unrolled(b: Builder, node: Node) -> list[Value]:
-    """For a loop whose sequences or shapes change from one iteration to the next."""
+    """For a loop whose sequences, shapes or float64 constants change from one iteration to the next."""
     limit = fixed(node.scalar(0, "the number of iterations"), "a loop over a sequence") if node.optional(0) else None
     going, carried = node.optional(1) or b.const(True, BOOL), [x or node[i] for i, x in enumerate(node.inputs[2:], 2)]
     rows = []
@@ -83,14 +102,15 @@ def _unrolled(b: Builder, node: Node) -> list[Value]:
         results = copy_body(b, node, [b.const(i, I64), going, *carried])
         require(len(results) > len(carried), "the loop's body gives too few values")
         going, carried, row = results[0], results[1 : len(carried) + 1], results[len(carried) + 1 :]
-        rows.append([b.unsqueeze(tensor_only(x, "an output of the loop"), 0) for x in row])
-    return carried + [b.concat(parts, 0) for parts in zip(*rows, strict=True)]
+        rows.append(row)
+    return carried + _stacked(b, rows)
 
 
 def _rolled(b: Builder, node: Node) -> list[Value | None]:
     """The iteration number and the condition are two more carried values."""
     limit, flag = node.optional(0), node.optional(1) or b.const(True, BOOL)
-    initial = [b.const(0, I64), flag, *(node[i] for i in range(2, len(node.inputs)))]
+    initial = [b.const(0, I64), flag, *map(node.typed, range(2, len(node.inputs)))]
+    rolled = _RolledBody(node, initial)
 
     def test(inner: Builder, carried: list[Value]) -> Value:
         going = inner.reshape(carried[1], ())
@@ -99,23 +119,32 @@ def _rolled(b: Builder, node: Node) -> list[Value | None]:
         return inner.op("logical_and", going, inner.op("greater", inner.reshape(limit, ()), carried[0]))
 
     def body(inner: Builder, carried: list[Value]) -> list[Value]:
-        results = _body(inner, node, carried)
+        results = rolled(inner, carried)
         require(results, "the loop's body gives no condition")
         return [inner.add(carried[0], 1), inner.reshape(results[0], flag.shape), *results[1:]]
 
-    return loops.loop(b, initial, test, body, {i + 2 for i, used in enumerate(node.used) if used})[2:]
+    needed = {i + 2 for i, used in enumerate(node.used) if used}
+    results = loops.loop(b, [plain(x) for x in initial], test, body, needed)[2:]
+    return [like(x, model) if x else None for x, model in zip(results, rolled.results[1:], strict=True)]
 
 
 @lowers("Scan")
 def _batched_scan(b: Builder, node: Node) -> list[Value]:
     """In opset 8, every input and output has a batch axis."""
     if node.opset >= 9:
-        return _scan(b, node, node.operands, "scan_input_directions")
+        return _scan(b, node, [node.typed(i) for i in range(len(node.inputs))], "scan_input_directions")
     if node.optional(0):
         raise Refusal("sequence_lens is not supported", "Export the model with opset 9 or later.")
     operands = [node[i] for i in range(1, len(node.inputs))]
     require(operands and all(x.rank for x in operands), "the inputs have no batch axis")
-    return regions.scan(b, [], operands, lambda inner, row: _scan(inner, node, row, "directions"), operands[0].shape[0])
+
+    def batch(inner: Builder, row: list[Value]) -> list[Value]:
+        results = _scan(inner, node, row, "directions")
+        if emulated := [x for x in results if isinstance(x, Emulated)]:
+            raise unsupported(emulated[0].code)
+        return results
+
+    return regions.scan(b, [], operands, batch, operands[0].shape[0])
 
 
 def _scan(b: Builder, node: Node, operands: list[Value], directions: str) -> list[Value]:
@@ -130,15 +159,38 @@ def _scan(b: Builder, node: Node, operands: list[Value], directions: str) -> lis
     reverse = all(in_back)
 
     def oriented(x: Value, backwards: int) -> Value:
-        return x if bool(backwards) == reverse else b.op("reverse", x, axis=0)
+        return x if bool(backwards) == reverse else moved(b, [x], lambda inner, xs: inner.op("reverse", *xs, axis=0))
+
+    def turned(x: Value, source: int, destination: int) -> Value:
+        return moved(b, [x], lambda inner, xs: inner.move_axis(xs[0], source, destination))
 
     sequences = [
-        oriented(b.move_axis(x, axis_of(axis, x.rank), 0), backwards)
+        oriented(turned(x, axis_of(axis, x.rank), 0), backwards)
         for x, axis, backwards in zip(operands[carried:], in_axes, in_back, strict=True)
     ]
-    initial, length = operands[:carried], sequences[0].shape[0]
-    results = regions.scan(b, initial, sequences, lambda inner, xs: _body(inner, node, xs), length, reverse)
+    results = _steps(b, node, operands[:carried], sequences, reverse)
     return results[:carried] + [
-        b.move_axis(oriented(y, backwards), 0, axis_of(axis, y.rank))
+        turned(oriented(y, backwards), 0, axis_of(axis, y.rank))
         for y, axis, backwards in zip(results[carried:], out_axes, out_back, strict=True)
     ]
+
+
+def _steps(b: Builder, node: Node, carried: list[Value], sequences: list[Value], reverse: bool) -> list[Value]:
+    """A scan along axis 0. One that computes in float64 is unrolled, which folds it if its inputs are constants."""
+    length, rolled = sequences[0].shape[0], _RolledBody(node, carried + sequences)
+    try:
+        results = regions.scan(b, [*map(plain, carried)], [*map(plain, sequences)], rolled, length, reverse)
+        return [like(*pair) for pair in zip(results, rolled.results, strict=True)]
+    except NeedsDouble:
+        if not isinstance(length, int) or not 0 < length <= limits.MAX_UNROLLED:
+            raise
+
+    def element(x: Value, i: int) -> Value:
+        return moved(b, [x], lambda inner, xs: inner.index(xs[0], 0, i))
+
+    rows, order = [], -1 if reverse else 1
+    for i in range(length)[::order]:
+        results = copy_body(b, node, carried + [element(x, i) for x in sequences])
+        carried = results[: len(carried)]
+        rows.append(results[len(carried) :])
+    return carried + _stacked(b, rows[::order])

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from functools import reduce
 
 from frontends.layers import activations, numeric, transcendental
-from frontends.layers.tensors import convert, holds_lengths
-from frontends.onnx.files import dtype_of
+from frontends.layers.tensors import holds_lengths
+from frontends.onnx import precision
+from frontends.onnx.element_types import code_of, dtype_of
 from frontends.onnx.node import OPERATORS, Lowering, Node, lowers
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Refusal, require
@@ -157,8 +158,8 @@ def _is_infinite(b: Builder, node: Node) -> Value:
 
 @lowers("Cast", "CastLike")
 def _cast(b: Builder, node: Node) -> Value:
-    node.without_effect("saturate", "round_mode")  # they concern 8-bit floats, which are refused
-    return convert(b, node[0], dtype_of(node.need("to")) if node.kind == "Cast" else node[1].dtype)
+    node.without_effect("saturate", "round_mode")  # they concern casts to 8-bit floats, which are refused
+    return precision.cast(b, node.typed(0), node.need("to") if node.kind == "Cast" else code_of(node.typed(1)))
 
 
 @lowers("Dropout")

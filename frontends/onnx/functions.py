@@ -1,21 +1,17 @@
 """Replaces calls of a model's own functions with their bodies."""
 
 import copy
-from collections.abc import Iterable, Iterator
 
 import onnx
 import onnx.inliner
 
-from frontends.onnx.files import DAMAGED, subgraphs
+from frontends.onnx.files import DAMAGED, subgraphs, walk
+from frontends.onnx.versions import opset_of
 from midlevel_tosa import limits
 from midlevel_tosa.errors import Location, Refusal
 
-
-def _walk(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    for node in nodes:
-        yield node
-        for graph in subgraphs(node):
-            yield from _walk(graph.node)
+_OPSET = "tosa_convert.opset"
+_VERSIONS = {str(version) for version in range(onnx.defs.onnx_opset_version() + 1)}
 
 
 def check_expansion(model: onnx.ModelProto) -> None:
@@ -42,7 +38,7 @@ def inline_functions(model: onnx.ModelProto) -> onnx.ModelProto:
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}
     maybe_unset, forwarded = set(), []
     for caller, nodes in [(None, model.graph.node), *((key, f.node) for key, f in functions.items())]:
-        for node in _walk(nodes):
+        for node in walk(nodes):
             if function := functions.get(key := (node.domain, node.op_type, node.overload)):
                 given = {attribute.name: attribute.ref_attr_name for attribute in node.attribute}
                 node.attribute.extend(default for default in function.attribute_proto if default.name not in given)
@@ -52,7 +48,27 @@ def inline_functions(model: onnx.ModelProto) -> onnx.ModelProto:
         if source in maybe_unset:
             problem = f"the attribute {source[1]!r} may be unset, and is passed on to a function that has a default"
             raise Refusal(problem, "Export the model with its functions inlined.", Location(node.name, node.op_type))
+    for function in model.functions:
+        _keep_opset(function, model)
     try:
         return onnx.inliner.inline_local_functions(model)
     except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
         raise Refusal(f"the model's functions are damaged ({error})", DAMAGED) from None
+
+
+def _keep_opset(function: onnx.FunctionProto, model: onnx.ModelProto) -> None:
+    """The inliner skips a function whose opsets are not the model's. So each node takes its own along instead."""
+    version = opset_of(function.opset_import, opset_of(model.opset_import))
+    for node in walk(function.node):
+        del node.metadata_props[:]
+        node.metadata_props.add(key=_OPSET, value=str(version))
+    del function.opset_import[:]
+    function.opset_import.extend(model.opset_import)
+
+
+def own_opset(node: onnx.NodeProto, default: int) -> int:
+    """That of the function which the node came from, if any."""
+    for entry in node.metadata_props:
+        if entry.key == _OPSET and entry.value in _VERSIONS:
+            return int(entry.value)
+    return default

@@ -18,6 +18,7 @@ from frontends.onnx import (  # noqa: F401
     network,
     norms,
     pooling,
+    precision,
     quantization,
     recurrent,
     reductions,
@@ -28,11 +29,13 @@ from frontends.onnx import (  # noqa: F401
     signals,
     sorting,
 )
-from frontends.onnx.files import DAMAGED, dtype_of, subgraphs
-from frontends.onnx.functions import check_expansion, inline_functions
+from frontends.onnx.constants import constant
+from frontends.onnx.element_types import Emulated, dtype_of, unsupported
+from frontends.onnx.files import DAMAGED, subgraphs
+from frontends.onnx.functions import check_expansion, inline_functions, own_opset
 from frontends.onnx.node import OPERATORS, Bundle, Node, tensor_only
-from frontends.onnx.packed import weights_of
 from frontends.onnx.tracking import TrackingBuilder
+from frontends.onnx.versions import STANDARD, newer_format, opset_of
 from frontends.options import ImportOptions
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Location, Refusal, require
@@ -40,8 +43,6 @@ from midlevel_tosa.ir import TensorType, Value
 from midlevel_tosa.model import Model, Port
 
 Scope: TypeAlias = ChainMap[str, Value]
-OLDEST_OPSET = 7
-_STANDARD = ("", "ai.onnx")
 # onnxruntime's optimiser writes these into the standard domain of any opset. Each has the form of a later operator.
 _EARLY = {"LayerNormalization": ("LayerNormalization", 17), "SimplifiedLayerNormalization": ("RMSNormalization", 23)}
 
@@ -49,12 +50,15 @@ _EARLY = {"LayerNormalization": ("LayerNormalization", 17), "SimplifiedLayerNorm
 def import_model(model: onnx.ModelProto, options: ImportOptions) -> Model:
     if not model.graph.output:
         raise Refusal("the file is damaged, or is not an ONNX model: it has no graph with outputs", DAMAGED)
+    if not model.opset_import:
+        raise Refusal("the file is damaged: it names no operator set", DAMAGED)
+    opset = opset_of(model.opset_import)
     check_expansion(model)
     if model.functions:
         model = inline_functions(model)
-    graph, opset = model.graph, _opset(model)
+    graph = model.graph
     _check_operators(graph)
-    weights = {tensor.name for tensor in graph.initializer}
+    weights = _weights(graph)
     declared = [_declared(value) for value in graph.input if value.name not in weights]
 
     def build(binding: inputs.Binding) -> Model:
@@ -64,11 +68,16 @@ def import_model(model: onnx.ModelProto, options: ImportOptions) -> Model:
         ports = [_port(b, name, scope[name]) for name, x in binding.items() if isinstance(x, TensorType)]
         for output, result in zip(graph.output, results, strict=True):
             tensor_only(result, f"the output {output.name!r}")
+            if isinstance(result, Emulated):
+                refusal = unsupported(result.code)
+                raise Refusal(f"{refusal.problem} as outputs", "Cast the output to float32.", result.location)
             if code := output.type.tensor_type.elem_type:
-                dtype_of(code)  # a constant of another float type must not leave as float32
+                dtype_of(code)
         outputs = [_port(b, output.name, result) for output, result in zip(graph.output, results, strict=True)]
-        notes = [dynamic.NOTE] if b.facts.dynamic else []
-        return Model(b.finish(results), ports, outputs, notes=notes, layers=b.layers)
+        notes, warnings = precision.remarks(b.facts.halves)
+        notes += [dynamic.NOTE] if b.facts.dynamic else []
+        warnings += [*newer_format(model), *dict.fromkeys(b.facts.warnings)]
+        return Model(b.finish(results), ports, outputs, notes=notes, layers=b.layers, warnings=warnings)
 
     return inputs.resolve(declared, options, build)
 
@@ -78,15 +87,8 @@ def _port(b: TrackingBuilder, name: str, value: Value) -> Port:
     return Port(name, meaning.scale, meaning.zero_point) if meaning else Port(name)
 
 
-def _opset(model: onnx.ModelProto) -> int:
-    versions = [entry.version for entry in model.opset_import if entry.domain in _STANDARD]
-    if not model.opset_import:
-        raise Refusal("the file is damaged: it names no operator set", DAMAGED)
-    newest = onnx.defs.onnx_opset_version()
-    version: int = max(versions, default=newest)
-    if not OLDEST_OPSET <= version <= newest:
-        raise Refusal(f"opset {version} is not supported", f"Export with an opset from {OLDEST_OPSET} to {newest}.")
-    return version
+def _weights(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto | onnx.SparseTensorProto]:
+    return {**{x.name: x for x in graph.initializer}, **{x.values.name: x for x in graph.sparse_initializer}}
 
 
 def _declared(value: onnx.ValueInfoProto) -> inputs.Declared:
@@ -123,7 +125,7 @@ def _location(node: onnx.NodeProto) -> Location:
 
 
 def _kind(node: onnx.NodeProto) -> str:
-    return str(node.op_type) if node.domain in _STANDARD else f"{node.domain}.{node.op_type}"
+    return str(node.op_type) if node.domain in STANDARD else f"{node.domain}.{node.op_type}"
 
 
 def _check_operators(graph: onnx.GraphProto) -> None:
@@ -144,11 +146,11 @@ def _check_schema(node: onnx.NodeProto, opset: int) -> None:
     try:
         schema = onnx.defs.get_schema(*_EARLY.get(node.op_type, (node.op_type, opset)))
     except onnx.defs.SchemaError:
-        raise Refusal(f"opset {opset} has no such operator", DAMAGED) from None
+        raise Refusal(f"opset {opset} has no such operator", "Export the model with an opset that has it.") from None
     require(schema.min_input <= len(node.input) <= schema.max_input, f"it cannot take {len(node.input)} inputs")
     for attribute in node.attribute:
         if attribute.name not in schema.attributes:
-            raise Refusal(f"opset {opset} gives it no attribute {attribute.name!r}", DAMAGED)
+            raise Refusal(f"opset {opset} gives it no attribute {attribute.name!r}", "Export the layer without it.")
         require(not attribute.ref_attr_name, f"the attribute {attribute.name!r} has no value")
         expected: Any = schema.attributes[attribute.name].type
         require(attribute.type == int(expected), f"the attribute {attribute.name!r} has the wrong type")
@@ -163,17 +165,15 @@ def _lookup(scope: Scope, name: str) -> Value:
 def _lower_graph(b: Builder, graph: onnx.GraphProto, scope: Scope, opset: int, streaming: bool) -> list[Value]:
     nodes, used = _live(graph)
     is_main = len(scope.maps) == 1
-    if graph.sparse_initializer:
-        raise Refusal("sparse weights are not supported", "Export the model with dense weights.")
     leaving = {output.name for output in graph.output}
     leaving.update(*(_live(inner)[1] for proto in nodes for inner in subgraphs(proto)))
-    for tensor in graph.initializer:
-        if tensor.name in used:
-            with b.at(Location(tensor.name, "weights")):
-                scope[tensor.name] = b.const(weights_of(tensor, nodes, leaving))
+    for name, tensor in _weights(graph).items():
+        if name in used:
+            with b.at(Location(name, "weights")):
+                scope[name] = constant(b, tensor)
 
     def subgraph(inner: Builder, body: onnx.GraphProto, arguments: Sequence[Value]) -> list[Value]:
-        weights = {tensor.name for tensor in body.initializer}
+        weights = _weights(body)
         names = [value.name for value in body.input if value.name not in weights]
         require(len(names) == len(arguments), f"its graph takes {len(names)} values, not {len(arguments)}")
         return _lower_graph(inner, body, scope.new_child(dict(zip(names, arguments, strict=True))), opset, streaming)
@@ -188,22 +188,22 @@ def _lower_graph(b: Builder, graph: onnx.GraphProto, scope: Scope, opset: int, s
     in_float = dynamic.staying_in_float(nodes, leaving)
     for proto in nodes:
         with b.at(_location(proto)):
-            if proto.domain in _STANDARD:
-                _check_schema(proto, opset)
+            version = own_opset(proto, opset)
+            if proto.domain in STANDARD:
+                _check_schema(proto, version)
             operands = [_lookup(scope, name) if name else None for name in proto.input]
-            node = Node(proto, opset, operands, [name in used for name in proto.output], subgraph, function)
+            node = Node(proto, version, operands, [name in used for name in proto.output], subgraph, function)
             node.streaming = streaming
             node.stays_in_float = proto.output[0] in in_float
-            lowered = OPERATORS[_kind(proto)](b, node)
+            results = precision.lower(_kind(proto), b, node)
             if node.unread:
                 names = ", ".join(sorted(node.unread))
                 raise Refusal(f"the attribute {names} is not supported", "Export the layer without it.")
-            results = [lowered] if isinstance(lowered, Value) else lowered
             for i, name in enumerate(proto.output):
                 if node.used[i]:
                     if i >= len(results) or (result := results[i]) is None:
                         raise Refusal(f"its output {name!r} is not supported", "Export the model without using it.")
                     scope[name] = result
-                    if is_main and not node.stays_in_float and not isinstance(result, Bundle):
+                    if is_main and not node.stays_in_float and not isinstance(result, Bundle | Emulated):
                         b.mark(name, result)
     return [_lookup(scope, output.name) for output in graph.output]

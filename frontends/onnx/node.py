@@ -1,12 +1,13 @@
 """One ONNX node as a lowering sees it, and the table of lowerings."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import onnx
 
 from frontends.layers.tensors import axis_of, fixed
+from frontends.onnx.element_types import Emulated, unsupported
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import Dim, Length
 from midlevel_tosa.errors import InvalidOperation, Refusal, require
@@ -23,6 +24,15 @@ class Bundle(Value):
     def __init__(self, items: Sequence[Value], optional: bool = False) -> None:
         super().__init__(TensorType(BOOL, (0,)))
         self.items, self.optional = list(items), optional
+
+
+def flattened(values: Sequence[Value]) -> list[Value]:
+    return [x for value in values for x in (flattened(value.items) if isinstance(value, Bundle) else [value])]
+
+
+def refilled(like: Sequence[Value], tensors: Iterator[Value]) -> list[Value]:
+    """The same sequences and optionals, with other tensors."""
+    return [Bundle(refilled(x.items, tensors), x.optional) if isinstance(x, Bundle) else next(tensors) for x in like]
 
 
 def tensor_only(value: Value, what: str) -> Value:
@@ -89,7 +99,14 @@ class Node:
 
     def optional(self, index: int) -> Value | None:
         value = self.inputs[index] if index < len(self.inputs) else None
+        if isinstance(value, Emulated):
+            raise unsupported(value.code)
         return tensor_only(value, f"input {index}") if value else None
+
+    def typed(self, index: int) -> Value:
+        """An input for a lowering that handles the types which the graph lacks."""
+        value = self.inputs[index] if index < len(self.inputs) else None
+        return value if isinstance(value, Emulated) else self[index]
 
     def sequence(self, index: int) -> list[Value]:
         value = self.inputs[index]

@@ -8,7 +8,7 @@ from frontends.layers.convolution import channels_first, channels_last
 from frontends.layers.matmul import dense
 from frontends.layers.tensors import along, axis_of, fixed, reduce
 from frontends.onnx import integers
-from frontends.onnx.files import dtype_of
+from frontends.onnx.element_types import FLOAT, HALVES, dtype_of
 from frontends.onnx.node import MICROSOFT, Node, lower_as, lowers
 from frontends.onnx.tracking import NARROW, TrackingBuilder, per_tensor
 from midlevel_tosa.builder import Builder
@@ -84,8 +84,11 @@ def _quantize(b: TrackingBuilder, node: Node) -> Value:
 
 @_lowers("DequantizeLinear", MICROSOFT + "DequantizeLinear")
 def _dequantize(b: TrackingBuilder, node: Node) -> Value:
-    node.one_of("output_dtype", 0, 1)
-    return _real(b, node[0], node[1], node.optional(2), node.get("axis", 1), node.get("block_size", 0))
+    node.one_of("output_dtype", 0, FLOAT, *HALVES)
+    q, zero, place = node[0], node.optional(2), (node.get("axis", 1), node.get("block_size", 0))
+    if q.dtype == F32:  # it was stored in 8 bits or fewer
+        return b.mul(b.sub(q, _spread(b, zero, q, *place)) if zero else q, _spread(b, node[1], q, *place))
+    return _real(b, q, node[1], zero, *place)
 
 
 @_lowers("QLinearConv")

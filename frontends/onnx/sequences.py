@@ -64,7 +64,9 @@ def _concat(b: Builder, node: Node) -> Value:
 @lowers("SequenceMap")
 def _map(b: Builder, node: Node) -> list[Value]:
     graph, count = node.need("body"), len(node.sequence(0))
-    columns = [node.sequence(i) if isinstance(x, Bundle) else [node[i]] * count for i, x in enumerate(node.inputs)]
+    columns = [
+        node.sequence(i) if isinstance(x, Bundle) else [node.typed(i)] * count for i, x in enumerate(node.inputs)
+    ]
     require(all(len(column) == count for column in columns), "the sequences differ in length")
     rows = [copy_body(b, node, [column[i] for column in columns]) for i in range(count)]
     return [Bundle([row[i] for row in rows]) for i in range(len(graph.output))]

@@ -4,7 +4,9 @@ import numpy as np
 
 from frontends.layers import padding, tensors
 from frontends.layers.tensors import axes_of, fixed
-from frontends.onnx.files import array_of, dtype_of
+from frontends.onnx import precision
+from frontends.onnx.constants import constant
+from frontends.onnx.element_types import DOUBLE, FLOAT, carrier_of
 from frontends.onnx.node import Node, lowers
 from midlevel_tosa import limits
 from midlevel_tosa.builder import Builder
@@ -19,28 +21,30 @@ def _constant(b: Builder, node: Node) -> Value:
     for name, dtype in (("value_float", F32), ("value_floats", F32), ("value_int", I64), ("value_ints", I64)):
         if (value := node.get(name, None)) is not None:
             return b.const(value, dtype)
-    if (tensor := node.get("value", None)) is None:
-        raise Refusal("sparse and string constants are not supported", "Export the model with dense numeric tensors.")
-    return b.const(array_of(tensor))
+    if (tensor := node.get("value", None) or node.get("sparse_value", None)) is None:
+        raise Refusal("string constants are not supported", "Export the model with numeric tensors.")
+    return constant(b, tensor)
 
 
 @lowers("ConstantOfShape")
 def _constant_of_shape(b: Builder, node: Node) -> Value:
     tensor = node.get("value", None)
-    fill = b.const(0, F32) if tensor is None else b.const(array_of(tensor))
-    return b.broadcast(b.reshape(fill, ()), node.need_dims(0, "shape"))
+    fill, shape = b.const(0, F32) if tensor is None else constant(b, tensor), node.need_dims(0, "shape")
+    return precision.moved(b, [fill], lambda inner, xs: inner.broadcast(inner.reshape(xs[0], ()), shape))
 
 
 @lowers("EyeLike")
 def _eye(b: Builder, node: Node) -> Value:
     require(node[0].rank == 2, "it takes a matrix")
     (rows, columns), code = node[0].type.static_shape, node.get("dtype", None)
-    return b.const(np.eye(rows, columns, node.get("k", 0)), node[0].dtype if code is None else dtype_of(code))
+    return b.const(np.eye(rows, columns, node.get("k", 0)), node[0].dtype if code is None else carrier_of(code))
 
 
 @lowers("Range")
 def _range(b: Builder, node: Node) -> Value:
-    node.without_effect("stash_type")  # it concerns 16-bit floats
+    if node[0].dtype == F32:  # 16-bit floats are counted in this type
+        node.one_of("stash_type", FLOAT, DOUBLE)
+    node.without_effect("stash_type")
     start, stop, step = (node.scalar(i, "a range") for i in range(3))
     return tensors.arange(b, start, stop, fixed(step, "a range's step"), node[0].dtype)
 

@@ -5,7 +5,7 @@ import numpy as np
 from frontends.layers import fourier
 from frontends.layers.fourier import Complex
 from frontends.layers.tensors import arange, axis_of, fixed
-from frontends.onnx.files import dtype_of
+from frontends.onnx.element_types import carrier_of
 from frontends.onnx.node import Node, lowers
 from midlevel_tosa import limits
 from midlevel_tosa.builder import Builder
@@ -74,7 +74,7 @@ def _stft(b: Builder, node: Node) -> Value:
 
 
 def _table(b: Builder, node: Node, array: Array) -> Value:
-    return b.const(array, dtype_of(node.get("output_datatype", 1)))
+    return b.const(array, carrier_of(node.get("output_datatype", 1)))
 
 
 @lowers(*_WINDOWS)

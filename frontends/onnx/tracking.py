@@ -17,6 +17,7 @@ from frontends.layers.matmul import zero_bias
 from frontends.quantized import scaling
 from frontends.quantized.scaling import Quantization, Quantized
 from midlevel_tosa.builder import Builder
+from midlevel_tosa.errors import Location
 from midlevel_tosa.interpreter import evaluate
 from midlevel_tosa.ir import F32, I8, I16, I32, U8, Array, Attrs, DType, Graph, Operation, TensorType, Value
 from midlevel_tosa.ops.contraction import accumulator
@@ -78,6 +79,11 @@ class Facts:
     """Whether an activation that the model quantizes on the fly was left in float."""
     unrolled: int = 0
     """How many bodies were copied out. Nested loops multiply, so the limit is on all of them together."""
+    unknown: set[Value] = field(default_factory=set)
+    """Values that were found not to be constants."""
+    halves: dict[Location, bool] = field(default_factory=dict)
+    """The layers that compute in 16-bit floats, and whether each was folded."""
+    warnings: list[str] = field(default_factory=list)
 
 
 class TrackingBuilder(Builder):
