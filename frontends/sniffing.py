@@ -20,7 +20,7 @@ _HDF5 = b"\x89HDF\r\n\x1a\n"
 _ZIP = (b"PK\x03\x04", b"PK\x05\x06")
 _TEXT = rb"(\xef\xbb\xbf)?\s*"
 _MLIR = re.compile(
-    _TEXT + rb'(//[^\n]*+\s*+)*+([#!][\w.]+ = |module\b[^\n]*\{|func\.func |"(builtin|func|tosa)\.|tosa\.)'
+    _TEXT + rb'(//[^\n]*+\s*+)*+([#!][\w.]+ = |module\b[^\n]*\{|(\w+\.)?func [@p]|"(builtin|func|tosa)\.|tosa\.)'
 )
 _MODEL_NAME = re.compile(r".*(\.(onnx|tflite|keras|h5|tosa|mlir)|saved_model\.pb)", re.IGNORECASE | re.DOTALL)
 
@@ -33,7 +33,16 @@ _SIGNATURES = [
     (rb"\x80[\x02-\x05].*torch", "a PyTorch checkpoint", _TORCH),
     (rb"\x80[\x02-\x05]", "a Python pickle", _EXPORT),
     (rb'.{4}\0{4}\{\s*"', "a safetensors file of weights", _EXPORT),
-    (rb"ML\xefR", "MLIR bytecode", "Convert it to text with `tosa-opt FILE --mlir-print-op-generic`."),
+    (
+        rb"ML\xefR",
+        "MLIR bytecode",
+        "If it holds TOSA, convert it to text with `tosa-opt FILE --mlir-print-op-generic`.",
+    ),
+    (
+        _TEXT + rb"(<\s*)?ir_version\s*:",
+        "an ONNX model as text",
+        "Save it in binary, with `onnx.save(model, 'm.onnx')`.",
+    ),
     (rb"GGUF", "a GGUF file", _EXPORT),
     (rb".{4}ET\d\d", "an ExecuTorch program", _TORCH),
     (rb".{4}ORTM", "in onnxruntime's own ORT format", "Give the ONNX file that it was made from."),

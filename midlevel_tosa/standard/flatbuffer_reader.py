@@ -24,8 +24,11 @@ def read_flatbuffer(content: bytes) -> Module:
     version = root.table(0)
     if version is None:
         raise damaged("it has no version")
-    if (major := version.number(0, "i", -1)) != 1:
-        problem = f"version {major}.{version.number(1, 'i', -1)} of TOSA is not supported"
+    major, minor = version.number(0, "i", -1), version.number(1, "i", -1)
+    if major < 1:  # early writers leave out the numbers that their schema has as defaults
+        raise reading.before_1_0(f"its version is 0.{minor if minor >= 0 else 'x'}")
+    if major > 1:
+        problem = f"version {major}.{minor} of TOSA is not supported"
         raise Refusal(problem, "Export the model as TOSA 1.0.")
     regions = [(region.text(0), region.tables(1)) for region in root.tables(1)]
     blocks = {name: inside[0] for name, inside in regions if inside}

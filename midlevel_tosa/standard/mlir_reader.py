@@ -11,6 +11,7 @@ from midlevel_tosa import limits
 from midlevel_tosa.errors import Location, Refusal
 from midlevel_tosa.ir import Array
 from midlevel_tosa.standard import reading
+from midlevel_tosa.standard.mlir_kinds import other_kind
 from midlevel_tosa.standard.mlir_syntax import Parser, Region, Statement, Term
 from midlevel_tosa.standard.module import MLIR_NAMES, STORAGE, Block, Element, Module, Operator, Tensor, Variable
 from midlevel_tosa.standard.operators import CHOICES, DEFAULTS, KINDS, OPERATORS, Kind
@@ -19,9 +20,19 @@ from midlevel_tosa.standard.reading import FREE, damaged
 _ELEMENTS = {name: x for x, name in MLIR_NAMES.items() if x in reading.SUPPORTED} | {"index": Element.SHAPE}
 _LEAVING = ("func.return", "tosa.yield")
 _FALSE = Term("false")
+# How many operands these took before 1.0, with no attribute that would tell.
+_OLD_OPERANDS = {"avg_pool2d": 1, "negate": 1, "matmul": 2, "mul": 2, "pad": 2, "transpose": 2}
+_OLD_OPERANDS |= dict.fromkeys(("conv2d", "conv3d", "depthwise_conv2d", "transpose_conv2d"), 3)
 
 
 def read_mlir(text: str) -> Module:
+    try:
+        return _read(text)
+    except Refusal as refusal:
+        raise other_kind(text) or refusal from None
+
+
+def _read(text: str) -> Module:
     parser = Parser(text)
     statements = parser.file()
     while len(statements) == 1 and statements[0].name == "builtin.module" and statements[0].regions:
@@ -30,9 +41,8 @@ def read_mlir(text: str) -> Module:
     try:
         return reader.module(statements)
     except (ValueError, TypeError, KeyError, AttributeError, OverflowError):  # text of another form than expected
-        refusal = damaged("a type or an attribute is malformed or missing")
-        refusal.location = reader.location
-        raise refusal from None
+        problem = "a type or an attribute is missing, or has another form than in TOSA 1.0"
+        raise Refusal(problem, "Check the file with `tosa-opt --tosa-validate`.", reader.location) from None
     except Refusal as refusal:
         refusal.location = refusal.location or reader.location
         raise
@@ -169,6 +179,8 @@ class _Reader:
 
     def _fill(self, op: Operator, s: Statement) -> None:
         signature, given = OPERATORS[op.name], dict(s.attrs)
+        if len(op.inputs) == _OLD_OPERANDS.get(op.name):
+            raise reading.before_1_0(f"{s.name} takes {len(op.inputs)} operands there, not {len(signature.inputs)}")
         if len(s.regions) != len(signature.regions):
             raise damaged(f"the operator has {len(s.regions)} regions")
         for key in signature.attrs:
@@ -187,8 +199,10 @@ class _Reader:
             return np.zeros(0, np.int64)
         tensor = _tensor(value.type)
         element, shape, count = tensor.element, tensor.shape, math.prod(tensor.shape)
-        if FREE in shape or value.head not in ("dense", "dense_resource"):
-            raise damaged("a constant is not dense, or has no fixed shape")
+        if value.head not in ("dense", "dense_resource"):
+            raise Refusal(f"{value.head[:40]} constants are not supported", "Export the model with dense constants.")
+        if FREE in shape:
+            raise damaged("a constant has no fixed shape")
         self._unpacked.add(count * STORAGE[element].itemsize, self.location.name)
         if value.head == "dense_resource":
             if value.body not in self._resources:

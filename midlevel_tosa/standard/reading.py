@@ -14,10 +14,16 @@ FREE = -1
 """A dimension that the file leaves open."""
 MAX_RANK = 6  # as in the specification's 8K level
 SUPPORTED = frozenset(STORAGE) - {Element.INT4, Element.FP16}
+GIVE_THE_SOURCE = "give the ONNX, Keras or TFLite file that it was made from"
 
 
 def damaged(problem: str) -> Refusal:
     return Refusal(f"the file is damaged: {problem}", "Export or download the model again.")
+
+
+def before_1_0(evidence: str) -> Refusal:
+    problem = f"the file is in a version of TOSA before 1.0, which is not supported: {evidence}"
+    return Refusal(problem, f"Export it again with tools that write TOSA 1.0, or {GIVE_THE_SOURCE}.")
 
 
 def other_type(name: str) -> Refusal:

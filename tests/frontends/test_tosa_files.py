@@ -4,6 +4,7 @@ import random
 import re
 from pathlib import Path
 
+import flatbuffers
 import numpy as np
 import pytest
 
@@ -123,7 +124,7 @@ def test_custom_calls_the_function_that_it_names(written):
             function("%y = tosa.table %x, %x : (tensor<256xi8>) -> tensor<256xi8>", "tensor<256xi8>"),
             "dynamic extension",
         ),
-        (function("%y = arith.constant 1 : i32"), "line 3 .*--mlir-print-op-generic"),
+        (function("%y = tosa.abs 1 : i32"), "line 3 .*--mlir-print-op-generic"),
         (function(constant("dense<0.0>", "tensor<99999x99999xf32>")), "limit of 536870912 elements"),
         (function(constant("dense<0.0>", "tensor<5000x5000xf32>")), "limit of 16777216 elements"),
         (function(constant("dense<300>", "tensor<2xi8>")), "does not fit"),
@@ -136,6 +137,50 @@ def test_custom_calls_the_function_that_it_names(written):
 def test_a_refusal_names_its_cause(text, message, written):
     with pytest.raises(Refusal, match=message):
         frontends.load(written(text))
+
+
+BEFORE = "version of TOSA before 1.0"
+IMAGE = "tensor<1x3x3xf32>"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (TEXT.with_name("tosa_before_1_0.mlir").read_text(), f"{BEFORE}.*tosa.variable.read"),
+        (function(f'%y = "tosa.const"() <{{value = dense<1.0> : {F3}}}> : () -> {F3}'), f"{BEFORE}.*attribute value"),
+        (function(f"%y = tosa.reshape %x {{new_shape = array<i64: 3>}} : ({F3}) -> {F3}"), f"{BEFORE}.*new_shape"),
+        (function(f"%y = tosa.clamp %x {{max_fp = 1.0 : f32, min_fp = 0.0 : f32}} : ({F3}) -> {F3}"), BEFORE),
+        (function(f"%y = tosa.matmul %x, %x : ({IMAGE}, {IMAGE}) -> {IMAGE}", IMAGE, IMAGE), f"{BEFORE}.*2 operands"),
+        (function(f"%y = stablehlo.add %x, %x : {F3}"), r"other MLIR dialects than TOSA \(stablehlo\)"),
+        (function(f"%0 = tensor.empty() : {F3}\n%y = linalg.abs ins(%x : {F3}) outs(%0 : {F3})"), "tensor, linalg"),
+        (function(f'%y = "tfl.abs"(%x) : ({F3}) -> {F3}'), "such as tfl.abs"),
+        ("util.func public @main() {\n  util.return\n}", r"dialects than TOSA \(util\)"),
+        (function(constant("sparse<[[0]], [1.0]>", F3)), "sparse constants"),
+        (function(f"%y = call @other(%x) : ({F3}) -> {F3}"), "--inline"),
+        ('ir_version: 10\nproducer_name: "x"', "ONNX model as text"),
+    ],
+    ids=lambda item: item[-20:],
+)
+def test_a_sound_file_is_not_called_damaged(text, message, written):
+    with pytest.raises(Refusal, match=message) as caught:
+        frontends.load(written(text))
+    assert "damaged" not in caught.value.problem
+
+
+@pytest.mark.parametrize(
+    ("numbers", "message"), [((0, 80), f"{BEFORE}.* 0.80"), ((), f"{BEFORE}.* 0.x"), ((2, 0), "version 2.0")]
+)
+def test_a_flatbuffer_of_another_version(numbers, message, written):
+    builder = flatbuffers.Builder()
+    builder.StartObject(4)
+    for field, number in enumerate(numbers):
+        builder.PrependInt32Slot(field, number, -1)
+    version = builder.EndObject()
+    builder.StartObject(2)
+    builder.PrependUOffsetTRelativeSlot(0, version, 0)
+    builder.Finish(builder.EndObject(), b"TOSA")
+    with pytest.raises(Refusal, match=message):
+        frontends.load(written(bytes(builder.Output())))
 
 
 def test_check_says_how_to_get_its_reference(monkeypatch, tmp_path):
