@@ -1,6 +1,6 @@
 """onnxruntime as the reference for ONNX models."""
 
-import os
+import re
 from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -14,11 +14,11 @@ from converter.options import Options
 from converter.pipeline import Source
 from converter.references import Feed, tap_name
 from converter.references.onnx_saturation import without_saturation
+from converter.references.onnx_source import fixed_inputs, opened, quantizes_activations
 from converter.references.ports import running
 from converter.timing import fastest_call_ns
 from midlevel_tosa.ir import Array
 
-_QUANTIZING = ("QuantizeLinear", "QLinear", "QGemm", "DynamicQuantize")
 _ROUNDING = "onnxruntime requantizes in float, where the code uses integers, so some values round the other way."
 
 
@@ -26,19 +26,10 @@ class OnnxRuntime:
     name = f"onnxruntime {ort.__version__}"
 
     def __init__(self, source: Source, options: Options, taps: Sequence[str] = ()) -> None:
-        model = onnx.ModelProto()
-        if isinstance(source, str | os.PathLike):
-            model = onnx.load(source, format="protobuf")
-        else:
-            model.CopyFrom(source)
+        model = opened(source)
         self.notes: list[str] = []
-        self.rounding = _ROUNDING if _quantizes_activations(model) else None
-        inputs = {port.name: port for port in model.graph.input}
-        self._fixed = {name: _constant(inputs[name], value) for name, value in options.fixed.items()}
-        # Exporters freeze one length into these annotations, and onnxruntime then fails on any other.
-        del model.graph.value_info[:]
-        for port in model.graph.output:
-            port.type.tensor_type.ClearField("shape")
+        self.rounding = _ROUNDING if quantizes_activations(model) else None
+        self._fixed = fixed_inputs(model, options)
         computed = {name for node in model.graph.node for name in node.output}
         for key in taps:
             if key in computed:
@@ -79,32 +70,20 @@ class OnnxRuntime:
         return _time(self._empty, {"x": np.zeros(1, np.float32)}, seconds)
 
 
-def _quantizes_activations(model: onnx.ModelProto) -> bool:
-    graphs: list[Any] = [model.graph, *model.functions]
-    weights = {tensor.name for tensor in model.graph.initializer}
-    while graphs:
-        for node in graphs.pop().node:
-            if node.op_type.startswith(_QUANTIZING) and node.input[0] not in weights:
-                return True
-            graphs += [attribute.g for attribute in node.attribute if attribute.HasField("g")]
-    return False
-
-
-def _constant(port: onnx.ValueInfoProto, value: Any) -> Array:
-    """The value of a fixed input, in the input's own type. A single number fills its shape."""
-    tensor = port.type.tensor_type
-    array = np.asarray(value, helper.tensor_dtype_to_np_dtype(tensor.elem_type))
-    if array.size > 1 or not tensor.HasField("shape"):
-        return array
-    return np.full([max(dim.dim_value, 1) for dim in tensor.shape.dim], array.item(), array.dtype)
-
-
 def _session(model: bytes, optimized: bool) -> Any:
     options = ort.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     if not optimized:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    try:
+        return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    except Exception as error:
+        # onnx stamps every file with its own IR version, which is often ahead of onnxruntime's.
+        if not (newest := re.search(r"max supported IR version: (\d+)", str(error))):
+            raise
+    older = onnx.load_model_from_string(model)
+    older.ir_version = int(newest[1])
+    return ort.InferenceSession(older.SerializeToString(), options, providers=["CPUExecutionProvider"])
 
 
 def _time(session: Any, feed: Feed, seconds: float) -> float:

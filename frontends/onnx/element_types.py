@@ -21,7 +21,7 @@ _DTYPES: dict[int, DType] = {
 }
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
 # By name, since an older onnx lacks the newer ones.
-_NAMES = {code: name.lower() for name, code in TensorProto.DataType.items()}
+_NAMES: dict[int, str] = {code: name.lower() for name, code in TensorProto.DataType.items()}
 PACKED_INTEGERS = {code for code, name in _NAMES.items() if name in ("int4", "uint4", "int2", "uint2")}
 SMALL_FLOATS = {code for code, name in _NAMES.items() if name.startswith(("float4", "float6", "float8"))}
 
@@ -61,7 +61,9 @@ def is_emulated(code: int) -> bool:
 
 def unsupported(code: int) -> Refusal:
     remedy = "Export the model with float32 or integer tensors."
-    if code > max(_NAMES):
+    if code == TensorProto.STRING:
+        remedy = "Export the model with numbers in place of its strings, such as integer class labels."
+    elif code > max(_NAMES):
         remedy = f"The installed onnx does not know that type, so upgrade it. Or e{remedy[1:]}"
     return Refusal(f"{name_of(code)} tensors are not supported", remedy)
 

@@ -9,6 +9,7 @@ import onnx
 from frontends import inputs
 from frontends.onnx import (  # noqa: F401
     attention,
+    classical,
     control,
     dynamic,
     elementwise,
@@ -33,7 +34,8 @@ from frontends.onnx.constants import constant
 from frontends.onnx.element_types import Emulated, dtype_of, unsupported
 from frontends.onnx.files import DAMAGED, subgraphs
 from frontends.onnx.functions import check_expansion, inline_functions, own_opset
-from frontends.onnx.node import OPERATORS, Bundle, Node, tensor_only
+from frontends.onnx.labels import with_tensor_outputs
+from frontends.onnx.node import ML, OPERATORS, Bundle, Node, tensor_only
 from frontends.onnx.tracking import TrackingBuilder
 from frontends.onnx.versions import STANDARD, newer_format, opset_of
 from frontends.options import ImportOptions
@@ -56,6 +58,7 @@ def import_model(model: onnx.ModelProto, options: ImportOptions) -> Model:
     check_expansion(model)
     if model.functions:
         model = inline_functions(model)
+    model, label_notes = with_tensor_outputs(model)
     graph = model.graph
     _check_operators(graph)
     weights = _weights(graph)
@@ -75,7 +78,7 @@ def import_model(model: onnx.ModelProto, options: ImportOptions) -> Model:
                 dtype_of(code)
         outputs = [_port(b, output.name, result) for output, result in zip(graph.output, results, strict=True)]
         notes, warnings = precision.remarks(b.facts.halves)
-        notes += [dynamic.NOTE] if b.facts.dynamic else []
+        notes += label_notes + [dynamic.NOTE] * b.facts.dynamic
         warnings += [*newer_format(model), *dict.fromkeys(b.facts.warnings)]
         return Model(b.finish(results), ports, outputs, notes=notes, layers=b.layers, warnings=warnings)
 
@@ -144,7 +147,10 @@ def _check_operators(graph: onnx.GraphProto) -> None:
 
 def _check_schema(node: onnx.NodeProto, opset: int) -> None:
     try:
-        schema = onnx.defs.get_schema(*_EARLY.get(node.op_type, (node.op_type, opset)))
+        if node.domain in STANDARD:
+            schema = onnx.defs.get_schema(*_EARLY.get(node.op_type, (node.op_type, opset)))
+        else:  # these operators have only one version
+            schema = onnx.defs.get_schema(node.op_type, node.domain)
     except onnx.defs.SchemaError:
         raise Refusal(f"opset {opset} has no such operator", "Export the model with an opset that has it.") from None
     require(schema.min_input <= len(node.input) <= schema.max_input, f"it cannot take {len(node.input)} inputs")
@@ -189,7 +195,7 @@ def _lower_graph(b: Builder, graph: onnx.GraphProto, scope: Scope, opset: int, s
     for proto in nodes:
         with b.at(_location(proto)):
             version = own_opset(proto, opset)
-            if proto.domain in STANDARD:
+            if proto.domain in STANDARD or _kind(proto).startswith(ML):
                 _check_schema(proto, version)
             operands = [_lookup(scope, name) if name else None for name in proto.input]
             node = Node(proto, version, operands, [name in used for name in proto.output], subgraph, function)

@@ -16,6 +16,7 @@ from midlevel_tosa.ir import BOOL, Array, TensorType, Value
 Subgraph: TypeAlias = Callable[[Builder, onnx.GraphProto, Sequence[Value]], list[Value]]
 Function: TypeAlias = Callable[[Builder, onnx.GraphProto, Sequence[Value], int], list[Value]]
 MICROSOFT = "com.microsoft."
+ML = "ai.onnx.ml."
 
 
 class Bundle(Value):

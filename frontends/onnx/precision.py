@@ -30,7 +30,7 @@ from frontends.onnx.element_types import (
     unsupported,
 )
 from frontends.onnx.folding import F64, DoubleBuilder, converted, known
-from frontends.onnx.node import OPERATORS, Node, flattened, refilled
+from frontends.onnx.node import MICROSOFT, ML, OPERATORS, Node, flattened, refilled
 from frontends.onnx.tracking import TrackingBuilder
 from midlevel_tosa.builder import MAX_FOLDED_GROWTH, Builder
 from midlevel_tosa.errors import Location, Refusal
@@ -48,9 +48,9 @@ _MOVING = {
     *("OneHot", "Optional", "OptionalGetElement", "OptionalHasElement", "Pad", "ReduceMax", "ReduceMin", "Relu"),
     *("Reshape", "ReverseSequence", "SequenceAt", "SequenceConstruct", "SequenceErase", "SequenceInsert"),
     *("SequenceLength", "Shape", "Size", "Slice", "SpaceToDepth", "Split", "SplitToSequence", "Squeeze", "Tile"),
-    *("Transpose", "Trilu", "Unsqueeze", "Where", "ai.onnx.ml.ArrayFeatureExtractor"),
+    *("Transpose", "Trilu", "Unsqueeze", "Where", ML + "ArrayFeatureExtractor"),
 }
-_DEQUANTIZING = ("DequantizeLinear", "com.microsoft.DequantizeLinear")
+_DEQUANTIZING = ("DequantizeLinear", MICROSOFT + "DequantizeLinear")
 # A float result has the type of the first float operand, unless an attribute or another operand gives it.
 _TYPE_OPERAND = {"OneHot": 2, **dict.fromkeys(_DEQUANTIZING, 1)}
 _TYPE_ATTRIBUTE = {
@@ -101,7 +101,7 @@ def lower(kind: str, b: Builder, node: Node) -> Values:
     if kind in _AWARE or not (emulated or is_emulated(code)):
         return lowered(b, node.inputs)
     assert isinstance(b, TrackingBuilder)
-    if kind.startswith("ai.onnx.ml.") and kind not in _MOVING and not kind.endswith(("Binarizer", "Imputer")):
+    if kind.startswith(ML) and kind not in _MOVING and not kind.endswith(("Binarizer", "Imputer")):
         code = FLOAT
     code = code or (_leading(node.inputs[_TYPE_OPERAND[kind] :]) if kind in _TYPE_OPERAND else _leading(tensors))
     if kind in _MOVING:

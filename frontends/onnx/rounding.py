@@ -31,7 +31,7 @@ def rounded_array(array: Array, code: int) -> Array:
     with np.errstate(all="ignore"):
         spacing = np.ldexp(1.0, np.maximum(np.frexp(wide)[1] - 1 - form.fraction_bits, form.finest))
         nearest = np.rint(wide / spacing) * spacing
-        return np.where(np.abs(nearest) > form.largest, nearest * np.inf, nearest).astype(F32)
+        return np.asarray(np.where(np.abs(nearest) > form.largest, nearest * np.inf, nearest), F32)
 
 
 def rounded(b: Builder, x: Value, code: int) -> Value:

@@ -10,7 +10,7 @@ from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import T
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import F32, I32, TensorType
-from tests.frontends.onnx_support import check, floats, ints, operations, parse
+from tests.frontends.onnx_support import check, floats, ints, operations, parse, reference
 
 each = pytest.mark.parametrize
 X = {"x": floats(7, 3)}
@@ -192,6 +192,23 @@ def test_local_functions():
         Leaky <slope: float = 0.6> (p) => (q) { q = LeakyRelu<alpha: float = @slope>(p) }"""
     )
     check(source, X)
+
+
+def test_each_function_is_read_at_its_own_opset():
+    """Before opset 13, Softmax spans all the axes from `axis` on, and Unsqueeze's axes are an attribute."""
+    old = "s = Softmax<axis = 1>(p)\n q = Unsqueeze<axes = [0]>(s)"
+    source = parse(
+        f"""g (float[2, 3, 5] x) => (y) {{ a = local.Outer(x)\n y = Softmax<axis = 2>(a) }}
+        <domain: "local", opset_import: ["": 13, "local": 1]>
+        Outer (p) => (q) {{ s = Softmax<axis = 1>(p)\n q = local.Inner(s) }}
+        <domain: "local", opset_import: ["": 11]>
+        Inner (p) => (q) {{ {old} }}"""
+    )
+    steps = [("q = Softmax<axis = 1>(p)", 13), (old, 11), ("q = Softmax<axis = 2>(p)", 18)]
+    x = expected = floats(2, 3, 5, scale=3)
+    for body, opset in steps:
+        (expected,) = reference(parse(f"g (float{list(expected.shape)} p) => (q) {{ {body} }}", opset), {"p": expected})
+    check(source, {"x": x}, [expected])
 
 
 def test_shape_arithmetic_on_the_unbounded_length():

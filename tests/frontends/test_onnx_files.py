@@ -1,5 +1,6 @@
 """Real exports, and files that must be refused."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -7,7 +8,10 @@ import numpy as np
 import onnx
 import pytest
 
+import converter
 import frontends
+from converter.references import reference_for
+from frontends import dependencies
 from frontends.onnx.node import OPERATORS
 from frontends.options import ImportOptions
 from midlevel_tosa import dims
@@ -107,3 +111,48 @@ def test_an_attribute_that_the_lowering_does_not_read_is_refused(monkeypatch):
 def test_a_refusal_names_the_layer(kind, operands, attributes, message):
     with pytest.raises(Refusal, match=f"the_layer.*{message}"):
         frontends.load(single(kind, operands, **attributes)[0], ImportOptions(streaming=True))
+
+
+def hub_cache(root, folder="snapshots/main", weights="blobs/bb"):
+    (root / folder).mkdir(parents=True)
+    for source, blob in ((EXTERNAL, "blobs/aa"), (Path(f"{EXTERNAL}.data"), weights)):
+        (root / blob).parent.mkdir(exist_ok=True)
+        shutil.copyfile(source, root / blob)
+        (root / folder / source.name).symlink_to(os.path.relpath(root / blob, root / folder))
+    return root / folder / EXTERNAL.name
+
+
+@each("folder", ["snapshots/main", "snapshots/main/onnx"])
+def test_a_model_in_a_hubs_cache(tmp_path, folder):
+    path = hub_cache(tmp_path, folder)
+    with dependencies.recording() as files:
+        frontends.load(path)
+    assert Path(f"{path}.data") in files
+    conversion = converter.convert(path, emit=["llvm"])
+    assert converter.check(conversion).passed
+    feed = {x.name: floats(*x.shape) for x in conversion.compiled.model.graph.arguments}
+    assert reference_for(conversion, fastest=True).time(feed, 0.001) > 0
+
+
+def test_a_linked_model_does_not_let_its_weights_lead_anywhere_else(tmp_path):
+    with pytest.raises(Refusal, match="outside the model's folder"):
+        frontends.load(hub_cache(tmp_path, weights="elsewhere/bb"))
+    path, source = hub_cache(tmp_path / "second"), onnx.load(EXTERNAL, load_external_data=False)
+    for entry in (entry for tensor in source.graph.initializer for entry in tensor.external_data):
+        entry.value = "../../blobs/bb" if entry.key == "location" else entry.value
+    path.write_bytes(source.SerializeToString())
+    with pytest.raises(Refusal, match="outside the model's folder"):
+        frontends.load(path)
+
+
+def test_newer_versions_are_named(tmp_path):
+    source, newest = single("Relu", [data(3)], opset=17)[0], onnx.defs.onnx_opset_version()
+    source.ir_version = onnx.IR_VERSION + 1
+    (warning,) = frontends.load(source).warnings
+    assert "IR version" in warning
+    assert converter.check(converter.convert(source, emit=["llvm"])).passed
+    source.opset_import[0].version = newest + 1
+    with pytest.raises(Refusal, match=f"newer than the installed onnx.* to {newest}"):
+        frontends.load(source)
+    source.opset_import[0].version = newest
+    assert frontends.load(source).outputs
