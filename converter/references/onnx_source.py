@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnx.inliner
 from onnx import helper
 
 from converter.options import Options
 from converter.pipeline import Source
 from frontends.onnx.files import all_nodes, read
+from frontends.onnx.functions import mixes_opsets, with_defaults
 from frontends.onnx.labels import with_tensor_outputs
 from midlevel_tosa.ir import Array
 
@@ -24,8 +26,22 @@ def opened(source: Source) -> onnx.ModelProto:
         model = read(Path(source))
     else:
         model.CopyFrom(source)
-    model = with_tensor_outputs(model)[0]
-    # Exporters freeze one length into these annotations, and a runtime then fails on any other.
+    model = _without_shapes(with_tensor_outputs(model)[0])
+    return _at_one_opset(model) if mixes_opsets(model) else model
+
+
+def _at_one_opset(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The runtimes disregard a function's own opset, so ONNX's version converter rewrites its body, where it can."""
+    try:
+        typed = onnx.shape_inference.infer_shapes(with_defaults(model))
+        inlined = onnx.inliner.inline_local_functions(typed, convert_version=True)
+    except (RuntimeError, ValueError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+        return model
+    return _without_shapes(inlined)
+
+
+def _without_shapes(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Exporters freeze one length into these annotations, and a runtime then fails on any other."""
     del model.graph.value_info[:]
     for port in model.graph.output:
         if port.type.HasField("tensor_type"):

@@ -10,6 +10,10 @@ from frontends.onnx.versions import opset_of
 from midlevel_tosa import limits
 from midlevel_tosa.errors import Location, Refusal
 
+MIXED_NOTE = (
+    "Some of the model's functions have another opset than the model, and are read at their own. onnxruntime reads "
+    "them at the model's, which can change an operator's meaning."
+)
 _OPSET = "tosa_convert.opset"
 _VERSIONS = {str(version) for version in range(onnx.defs.onnx_opset_version() + 1)}
 
@@ -32,8 +36,8 @@ def check_expansion(model: onnx.ModelProto) -> None:
     limits.check_expansion(0, contents)
 
 
-def inline_functions(model: onnx.ModelProto) -> onnx.ModelProto:
-    """ONNX's inliner drops the functions' default attributes, so each call is first made to spell them out."""
+def with_defaults(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy in which each call spells out its function's default attributes, which ONNX's inliner would drop."""
     model = copy.deepcopy(model)
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}
     maybe_unset, forwarded = set(), []
@@ -48,6 +52,16 @@ def inline_functions(model: onnx.ModelProto) -> onnx.ModelProto:
         if source in maybe_unset:
             problem = f"the attribute {source[1]!r} may be unset, and is passed on to a function that has a default"
             raise Refusal(problem, "Export the model with its functions inlined.", Location(node.name, node.op_type))
+    return model
+
+
+def mixes_opsets(model: onnx.ModelProto) -> bool:
+    version = opset_of(model.opset_import)
+    return any(opset_of(function.opset_import, version) != version for function in model.functions)
+
+
+def inline_functions(model: onnx.ModelProto) -> onnx.ModelProto:
+    model = with_defaults(model)
     for function in model.functions:
         _keep_opset(function, model)
     try:

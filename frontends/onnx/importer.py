@@ -33,7 +33,7 @@ from frontends.onnx import (  # noqa: F401
 from frontends.onnx.constants import constant
 from frontends.onnx.element_types import Emulated, dtype_of, unsupported
 from frontends.onnx.files import DAMAGED, subgraphs
-from frontends.onnx.functions import check_expansion, inline_functions, own_opset
+from frontends.onnx.functions import MIXED_NOTE, check_expansion, inline_functions, mixes_opsets, own_opset
 from frontends.onnx.labels import with_tensor_outputs
 from frontends.onnx.node import ML, OPERATORS, Bundle, Node, tensor_only
 from frontends.onnx.tracking import TrackingBuilder
@@ -56,6 +56,7 @@ def import_model(model: onnx.ModelProto, options: ImportOptions) -> Model:
         raise Refusal("the file is damaged: it names no operator set", DAMAGED)
     opset = opset_of(model.opset_import)
     check_expansion(model)
+    function_notes = [MIXED_NOTE] * mixes_opsets(model)
     if model.functions:
         model = inline_functions(model)
     model, label_notes = with_tensor_outputs(model)
@@ -78,7 +79,7 @@ def import_model(model: onnx.ModelProto, options: ImportOptions) -> Model:
                 dtype_of(code)
         outputs = [_port(b, output.name, result) for output, result in zip(graph.output, results, strict=True)]
         notes, warnings = precision.remarks(b.facts.halves)
-        notes += label_notes + [dynamic.NOTE] * b.facts.dynamic
+        notes += function_notes + label_notes + [dynamic.NOTE] * b.facts.dynamic
         warnings += [*newer_format(model), *dict.fromkeys(b.facts.warnings)]
         return Model(b.finish(results), ports, outputs, notes=notes, layers=b.layers, warnings=warnings)
 

@@ -80,7 +80,7 @@ class NeedsDouble(Refusal):
     def __init__(self) -> None:
         super().__init__(
             "it computes in float64 (double) at run time, and the generated code has only float32",
-            "Export this part of the model in float32. Constants alone may be computed in float64.",
+            "Export this part of the model in float32. Only constants may be float64, and not in a convolution.",
         )
 
 

@@ -9,7 +9,7 @@ import converter
 from converter.references import reference_for
 from converter.references.onnx_evaluator import other_references
 from midlevel_tosa.errors import Refusal
-from tests.frontends.onnx_support import compare, floats, parse
+from tests.frontends.onnx_support import compare, floats, parse, reference
 
 DATA = Path(__file__).parents[1] / "data"
 SCALED = (
@@ -38,6 +38,16 @@ def test_what_it_cannot_run_is_a_refusal():
     (second,) = other_references(converter.convert(source))
     with pytest.raises(Refusal, match=r"evaluator of onnx .* cannot run the model"):
         second.call({"x": np.ones(3, np.float32)})
+
+
+@pytest.mark.parametrize("body", ["q = Softmax<axis = 1>(p)", "q = ReduceSum<axes = [1]>(p)"])
+def test_both_references_read_a_function_at_its_own_opset(body):
+    function = f'<domain: "local", opset_import: ["": 11]> F (p) => (q) {{ {body} }}'
+    conversion = converter.convert(parse(f"g (float[2, 3, 5] x) => (float[] y) {{ y = local.F(x) }} {function}"))
+    x = floats(2, 3, 5)
+    expected = reference(parse(f"g (float[2, 3, 5] p) => (q) {{ {body} }}", 11), {"p": x})
+    for runtime in (reference_for(conversion), *other_references(conversion)):
+        compare(runtime.call({"x": x}).values(), expected)
 
 
 def test_other_formats_have_none():
