@@ -9,14 +9,14 @@ import numpy as np
 
 from frontends.layers import activations, indexing
 from frontends.layers.matmul import dense
-from frontends.layers.tensors import along, convert, fixed, reduce
+from frontends.layers.tensors import along, convert, fixed
 from frontends.onnx.node import ML, Node, lowers
 from frontends.onnx.tracking import TrackingBuilder
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Refusal, require
 from midlevel_tosa.ir import F32, I64, Value
 
-_TRANSFORMS = ("NONE", "LOGISTIC", "SOFTMAX", "SOFTMAX_ZERO", "PROBIT")
+TRANSFORMS = ("NONE", "LOGISTIC", "SOFTMAX", "SOFTMAX_ZERO", "PROBIT")
 _NEGLIGIBLE = 1e-7  # SOFTMAX_ZERO takes a smaller score for zero
 
 
@@ -25,13 +25,13 @@ def _warn(b: Builder, text: str) -> None:
     b.facts.warnings.append(f"In {b.location}, {text}, as in onnxruntime. Other runtimes give other values.")
 
 
-def _rows(b: Builder, x: Value) -> Value:
+def samples(b: Builder, x: Value) -> Value:
     """As float32 [samples, features]."""
     require(x.rank in (1, 2), f"it takes one sample or a batch of them, not the shape {list(x.shape)}")
     return b.with_rank(convert(b, x, F32), 2)
 
 
-def _matrix(b: Builder, numbers: list[float], rows: int, x: Value) -> Value:
+def matrix(b: Builder, numbers: list[float], rows: int, x: Value) -> Value:
     fits = rows > 0 and len(numbers) == rows * fixed(x.shape[1], "the number of features")
     require(fits, f"{len(numbers)} coefficients do not make {rows} rows for {x.shape[1]} features")
     return b.const(np.reshape(numbers, (rows, -1)), F32)
@@ -55,7 +55,7 @@ def _softmax_zero(b: Builder, scores: Value) -> Value:
     return b.op("div", powers, b.op("reduce_sum", powers, axis=1))
 
 
-def _transformed(b: Builder, scores: Value, transform: str) -> Value:
+def transformed(b: Builder, scores: Value, transform: str) -> Value:
     if transform == "PROBIT":
         return _probit(b, scores)
     if transform == "NONE":
@@ -68,32 +68,37 @@ def _transformed(b: Builder, scores: Value, transform: str) -> Value:
     return activations.sigmoid(b, scores) if transform == "LOGISTIC" else activations.softmax(b, scores)
 
 
+def class_labels(node: Node) -> list[int]:
+    """Strings that only leave the model have become positions by now."""
+    if (strings := node.get("classlabels_strings", [])) and node.used[0]:
+        raise Refusal("its labels are strings, and the model computes with them", "Train it with integer labels.")
+    return list(node.get("classlabels_ints", None) or range(len(strings)))
+
+
 @lowers(ML + "LinearRegressor")
 def _linear_regressor(b: Builder, node: Node) -> Value:
-    x, targets, intercepts = _rows(b, node[0]), node.get("targets", 1), node.get("intercepts", [])
+    x, targets, intercepts = samples(b, node[0]), node.get("targets", 1), node.get("intercepts", [])
     require(len(intercepts) in (0, targets), f"there are {len(intercepts)} intercepts for {targets} targets")
-    weights = _matrix(b, node.need("coefficients"), targets, x)
+    weights = matrix(b, node.need("coefficients"), targets, x)
     scores = dense(b, x, weights, b.const(intercepts, F32) if intercepts else None)
-    return _transformed(b, scores, node.one_of("post_transform", *_TRANSFORMS))
+    return transformed(b, scores, node.one_of("post_transform", *TRANSFORMS))
 
 
 @lowers(ML + "LinearClassifier")
 def _linear_classifier(b: Builder, node: Node) -> list[Value | None]:
     node.without_effect("multi_class")  # it tells how the model was trained
-    if node.get("classlabels_strings", None) and node.used[0]:
-        raise Refusal("its labels are strings, and the model computes with them", "Train it with integer labels.")
-    labels = node.get("classlabels_ints", None) or range(len(node.get("classlabels_strings", [])))
-    x, coefficients = _rows(b, node[0]), node.need("coefficients")
+    labels = class_labels(node)
+    x, coefficients = samples(b, node[0]), node.need("coefficients")
     intercepts = node.get("intercepts", None)
     count = len(intercepts) if intercepts else len(coefficients) // max(fixed(x.shape[1], "the number of features"), 1)
     require(len(labels) == max(count, 2), f"there are {len(labels)} labels for {count} rows of coefficients")
-    scores = dense(b, x, _matrix(b, coefficients, count, x), b.const(intercepts, F32) if intercepts else None)
-    transform = node.one_of("post_transform", *_TRANSFORMS)
+    scores = dense(b, x, matrix(b, coefficients, count, x), b.const(intercepts, F32) if intercepts else None)
+    transform = node.one_of("post_transform", *TRANSFORMS)
     best = b.op("argmax", scores, axis=1) if count > 1 else b.squeeze(b.pointwise("greater", scores, 0), 1)
     label = b.op("take", b.const(labels, I64), b.cast(best, I64), axis=0)
     if not any(node.used[1:]):
         return [label]
-    return [label, _transformed(b, scores, transform) if count > 1 else _both_classes(b, scores, transform)]
+    return [label, transformed(b, scores, transform) if count > 1 else _both_classes(b, scores, transform)]
 
 
 def _both_classes(b: Builder, score: Value, transform: str) -> Value:
@@ -106,32 +111,6 @@ def _both_classes(b: Builder, score: Value, transform: str) -> Value:
     unused = f", and post_transform={transform} has no effect" if transform != "NONE" else ""
     _warn(b, f"the one row of coefficients gives the two scores 1 - s and s{unused}")
     return b.concat([b.sub(1, score), score], 1)
-
-
-@lowers(ML + "SVMRegressor")
-def _support_vector_regressor(b: Builder, node: Node) -> Value:
-    x, count, rho = _rows(b, node[0]), node.get("n_supports", 0), node.need("rho")
-    kernel = node.one_of("kernel_type", "LINEAR", "POLY", "RBF", "SIGMOID")
-    parameters, vectors = node.get("kernel_params", None) or [0.0] * 3, node.get("support_vectors", [])
-    require(len(rho) == 1 and len(parameters) == 3, "it takes one rho and three kernel_params")
-    node.one_of("post_transform", "NONE")
-    if count:  # otherwise the coefficients are those of the features
-        x = _kernel(b, kernel, x, _matrix(b, vectors, count, x), *parameters)
-    score = dense(b, x, _matrix(b, node.need("coefficients"), 1, x), b.const(rho, F32))
-    if node.get("one_class", 0):
-        return b.pointwise("select", b.pointwise("greater", score, 0), b.const(1, F32), -1)
-    return score
-
-
-def _kernel(b: Builder, kind: str, x: Value, vectors: Value, gamma: float, offset: float, degree: float) -> Value:
-    if kind == "RBF":
-        apart = b.sub(b.unsqueeze(x, 1), vectors)
-        return b.op("exp", b.mul(reduce(b, "reduce_sum", b.mul(apart, apart), [2], keep=False), -gamma))
-    products = dense(b, x, vectors)
-    if kind == "LINEAR":
-        return products
-    scaled = activations.affine(b, products, gamma, offset)
-    return activations.power(b, scaled, b.const(degree, F32)) if kind == "POLY" else activations.tanh(b, scaled)
 
 
 def _per_feature(b: Builder, numbers: list[float], x: Value) -> Value:
@@ -150,7 +129,7 @@ def _scaler(b: Builder, node: Node) -> Value:
 @lowers(ML + "Normalizer")
 def _normalizer(b: Builder, node: Node) -> Value:
     """A row whose norm is zero stays as it is. MAX takes the largest value, not the largest magnitude."""
-    x, kind = _rows(b, node[0]), node.one_of("norm", "MAX", "L1", "L2")
+    x, kind = samples(b, node[0]), node.one_of("norm", "MAX", "L1", "L2")
     if kind == "MAX":
         norm = b.op("reduce_max", x, axis=1)
     else:

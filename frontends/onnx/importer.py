@@ -29,6 +29,7 @@ from frontends.onnx import (  # noqa: F401
     shapes,
     signals,
     sorting,
+    support_vectors,
 )
 from frontends.onnx.constants import constant
 from frontends.onnx.element_types import Emulated, dtype_of, unsupported

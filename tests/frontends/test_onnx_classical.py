@@ -68,6 +68,36 @@ def test_support_vector_regressors(kernel, one_class):
     check_ml("SVMRegressor", data(9, 5), **attributes, coefficients=floats(5).tolist())
 
 
+def support_vectors(counts, kernel):
+    classes, total = len(counts), sum(counts)
+    return {
+        "outputs": 2,
+        "classlabels_ints": [9, 4, 6, 1][:classes],
+        "vectors_per_class": counts,
+        "support_vectors": floats(total * 5).tolist(),
+        "coefficients": floats((classes - 1) * total, seed=1).tolist(),
+        "rho": floats(classes * (classes - 1) // 2, seed=2, scale=0.1).tolist(),
+        "kernel_type": kernel,
+        "kernel_params": [0.1, 0.7, 2.0],
+    }
+
+
+@each("kernel", ["LINEAR", "RBF"])
+@each("counts", [[2, 3], [1, 3, 2], [2, 1, 3, 1]])
+def test_support_vector_classifiers(kernel, counts):
+    check_ml("SVMClassifier", data(41, 5), **support_vectors(counts, kernel))
+
+
+@each("transform", TRANSFORMS[1:4])
+def test_the_scores_of_pairs_are_transformed(transform):
+    check_ml("SVMClassifier", data(9, 5), post_transform=transform, **support_vectors([2, 1, 3, 1], "POLY"))
+
+
+def test_probabilities_from_pairs_are_refused():
+    with pytest.raises(Refusal, match="probability=False"):
+        check_ml("SVMClassifier", data(9, 5), prob_a=[-1.0], prob_b=[0.1], **support_vectors([2, 3], "RBF"))
+
+
 @each("norm", ["MAX", "L1", "L2"])
 def test_normalizers(norm):
     check_ml("Normalizer", Input(np.float32([[1, -3, 2], [-1, -2, -5], [0, 0, 0], [0, -1, -2]])), norm=norm)
