@@ -196,14 +196,14 @@ def _lower_graph(b: Builder, graph: onnx.GraphProto, scope: Scope, opset: int, s
     in_float = dynamic.staying_in_float(nodes, leaving)
     for proto in nodes:
         with b.at(_location(proto)):
-            version = own_opset(proto, opset)
-            if proto.domain in STANDARD or _kind(proto).startswith(ML):
+            kind, version = _kind(proto), own_opset(proto, opset)
+            if proto.domain in STANDARD or kind.startswith(ML):
                 _check_schema(proto, version)
             operands = [_lookup(scope, name) if name else None for name in proto.input]
             node = Node(proto, version, operands, [name in used for name in proto.output], subgraph, function)
             node.streaming = streaming
             node.stays_in_float = proto.output[0] in in_float
-            results = precision.lower(_kind(proto), b, node)
+            results = precision.lower(kind, b, node)
             if node.unread:
                 names = ", ".join(sorted(node.unread))
                 raise Refusal(f"the attribute {names} is not supported", "Export the layer without it.")
@@ -212,6 +212,6 @@ def _lower_graph(b: Builder, graph: onnx.GraphProto, scope: Scope, opset: int, s
                     if i >= len(results) or (result := results[i]) is None:
                         raise Refusal(f"its output {name!r} is not supported", "Export the model without using it.")
                     scope[name] = result
-                    if is_main and not node.stays_in_float and not isinstance(result, Bundle | Emulated):
+                    if is_main and not node.stays_in_float and not isinstance(result, (Bundle, Emulated)):
                         b.mark(name, result)
     return [_lookup(scope, output.name) for output in graph.output]

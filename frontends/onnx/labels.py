@@ -18,7 +18,7 @@ _SHOWN_LABELS = 20
 
 def with_tensor_outputs(model: onnx.ModelProto) -> tuple[onnx.ModelProto, list[str]]:
     """The model, or a changed copy, and a note on each output that changed."""
-    if not any(node.domain == _ML for node in model.graph.node):
+    if not any(entry.domain == _ML for entry in model.opset_import):
         return model, []
     model = copy.deepcopy(model)
     graph, notes = model.graph, []

@@ -28,6 +28,8 @@ class Bundle(Value):
 
 
 def flattened(values: Sequence[Value]) -> list[Value]:
+    if Bundle not in map(type, values):
+        return list(values)
     return [x for value in values for x in (flattened(value.items) if isinstance(value, Bundle) else [value])]
 
 

@@ -86,20 +86,17 @@ class NeedsDouble(Refusal):
 
 def lower(kind: str, b: Builder, node: Node) -> Values:
     """The node's results, in the file's types."""
+    code = node.get(*_TYPE_ATTRIBUTE[kind]) if kind in _TYPE_ATTRIBUTE else 0
+    tensors = _tensors(node.inputs)
+    emulated = [x for x in tensors if isinstance(x, Emulated)]
+    if kind in _AWARE or not (emulated or (code and is_emulated(code))):
+        return _plainly(kind, b, node)
 
     def lowered(inner: Builder, operands: list[Value | None]) -> Values:
         twin = copy.copy(node)
         twin.inputs = operands
-        if kind in _FUNCTIONS and isinstance(inner, DoubleBuilder):
-            return [inner.const(_FUNCTIONS[kind](twin.constant(0, "its input")))]
-        results = OPERATORS[kind](inner, twin)
-        return [results] if isinstance(results, Value) else results
+        return _plainly(kind, inner, twin)
 
-    code = node.get(*_TYPE_ATTRIBUTE[kind]) if kind in _TYPE_ATTRIBUTE else 0
-    tensors = _tensors(node.inputs)
-    emulated = [x for x in tensors if isinstance(x, Emulated)]
-    if kind in _AWARE or not (emulated or is_emulated(code)):
-        return lowered(b, node.inputs)
     assert isinstance(b, TrackingBuilder)
     if kind.startswith(ML) and kind not in _MOVING and not kind.endswith(("Binarizer", "Imputer")):
         code = FLOAT
@@ -116,6 +113,13 @@ def lower(kind: str, b: Builder, node: Node) -> Values:
         is_folded = all(known(b, x) is not None for x in _tensors(results))
         b.facts.halves[b.location] = is_folded and b.facts.halves.get(b.location, True)
     return results
+
+
+def _plainly(kind: str, b: Builder, node: Node) -> Values:
+    if kind in _FUNCTIONS and isinstance(b, DoubleBuilder):
+        return [b.const(_FUNCTIONS[kind](node.constant(0, "its input")))]
+    results = OPERATORS[kind](b, node)
+    return [results] if isinstance(results, Value) else results
 
 
 def moved(b: Builder, operands: Sequence[Value], move: Callable[[Builder, list[Value]], Value]) -> Value:
