@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from codegen import llvm_printer
-from codegen.kernels.kernel import in_memory
+from codegen.kernels.kernel import in_memory, in_register
 from codegen.llvm import Jit
-from codegen.loops.expr import INDEX, Member, Type, load, pointer_to
+from codegen.loops.expr import INDEX, Member, Type, const, load, pointer_to
 from codegen.loops.function import Call, Function, FunctionBuilder, Statement
 from codegen.planning.views import View
 from codegen.program import Program, Site
@@ -34,10 +34,11 @@ class KernelTimer:
     def __init__(self, program: Program, sites: Sequence[Site], link: Sequence[Link] = ()) -> None:
         require_runnable(program.target)
         self._linked = Linked(program, link)
-        wanted = {site.call.name for site in sites}
+        wanted = {site.call.name: site for site in sites}
         # Kept out of the loop's sight, or LLVM would run a small kernel only once.
         kernels = [replace(kernel, inline=False) for kernel in program.kernels if kernel.name in wanted]
-        self._loops = Loops(program.target, [*kernels, *map(_repeating, kernels)], wanted, self._linked.addresses)
+        loops = [_repeating(kernel, wanted[kernel.name]) for kernel in kernels]
+        self._loops = Loops(program.target, [*kernels, *loops], wanted, self._linked.addresses)
 
     def time(self, site: Site, seconds: float) -> float:
         """Nanoseconds for one call, with warm caches: the fastest that is seen in about `seconds`."""
@@ -90,23 +91,31 @@ def count_calls(conversion: Conversion, stream: Stream) -> list[int]:
     return list(table)[:-1]
 
 
-def _repeating(kernel: Function) -> Function:
+def _repeating(kernel: Function, site: Site) -> Function:
+    """A kernel may advance a counter that it addresses by, and rely on the step to restart it. So each turn does."""
     f = FunctionBuilder()
     count = f.parameter("repetitions", INDEX)
     arguments = [f.parameter("operand", parameter.type) for parameter in kernel.parameters]
     for _ in f.range(count, "turn"):
+        for pointer, view in zip(arguments, site.arguments, strict=True):
+            if pointer.type.kind == "pointer" and view.size == 1 and _may_be_position(view):
+                f.store(pointer, const(0, Type(in_register(view.dtype))))
         f.block.append(Call(kernel.name, [*arguments]))
     return f.finish(f"{kernel.name}_repeated")
 
 
+def _may_be_position(view: View) -> bool:
+    return view.dtype.kind in "iu" and view.dtype.itemsize >= 4
+
+
 def _operand(view: View, rng: np.random.Generator) -> Array:
-    """Real weights, and ordinary numbers elsewhere. Wide integers may be positions, and 0 is always a valid one."""
+    """Real weights, and ordinary numbers elsewhere. 0 is always a valid position."""
     buffer = view.buffer
     array = aligned(buffer.size, in_memory(buffer.dtype))
     if buffer.data is not None:
         array[:] = buffer.data.ravel()
     elif buffer.dtype.kind == "f":
         array[:] = rng.uniform(0.5, 1.5, buffer.size)
-    elif buffer.dtype.kind in "iu" and buffer.dtype.itemsize < 4:
+    elif buffer.dtype.kind in "iu" and not _may_be_position(view):
         array[:] = rng.integers(0, 100, buffer.size)
     return array

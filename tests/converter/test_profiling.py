@@ -8,8 +8,9 @@ from onnx import helper, numpy_helper
 import converter
 from converter import cli
 from converter.benchmark import bench_per_layer
+from converter.profiling import on_host
 from converter.profiling.limits import Limits
-from converter.profiling.on_host import time_kernel
+from converter.profiling.on_host import KernelTimer, time_kernel
 from tests.converter.random_models import make_model, needs_board
 
 
@@ -62,7 +63,19 @@ def test_a_limit_is_the_slower_of_computing_and_reading():
 def test_any_kernel_can_be_timed_alone(model):
     path = Path(__file__).parents[1] / "data" / model
     program = converter.convert(path, streaming=True, frames_per_step=2).compiled.program
-    assert all(time_kernel(program, site, seconds=0.001) > 0 for site in program.sites[::3])
+    timer = KernelTimer(program, program.sites)
+    assert all(timer.time(site, seconds=0.001) > 0 for site in program.sites)
+
+
+def test_a_kernel_that_counts_its_frames_starts_afresh_on_each_turn(monkeypatch):
+    path = Path(__file__).parents[1] / "data" / "torchscript_lookahead.onnx"
+    program = converter.convert(path, streaming=True, frames_per_step=2).compiled.program
+    site = next(site for site in program.sites if "append" in site.call.name)
+    made, operand = [], on_host._operand
+    monkeypatch.setattr(on_host, "_operand", lambda *args: made.append(operand(*args)) or made[-1])
+    time_kernel(program, site, seconds=0.001)
+    (count,) = (array[view.offset] for array, view in zip(made, site.arguments, strict=True) if view.dtype == "int32")
+    assert count == 1
 
 
 def test_the_command(tmp_path, capsys):
