@@ -5,6 +5,7 @@ from functools import reduce
 import numpy as np
 
 from midlevel_tosa.ir import BOOL, F32, I8, I16, I32, I64, U8, Operation, Value
+from midlevel_tosa.standard.export.division import quotient
 from midlevel_tosa.standard.export.expander import Expander, expands, inexpressible
 
 _SHIFTS = ("arithmetic_right_shift", "logical_left_shift", "logical_right_shift")
@@ -75,7 +76,7 @@ def _remainder(b: Expander, op: Operation, x: Value, divisor: Value) -> Value:
 
 @expands("div")
 def _divide(b: Expander, op: Operation, x: Value, divisor: Value) -> Value:
-    return b.mul(x, b.op("reciprocal", divisor))
+    return quotient(b, x, divisor)
 
 
 @expands("sqrt")
@@ -149,7 +150,7 @@ def _integer_product(b: Expander, op: Operation, x: Value) -> Value | None:
 @expands("softmax")
 def _softmax(b: Expander, op: Operation, x: Value) -> Value:
     powers = b.op("exp", b.sub(x, b.op("reduce_max", x, **op.attrs)))
-    return b.op("div", powers, b.op("reduce_sum", powers, **op.attrs))
+    return b.mul(powers, b.op("reciprocal", b.op("reduce_sum", powers, **op.attrs)))  # the sum is of moderate size
 
 
 @expands("argmax")

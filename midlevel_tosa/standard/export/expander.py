@@ -15,6 +15,7 @@ from midlevel_tosa.ir import Array, Attrs, Graph, Operation, Value
 from midlevel_tosa.ops import definition
 from midlevel_tosa.rewrite import inline
 from midlevel_tosa.simplify import simplify
+from midlevel_tosa.standard.export.division import quotient, rounded_quotients
 
 Expansion: TypeAlias = Callable[..., Value | Sequence[Value] | None]
 """Takes the expander, the operation and its operands. Gives the results, or None if the next rule is to decide."""
@@ -71,9 +72,11 @@ class Expander(Builder):
 
 
 def expanded(graph: Graph) -> Graph:
-    b = Expander()
-    return b.finish(inline(b, graph, [b.argument(value.type, value.name) for value in graph.arguments], _with_regions))
+    b, rounded = Expander(), rounded_quotients(graph)
 
+    def rule(b: Builder, op: Operation, operands: list[Value]) -> list[Value]:
+        if op in rounded:
+            return [quotient(b, operands[0], operands[1], corrected=True)]
+        return b.build(op.name, operands, op.attrs, [expanded(region) for region in op.regions])
 
-def _with_regions(b: Builder, op: Operation, operands: list[Value]) -> list[Value]:
-    return b.build(op.name, operands, op.attrs, [expanded(region) for region in op.regions])
+    return b.finish(inline(b, graph, [b.argument(value.type, value.name) for value in graph.arguments], rule))
