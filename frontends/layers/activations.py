@@ -69,8 +69,14 @@ def swish(b: Builder, x: Value, beta: float = 1) -> Value:
     return b.mul(x, sigmoid(b, b.mul(x, beta)))
 
 
+def _exp_less_one(b: Builder, x: Value) -> Value:
+    """Near 0 the subtraction would cancel every digit. This costs half of `expm1`, and is good to 4e-6."""
+    series = b.mul(x, b.add(b.mul(x, affine(b, x, 1 / 6, 0.5)), 1))
+    return _where_above(b, b.op("abs", x), 0.04, b.sub(b.op("exp", x), 1), series)
+
+
 def elu(b: Builder, x: Value, alpha: float = 1) -> Value:
-    return _where_above(b, x, 0, x, b.mul(b.sub(b.op("exp", x), 1), alpha))
+    return _where_above(b, x, 0, x, b.mul(_exp_less_one(b, x), alpha))
 
 
 def selu(b: Builder, x: Value, alpha: float = 1.6732632423543772, scale: float = 1.0507009873554805) -> Value:
@@ -78,7 +84,7 @@ def selu(b: Builder, x: Value, alpha: float = 1.6732632423543772, scale: float =
 
 
 def celu(b: Builder, x: Value, alpha: float = 1) -> Value:
-    return _where_above(b, x, 0, x, b.mul(b.sub(b.op("exp", b.pointwise("div", x, alpha)), 1), alpha))
+    return _where_above(b, x, 0, x, b.mul(_exp_less_one(b, b.pointwise("div", x, alpha)), alpha))
 
 
 def softsign(b: Builder, x: Value) -> Value:
