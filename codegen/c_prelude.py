@@ -4,11 +4,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from codegen import c_fast_math
 from codegen.header import c_type
-from codegen.loops.expr import Access, Op, Type
+from codegen.loops.expr import Access, Op, Type, Var
 from codegen.loops.primitives import spelling
 from codegen.targets import Target
-from codegen.targets.description import native_key
+from codegen.targets.description import Native, native_key
 from midlevel_tosa.ir import BOOL, F32, I32
 
 ATTRIBUTES = """\
@@ -75,6 +76,11 @@ _LIBM = {
 }
 
 
+def _is_guarded(op: Op) -> bool:
+    """Whether -ffast-math could change what it means."""
+    return op.name == "fence" or (op.name in c_fast_math.SCALAR and op.args[-1].type.dtype == F32)
+
+
 @dataclass
 class Prelude:
     target: Target
@@ -110,6 +116,7 @@ class Prelude:
             op.type.lanes > 1
             or op.name in ("bitcast", "shuffle", "align", "pin")
             or native_key(op) in self.target.natives
+            or _is_guarded(op)
         ):
             return None
         if op.name == "convert":
@@ -120,15 +127,31 @@ class Prelude:
         """The name of the function that computes `op`."""
         key = native_key(op).replace(" ", "_")
         name = "_".join([key, *map(str, op.attrs)]) if op.name != "shuffle" else f"{key}_{bytes(op.attrs).hex()[1::2]}"
-        name = f"{name}_{op.type.element}" if op.name == "pin" else name
+        name = f"{name}_{op.type.element}" if op.type.is_pointer and op.name != "align" else name
         if name in self._portable:
             return name
         result, names = self.type(op.type), "abc"[: len(op.args)]
-        portable, native = self._bodies(op, names)
-        if (own := self.target.natives.get(key)) and own.c:
-            native = f"return {own.c.format(*names, *op.attrs, T=result)};"
+        portable, native = self._guarded(op, names) if _is_guarded(op) else self._bodies(op, names)
+        own = self.target.natives.get(key, Native())
+        fenced = own.fenced or (native if own.c and _is_guarded(op) else "")
+        native = f"return {own.c.format(*names, *op.attrs, T=result)};" if own.c else native
+        native = f"if (FAST_MATH_FENCES) {{ {fenced} }} {native}" if fenced else native
         parameters = [f"{self.type(arg.type)} {letter}" for arg, letter in zip(op.args, names, strict=True)]
         return self._define(name, result, parameters, portable, native)
+
+    def _guarded(self, op: Op, names: str) -> tuple[str, str]:
+        """The bodies of a primitive that has to withstand -ffast-math."""
+        type = op.args[-1].type
+        if type.is_pointer or type.dtype != F32:
+            return c_fast_math.WORD_FENCE, ""
+        x, template = Var(type, "a"), (c_fast_math.SCALAR if type.lanes == 1 else c_fast_math.VECTOR)[op.name]
+        helpers = (Op(type.of(BOOL), "is_nan", (x,)), Op(type.of(BOOL), "lt", (x, x)))
+        functions = {helper.name: self.primitive(helper) for helper in helpers if f"{{{helper.name}}}" in template}
+        body = template.format(T=self.type(type), I=self.type(type.of(I32)), **functions)
+        if type.lanes == 1:
+            return body, ""
+        lane = self.primitive(Op(Type(op.type.dtype), op.name, (Var(Type(F32), "a"),) * len(names)))
+        return self._by_lane(op.type, f"{lane}({', '.join(f'{name}.lane[i]' for name in names)})"), body
 
     def _bodies(self, op: Op, names: str) -> tuple[str, str]:
         """In plain C, and with GNU vectors."""
@@ -225,6 +248,7 @@ class Prelude:
             "",
             _TYPES,
             "",
+            *[c_fast_math.MACROS, ""] * any("FENCE" in text for text in self._native.values()),
             *(_LIBM[name] for name in sorted(self._libm)),
         ]
         shared = [text for name, text in self._portable.items() if text == self._native[name] and not self._types]

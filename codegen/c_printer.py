@@ -1,13 +1,12 @@
 """Prints a program as C99."""
 
-import math
-
 import numpy as np
 
 from codegen.c_constants import declaration, definition, is_text, literal, placement
+from codegen.c_fast_math import must_be_hidden
 from codegen.c_prelude import Prelude
 from codegen.header import c_type, prototype
-from codegen.loops.expr import Const, Expr, Global, Load, Member, Op, Type, Var, bitcast, const, number
+from codegen.loops.expr import Const, Expr, Global, Load, Member, Op, Type, Var, bitcast, const, fence, number
 from codegen.loops.function import (
     Assign,
     Call,
@@ -50,6 +49,7 @@ class _Printer:
     def __init__(self, program: Program) -> None:
         self.program, self.prelude = program, Prelude(program.target)
         self.in_unions = {constant.name for constant in program.constants if is_text(constant)}
+        self.hidden = {constant.name for constant in program.constants if must_be_hidden(constant.data)}
 
     def declaration(self, var: Var) -> str:
         return f"{self.prelude.type(var.type)} {var.name}".replace("* ", "*")
@@ -130,8 +130,9 @@ class _Printer:
                 return name
             case Const():
                 return self.constant(expr)
-            case Global(_, name):
-                return f"{name}.values" if name in self.in_unions else name
+            case Global(type, name):
+                array = f"{name}.values" if name in self.in_unions else name
+                return self.expr(fence(Var(type, array))) if name in self.hidden else array
             case Member(type, base, name):
                 return f"({self.prelude.type(type)}){base.name}->{name}" if name == "arena" else f"{base.name}->{name}"
             case Load(type, pointer, access):
@@ -164,7 +165,7 @@ class _Printer:
             return self.expr(Op(expr.type, "vector", tuple(Const(element, value) for value in expr.value)))
         if expr.type.lanes > 1:
             return self.expr(Op(expr.type, "splat", (Const(element, expr.value),)))
-        if not math.isfinite(expr.value):
-            return self.expr(bitcast(const(int(np.float32(expr.value).view(I32)), Type(I32)), F32))
+        if must_be_hidden(expr.value):
+            return self.expr(bitcast(fence(const(int(np.float32(expr.value).view(I32)), Type(I32))), F32))
         text = literal(expr.value, expr.type.dtype)
         return f"(int64_t){text}" if expr.type == Type(I64) else text

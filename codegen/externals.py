@@ -12,6 +12,7 @@ _TAKEN = re.compile(
     "auto|bool|break|case|char|class|const|continue|default|delete|do|double|else|enum|extern|float|for|goto|if|inline"
     "|int|long|main|new|register|restrict|return|short|signed|sizeof|static|struct|switch|typedef|union|unsigned|void"
     r"|volatile|while|mem(cpy|move|set)|(sqrt|sin|cos|pow|fmod)f|square_root|[fiu](8|16|32|64)(x\d+)?|u?int\d+_t"
+    "|FENCE(_WORD|_ANEW)?|FINITE_MATH|FAST_MATH_FENCES|FLOAT_REGISTER"
 )
 
 

@@ -231,6 +231,8 @@ class _Printer:
                 return self.value(f"getelementptr {element}, ptr {args[0]}, {count} {args[1]}")
             case "pin":
                 return self.pinned(args[0], op.type)
+            case "fence":  # no operation here has fast-math flags
+                return args[0]
             case "align":
                 size = f"i{self.target.pointer_bits}"
                 negated = self.value(f"sub {size} 0, {self.value(f'ptrtoint ptr {args[0]} to {size}')}")

@@ -4,12 +4,13 @@ import numpy as np
 
 from codegen.kernels import fixed_point, maths
 from codegen.kernels.kernel import Kernel, in_register
-from codegen.loops.expr import Expr, apply, clamp, const, convert, maximum, minimum, select
+from codegen.loops.expr import Expr, apply, clamp, const, convert, fence, maximum, minimum, select
 from midlevel_tosa.ir import BOOL, F32, I32, I64, DType, Operation
 
 _PRIMITIVES = {"add": "add", "sub": "sub", "mul": "mul", "div": "div", "equal": "eq"}
 _PRIMITIVES |= {name: name for name in ("sqrt", "sin", "cos", "pow")}
 _PRIMITIVES |= {f"{kind}_{name}": name for kind in ("bitwise", "logical") for name in ("and", "or", "xor")}
+_ARITHMETIC = {"add", "sub", "mul", "sqrt", "sin", "cos", "pow", *maths.FUNCTIONS}
 
 
 def is_scalar_only(op: Operation) -> bool:
@@ -36,6 +37,12 @@ def extreme(name: str, a: Expr, b: Expr) -> Expr:
 
 def compute(k: Kernel, op: Operation, args: list[Expr]) -> Expr:
     """Each of `args` is a variable or a constant, so it may be named more than once."""
+    result = _computed(k, op, args)
+    # Each operator rounds its own result. A model may rely on that, as a compensated sum or a mask of -1e9 does.
+    return fence(result) if op.result.dtype == F32 and op.name in _ARITHMETIC else result
+
+
+def _computed(k: Kernel, op: Operation, args: list[Expr]) -> Expr:
     a, b, dtype = args[0], args[-1], op.operands[-1].dtype
     if op.name in maths.FUNCTIONS:
         return maths.FUNCTIONS[op.name](k, a)

@@ -8,7 +8,7 @@ import numpy as np
 from codegen.kernels import operators
 from codegen.kernels.chain import Chain, joined_axes
 from codegen.kernels.kernel import Kernel, Span, in_register
-from codegen.loops.expr import Const, Expr, Type, apply, const, convert, index, select, shuffle
+from codegen.loops.expr import Const, Expr, Type, apply, const, convert, fence, index, select, shuffle
 from codegen.planning.tasks import Task
 from midlevel_tosa.ir import BOOL, F32, I32, DType
 from midlevel_tosa.ops.pooling import lowest
@@ -53,7 +53,7 @@ def reduce(k: Kernel, task: Task) -> None:
         result = k.variable(const(neutral, Type(in_register(x.dtype), span.lanes)), "total")
         if x.dtype == F32 and name == "add" and count > _BLOCK:
             for start in k.range(count // _BLOCK, "block"):
-                k.assign(result, result + total(first + start * (_BLOCK * step), span, inner, _BLOCK, step))
+                k.assign(result, result + fence(total(first + start * (_BLOCK * step), span, inner, _BLOCK, step)))
             first, count = first + count // _BLOCK * _BLOCK * step, count % _BLOCK
         for i in k.range(count, "r", unroll=4):
             k.assign(result, combine(result, k.let(k.read(first + i * step, x.dtype, span, inner))))

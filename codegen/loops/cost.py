@@ -6,7 +6,7 @@ Each loop's body is counted for its middle turn, which for a window is one away 
 from codegen.loops.expr import INDEX, Expr, Load, Op, Var, apply, children, const, index, number
 from codegen.loops.function import For, Function, If, Let, Statement, Store, While, expressions
 
-_FREE = ("offset", "convert", "bitcast", "pin")
+_FREE = ("offset", "convert", "bitcast", "pin", "fence")
 _LOOP, _CALL = 2, 8
 
 

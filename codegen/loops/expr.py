@@ -271,6 +271,11 @@ def fma(a: Operand, b: Operand, c: Operand) -> Expr:
     return apply("fma", a, b, c)
 
 
+def fence(x: Expr) -> Expr:
+    """The same value, which even under -ffast-math is computed as written and is not merged with its uses."""
+    return x if isinstance(x, Op) and x.name in ("fence", "div") else Op(x.type, "fence", (x,))
+
+
 def select(condition: Expr, chosen: Operand, other: Operand) -> Expr:
     type = next(operand.type for operand in (chosen, other) if isinstance(operand, Expr))
     a, b = (operand if isinstance(operand, Expr) else const(operand, type) for operand in (chosen, other))

@@ -60,10 +60,14 @@ def _helium() -> dict[str, Native]:
             ': "=w"(r) : "r"({2}), "r"({3}), "r"({0}), "r"({1})); r; }})'
         ),
     }
-    for name, test in (("min", "lt"), ("max", "gt")):
+    # Helium's "less than" is true of NaN, so both test for "greater".
+    for name, (greater, less) in (("min", ("{1}", "{0}")), ("max", ("{0}", "{1}"))):
         natives[f"{name}_i32x4"] = Native(f"({{T}})v{name}q_s32({words}{{0}}, {words}{{1}})")
-        both = f"{floats}{{0}}, {floats}{{1}}"
-        natives[f"{name}_f32x4"] = Native(f"({{T}})vpselq_f32({both}, vcmp{test}q_f32({both}))")
+        test = f"vcmpgtq_f32({floats}{greater}, {floats}{less})"
+        natives[f"{name}_f32x4"] = Native(f"({{T}})vpselq_f32({floats}{{0}}, {floats}{{1}}, {test})")
+    # GCC would compare lane by lane.
+    test = f"vcmpgtq_f32({floats}{{1}}, {floats}{{0}})"
+    natives["lt_f32x4"] = Native(f"({{T}})vpselq_s32(vdupq_n_s32(-1), vdupq_n_s32(0), {test})")
     for name, instruction in (("mul_q31", "vqrdmulh"), ("mul_q31_down", "vqdmulh")):
         natives[f"{name}_i32x4"] = Native(
             f"({{T}}){instruction}q_s32({words}{{0}}, {words}{{1}})",

@@ -17,6 +17,8 @@ class Native:
 
     c: str = ""
     llvm: str = ""
+    fenced: str = ""
+    """C statements that return the same, for use under -ffast-math, where `c` might be rewritten."""
 
 
 @dataclass(frozen=True)

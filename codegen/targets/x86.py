@@ -7,12 +7,19 @@ _PREFIX = {4: "_mm", 8: "_mm256", 16: "_mm512"}
 _MULTIPLY_ADD_PAIRS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
 
 
+def _instruction(name: str, operands: int) -> str:
+    """In both of the assembler's dialects. Under -ffast-math, compilers would use an estimate or swap the operands."""
+    order, inputs = [f"%{i}" for i in range(operands + 1)], ", ".join(f'"v"({letter})' for letter in "ab"[:operands])
+    return f'__asm__("{name} {{{", ".join(order[::-1])}|{", ".join(order)}}}" : "=v"(a) : {inputs}); return a;'
+
+
 def _arithmetic(lanes: int, vnni: bool) -> dict[str, Native]:
     mm, bits, words = _PREFIX[lanes], 32 * lanes, f"(__m{32 * lanes}i)"
     halves, quarters = f"<{2 * lanes} x i16>", f"<{4 * lanes} x i8>"
     natives = {
         f"fma_f32x{lanes}": Native(f"{mm}_fmadd_ps({{0}}, {{1}}, {{2}})"),
-        f"sqrt_f32x{lanes}": Native(f"{mm}_sqrt_ps({{0}})"),
+        f"sqrt_f32x{lanes}": Native(f"{mm}_sqrt_ps({{0}})", fenced=_instruction("vsqrtps", 1)),
+        f"div_f32x{lanes}": Native(fenced=_instruction("vdivps", 2)),
         f"mul_low_i64x{lanes // 2}": Native(f"({{T}}){mm}_mul_epi32({words}{{0}}, {words}{{1}})"),
         f"dot_i16_i32x{lanes}": Native(
             f"({{T}}){mm}_add_epi32({words}{{0}}, {mm}_madd_epi16({words}{{1}}, {words}{{2}}))",
@@ -39,7 +46,7 @@ def _arithmetic(lanes: int, vnni: bool) -> dict[str, Native]:
             f"({{T}}){mm}_dpwssd_epi32({words}{{0}}, {words}{{1}}, {words}{{2}})", natives[f"dot_i16_i32x{lanes}"].llvm
         )
     for name in ("min", "max"):
-        natives[f"{name}_f32x{lanes}"] = Native(f"{mm}_{name}_ps({{0}}, {{1}})")
+        natives[f"{name}_f32x{lanes}"] = Native(f"{mm}_{name}_ps({{0}}, {{1}})", fenced=_instruction(f"v{name}ps", 2))
         natives[f"{name}_i32x{lanes}"] = Native(f"({{T}}){mm}_{name}_epi32({words}{{0}}, {words}{{1}})")
     return natives
 

@@ -1,8 +1,6 @@
 """Builds for every other processor as firmware would, with no C library, and runs the result under QEMU."""
 
 import re
-import shutil
-import subprocess
 from dataclasses import replace
 from functools import cache
 
@@ -10,62 +8,17 @@ import numpy as np
 import pytest
 
 import converter
-from codegen import c_printer, header, llvm, llvm_printer, stack, targets
+from codegen import llvm, llvm_printer, stack, targets
 from codegen.lowering import lower
 from midlevel_tosa.interpreter import run
 from midlevel_tosa.ir import I8, I32
 from midlevel_tosa.passes import optimize
-from tests.codegen.support import STRICT, Case, as_machine
+from tests.codegen.programs import GCC, build, execute, shell
+from tests.codegen.support import Case, as_machine
 
-BOARDS = {
-    "cortex-m0": "microbit",
-    "cortex-m4": "mps2-an386",
-    "cortex-m7": "mps2-an500",
-    "cortex-m33": "mps2-an505",
-    "cortex-m55": "mps3-an547",
-}
-GCC = dict.fromkeys(BOARDS, "arm-none-eabi-gcc")
-GCC |= {"rv32imc": "riscv64-unknown-elf-gcc", "aarch64": "aarch64-linux-gnu-gcc"}
 NO_FPU = ("cortex-m0", "rv32imc")
 # memcpy and memset, also by their names in Arm's ABI, and the compiler's own arithmetic.
 ALLOWED = re.compile(r"mem(cpy|set)|__aeabi_(?!unwind|memmove)\w+|__gnu_thumb1_case_\w+|__[a-z]+[sd][if]\d?")
-
-DRIVER = """
-#include <stddef.h>
-#include "m.h"
-#define EACH for (size_t i = 0; i < n; i++) ((volatile char *)to)[i] =
-void *memcpy(void *to, const void *from, size_t n) { EACH ((const char *)from)[i]; return to; }
-void *memset(void *to, int byte, size_t n) { EACH (char)byte; return to; }
-float sqrtf(float x) { float r = x + 1; for (int i = 0; i < 30; i++) r = (r + x / r) / 2; return r; }
-static m_state state;
-static m_scratch scratch;
-static char memory[] __attribute__((aligned(8))) = {MEMORY};
-__attribute__((noinline)) static void run(void) { m_reset(&state); m_step(&state, &scratch, PORTS); }
-#ifdef __thumb__
-__attribute__((naked)) static int host(int call, const void *block) { __asm__("bkpt 0xab; bx lr"); }
-static void fault(void) { host(0x18, 0); }
-void _start(void) {
-#ifdef __ARM_FP
-    *(volatile int *)0xE000ED88 = 15 << 20; /* turns the FPU on */
-#endif
-    run();
-    int file = host(1, (int[]){(int)":tt", 4, 3});
-    host(5, (int[]){file, (int)memory, sizeof memory});
-    host(0x18, (void *)0x20026);
-}
-static uint64_t stack[256];
-__attribute__((section(".vectors"))) void *const vectors[] = {stack + 256, _start, fault, fault};
-#else
-/* Linux's write(1, data, size) and exit(0). */
-void finish(const void *data, size_t size);
-#ifdef __riscv
-__asm__(".text; finish: mv a2, a1; mv a1, a0; li a0, 1; li a7, 64; ecall; li a0, 0; li a7, 93; ecall");
-#else
-__asm__(".text; finish: mov x2, x1; mov x1, x0; mov x0, 1; mov x8, 64; svc 0; mov x0, 0; mov x8, 93; svc 0");
-#endif
-void _start(void) { run(); finish(memory, sizeof memory); }
-#endif
-"""
 
 
 @cache
@@ -94,30 +47,6 @@ def program_for(target):
     return lower(as_machine(optimize(case()[0])), "m", targets.resolve(target))
 
 
-def installed(command):
-    if not shutil.which(command[0]):
-        pytest.skip(f"{command[0]} is not installed: .ci/run lists the packages")
-    return command
-
-
-def shell(folder, *command):
-    done = subprocess.run(installed(command), cwd=folder, capture_output=True, timeout=120)
-    assert (done.returncode, done.stderr.decode()) == (0, "")
-    return done.stdout
-
-
-def build(folder, program, compiler, *flags):
-    """Leaves m.o in the folder."""
-    target = program.target
-    (folder / "m.h").write_text(header.header(program))
-    if compiler == "llvm":
-        (folder / "m.o").write_bytes(llvm.object_code(llvm_printer.module(program), target))
-        return
-    (folder / "m.c").write_text(c_printer.source(program))
-    command = [GCC[target.name]] if compiler == "gcc" else ["clang", f"--target={target.triple}"]
-    shell(folder, *command, *target.cflags, *STRICT, "-ffreestanding", *flags, "-c", "m.c")
-
-
 def undefined(folder):
     return {line.split()[-1] for line in shell(folder, "nm", "-u", "m.o").decode().splitlines()}
 
@@ -126,7 +55,7 @@ def undefined(folder):
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 @pytest.mark.parametrize("level", ["-O0", "-O2", "-Os"])
 def test_c_is_freestanding(tmp_path, target, compiler, level):
-    build(tmp_path, program_for(target), compiler, level)
+    build(tmp_path, program_for(target), compiler, "-ffreestanding", level)
     others = {name for name in undefined(tmp_path) if not ALLOWED.fullmatch(name)}
     assert others == ({"sqrtf"} if target in NO_FPU else set())
 
@@ -135,28 +64,10 @@ def test_c_is_freestanding(tmp_path, target, compiler, level):
 @pytest.mark.parametrize("compiler", ["gcc", "llvm"])
 def test_links_and_runs_with_ports_aligned_only_to_their_elements(tmp_path, target, compiler):
     (graph, inputs), program = case(), program_for(target)
-    build(tmp_path, program, compiler, "-O2")
+    build(tmp_path, program, compiler, "-ffreestanding", "-O2")
     assert all(ALLOWED.fullmatch(name) for name in undefined(tmp_path) - {"sqrtf"})
-    expected, memory, offsets = run(graph, inputs), b"", []
-    for array in [*inputs, *map(np.zeros_like, expected)]:
-        memory += bytes(-len(memory) % 8 + array.itemsize)
-        offsets.append(len(memory))
-        memory += array.tobytes()
-    ports = ", ".join(f"(void *)(memory + {offset})" for offset in offsets)
-    (tmp_path / "main.c").write_text(DRIVER.replace("MEMORY", ", ".join(map(str, memory))).replace("PORTS", ports))
-    if target in BOARDS:
-        code = 0x10000000 * (target == "cortex-m33")
-        link = [f"-Wl,--section-start=.vectors={code:x},-Ttext={code + 256:x},-Tdata={code + 0x20000000:x}", "-lc"]
-        qemu = f"qemu-system-arm -M {BOARDS[target]} -display none -nodefaults -nic none -semihosting -kernel"
-    else:
-        link, qemu = ["-Wl,--no-relax"], "qemu-riscv32" if target == "rv32imc" else "qemu-aarch64 -cpu max"
-    flags = [*program.target.cflags, "-O1", "-ffreestanding", "-nostdlib", "-static"]
-    shell(tmp_path, GCC[target], *flags, "main.c", "m.o", *link, "-lgcc", "-o", "run")
-    command = installed([*qemu.split(), "run"])
-    memory = subprocess.check_output(command, cwd=tmp_path, stdin=subprocess.DEVNULL, timeout=30)
-    for theirs, offset in zip(expected, offsets[len(inputs) :], strict=True):
-        ours = np.frombuffer(memory, theirs.dtype, theirs.size, offset)
-        np.testing.assert_allclose(ours, theirs.ravel(), 0, 5e-6 * np.abs(theirs.astype(float)).max())
+    for ours, theirs in zip(execute(tmp_path, program, inputs), run(graph, inputs), strict=True):
+        np.testing.assert_allclose(ours, theirs, 0, 5e-6 * np.abs(theirs.astype(float)).max())
 
 
 @pytest.mark.parametrize(
@@ -171,7 +82,7 @@ def test_links_and_runs_with_ports_aligned_only_to_their_elements(tmp_path, targ
 )
 def test_weights_go_to_their_section(tmp_path, compiler, section, flags):
     program = replace(program_for("cortex-m4"), weights_section=section)
-    build(tmp_path, program, compiler, *flags)
+    build(tmp_path, program, compiler, "-ffreestanding", *flags)
     table = shell(tmp_path, "readelf", "-SW", "m.o").decode()
     size, attributes = re.search(r"\.far +PROGBITS +\w+ \w+ (\w+) \w+ +(\w+)", table).groups()
     assert attributes == "A"  # read-only
