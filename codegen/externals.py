@@ -32,7 +32,7 @@ def externals(step: Graph, prefix: str) -> list[External]:
     for op in (op for op in step.walk() if op.name == "custom" and not is_kernel(op)):
         name, inputs, outputs = op.attrs["function"], tuple(types_of(op.operands)), tuple(types_of(op.results))
         own = rf"{prefix}_(reset|step|run|on_(input|output|tick)|flush|frames|state|scratch|checksum|self_test|\w+_\d+"
-        own += "|open|close|error|log|failed|fork|join|wait|signal|runtime|worker|threads|call|opencl)"
+        own += "|open|close|error|log|failed|(runtime_)?(fork|join|wait|signal)|runtime|worker|threads|call|opencl)"
         if _TAKEN.fullmatch(name) or re.fullmatch(own, name):
             raise Refusal(
                 f"the name {name} has another meaning in the generated C", "Rename the function.", op.location

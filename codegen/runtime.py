@@ -7,6 +7,7 @@ from importlib.resources import files
 from string import Template
 
 from codegen.header import external_parameters, prototype
+from codegen.names import hook_prefix
 from codegen.opencl import Offload
 from codegen.program import Program
 from midlevel_tosa.ir import TensorType
@@ -28,11 +29,12 @@ def runtime_files(program: Program) -> dict[str, bytes]:
         return {}
     values = _values(program)
     values |= {
+        "settings": _filled("opencl_settings.h", values) if program.offloads else "",
         "types": "\n".join(_filled(f"{part}_types.h", values) for part in parts),
         "members": "\n".join(f"    {program.name}_{part} {part};" for part in parts),
         "definitions": "\n".join(_filled(f"{part}.c", values) for part in parts),
-        "opens": "\n".join(f"    if (!error) error = open_{part}(runtime);" for part in parts),
-        "closes": "\n".join(f"    close_{part}(runtime);" for part in reversed(parts)),
+        "opens": "\n".join(f"    if (!error) error = open_{part}_part(runtime);" for part in parts),
+        "closes": "\n".join(f"    close_{part}_part(runtime);" for part in reversed(parts)),
     }
     names = ["runtime.c", "runtime.h", *["port.h"] * ("threads" in parts)]
     return {f"{program.name}_{name}": _filled(name, values).encode() for name in names}
@@ -59,6 +61,7 @@ def _threads(program: Program) -> dict[str, object]:
     arguments = ", ".join(f"threads->{name}" for name in names)
     threads = range(1, len(program.schedule))
     return {
+        "hooks": hook_prefix(program.name),
         "parameters": ", ".join(parameters),
         "fields": "\n".join(f"    {parameter};" for parameter in parameters),
         "keep": "\n".join(f"    runtime->threads.{name} = {name};" for name in names),

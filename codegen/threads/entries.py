@@ -12,6 +12,7 @@ from codegen.loops.expr import WORD, Expr, Member, apply, const, convert, index,
 from codegen.loops.function import Call, Function
 from codegen.lowering import Entries
 from codegen.memory import Scratch
+from codegen.names import hook_prefix
 from codegen.planning.tasks import accesses, walk
 from codegen.planning.views import Buffer
 from codegen.program import Program, Stint
@@ -98,4 +99,5 @@ class _Threaded(Entries):
                 self.hook(calls, "signal", const(thread, WORD), const(other, WORD))
 
     def hook(self, calls: Calls, verb: str, *arguments: Expr) -> None:
-        calls.f.block.append(Call(f"{self.name}_{verb}", [calls.f.parameters[0], *arguments], external=True))
+        symbol = f"{hook_prefix(self.name)}_{verb}"
+        calls.f.block.append(Call(symbol, [calls.f.parameters[0], *arguments], external=True))

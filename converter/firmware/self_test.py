@@ -17,6 +17,13 @@ from reactive.machine import StepPort
 if TYPE_CHECKING:
     from converter.firmware.vectors import Vectors
 
+_FINITE = """
+/* It reads the bits, which -ffast-math cannot assume away. */
+static int is_finite(const float *number) {
+    const volatile unsigned char *bytes = (const volatile unsigned char *)number;
+    return ((bytes[3] << 8 | bytes[2]) & 0x7F80) != 0x7F80;
+}"""
+
 
 def declaration(program: Program) -> list[str]:
     return [
@@ -44,6 +51,7 @@ def source(program: Program, vectors: "Vectors") -> str:
         "/* How many frames an output has given, how many were compared, and whether one was wrong. */",
         "typedef struct { uint32_t frames, compared, wrong; } progress;",
     ]
+    lines += _FINITE.splitlines() if any(port.type.dtype.kind == "f" for port in program.outputs) else []
     for i, values in enumerate(vectors.inputs):
         lines += _array(f"inputs{i}", values)
     for i, (port, expectation) in enumerate(zip(program.outputs, vectors.outputs, strict=True)):
@@ -116,7 +124,7 @@ def _comparison(index: int, port: StepPort, expectation: Expectation) -> list[st
 def _mismatch(values: Array, bound: float | None) -> str:
     if values.dtype.kind == "f":
         slack = _literal(np.float32(max(TOLERANCE * np.abs(values).max(initial=0), bound or 0)))
-        return f"!(got - wanted <= {slack} && wanted - got <= {slack})"  # true for NaN too
+        return f"!is_finite(&got) || got - wanted > {slack} || wanted - got > {slack}"
     if bound:
         return f"(int32_t)got - wanted > {int(bound)} || (int32_t)wanted - got > {int(bound)}"
     return "got != wanted"

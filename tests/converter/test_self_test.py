@@ -14,13 +14,13 @@ pytestmark = needs("gcc")
 DIGITS = Path(__file__).parents[2] / "models/spoken_digits/spoken_digits_int8.tflite"
 
 
-def built(conversion, folder):
+def built(conversion, folder, *more_flags):
     conversion.save(folder)
     ports = conversion.compiled.program.outputs
     arrays = "".join(f", ({c_type(port.type.dtype)}[{port.type.size}]){{0}}" for port in ports)
     main = f"m_state state; m_scratch scratch; int main(void) {{ return m_self_test(&state, &scratch{arrays}); }}"
     (folder / "main.c").write_text(f'#include "m.h"\n{main}\n')
-    flags = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror"]
+    flags = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror", *more_flags]
     subprocess.run(["gcc", *flags, "main.c", *conversion.manifest["sources"], "-lm", "-o", "m"], cwd=folder, check=True)
     return folder / "m"
 
@@ -93,4 +93,16 @@ def test_an_integer_model_with_and_without_its_runtime(installed, tmp_path, monk
     damage(program, conversion, 1)
     assert status(program) == 255  # the softmax hides this one from the vectors, but the checksum sees it
     damage(built(conversion, tmp_path), conversion, 2000)
+    assert status(program) == 1
+
+
+@pytest.mark.parametrize("level", ["-O2", "-Ofast"])
+def test_nan_is_a_wrong_output(tmp_path, level):
+    weights = numpy_helper.from_array(np.random.default_rng(0).standard_normal((301, 37)).astype("f"), "w")
+    model = make_model([helper.make_node("MatMul", ["x", "w"], ["y"])], {"x": [1, 301]}, {"y": [1, 37]}, [weights])
+    conversion = converter.convert(model, name="m", self_test=True, target="generic")
+    program = built(conversion, tmp_path, level)
+    assert status(program) == 0
+    packed = max((constant.data for constant in conversion.compiled.program.constants), key=np.size)
+    program.write_bytes(program.read_bytes().replace(packed.tobytes(), np.full_like(packed, np.nan).tobytes()))
     assert status(program) == 1

@@ -76,18 +76,18 @@ static void check_guards(void) {
         return present;                                                     \
     }
 __attribute__((noinline)) static void yardstick(void) { __asm__ volatile(".rept 2000\n nop\n .endr"); }
-TIMED(timed_yardstick, (yardstick(), 0))
-TIMED(timed_nothing, 0)
-TIMED(timed_reset, (CALL_RESET, 0))
-TIMED(timed_step, CALL_STEP)
-TIMED(timed_flush, CALL_FLUSH)
+TIMED(yardstick_timed, (yardstick(), 0))
+TIMED(nothing_timed, 0)
+TIMED(reset_timed, (CALL_RESET, 0))
+TIMED(step_timed, CALL_STEP)
+TIMED(flush_timed, CALL_FLUSH)
 
 static uint32_t call(uint32_t kind, uint32_t stack) {
     uint32_t elapsed;
     poison_from(buffers[1].offset); /* all but the state */
     for (uint32_t i = FIRST_INPUT; kind == STEP && i < FIRST_OUTPUT; i++)
         transfer(SYS_READ, commands, AT(buffers[i].offset), buffers[i].size);
-    uint32_t present = (kind == RESET ? timed_reset : kind == STEP ? timed_step : timed_flush)(&elapsed, &stack);
+    uint32_t present = (kind == RESET ? reset_timed : kind == STEP ? step_timed : flush_timed)(&elapsed, &stack);
     check_guards();
     record(kind, present, elapsed, stack);
     for (uint32_t i = FIRST_OUTPUT; i < COUNT(buffers); i++) {
@@ -105,8 +105,8 @@ void drive(void) {
     records = open_file("records", 7, 5);
     transfer(SYS_READ, commands, limits, sizeof limits);
     start_counter();
-    timed_nothing(&elapsed, &no_stack);
-    timed_yardstick(&known, &no_stack);
+    nothing_timed(&elapsed, &no_stack);
+    yardstick_timed(&known, &no_stack);
     record(HELLO, model_end - model_start, elapsed, known);
     poison_from(0);
     for (;;) {
