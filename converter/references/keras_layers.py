@@ -3,23 +3,24 @@
 import os
 import sys
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import frontends
 from converter.conversion import Conversion
-from frontends.tensorflow.opening import load_keras
+from frontends.tensorflow.opening import open_keras
 
 
 def with_layer_outputs(conversion: Conversion, keys: Collection[str]) -> tuple[Any, list[str]]:
     """A model with those of the results that it can show after its own outputs, and their keys."""
     import tensorflow as tf
 
-    model = conversion.source
-    if isinstance(model, str | os.PathLike):
-        if frontends.detect_format(Path(model)) == "saved_model":
-            return model, []
-        model = load_keras(Path(model), conversion.options.importing)
+    source = conversion.source
+    if isinstance(source, str | os.PathLike) and frontends.detect_format(Path(source)) == "saved_model":
+        return source, []
+    loaded = open_keras(source, conversion.options.importing)
+    model = loaded.model
     graph = getattr(model, "_functional", None) or model  # Keras 3 wraps a Sequential model's
     found = {}
     for nodes in getattr(graph, "_nodes_by_depth", {}).values():
@@ -29,7 +30,7 @@ def with_layer_outputs(conversion: Conversion, keys: Collection[str]) -> tuple[A
                 if (key := f"{model.name}/{layer.name}/{index}") in keys:
                     found[key] = tensor
     if not found:
-        return model, []
+        return loaded, []
     keras = sys.modules["keras" if hasattr(graph, "_operations") else "tf_keras"]
     inputs = model.inputs if len(model.inputs) > 1 else model.inputs[0]
-    return keras.Model(inputs, [*model.outputs, *found.values()]), list(found)
+    return replace(loaded, model=keras.Model(inputs, [*model.outputs, *found.values()])), list(found)

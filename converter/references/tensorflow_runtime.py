@@ -1,13 +1,17 @@
 """Keras, tf-keras or plain TensorFlow as the reference, whichever wrote the model."""
 
+import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+import frontends
 from converter.conversion import Conversion
-from converter.references import Feed
+from converter.references import Feed, Reference
 from converter.references.keras_layers import with_layer_outputs
 from converter.references.ports import Ports, SourceInput, running
 from converter.timing import fastest_call_ns
+from frontends.tensorflow import is_live_model
 from frontends.tensorflow.opening import open_model
 from midlevel_tosa.ir import Array
 
@@ -15,11 +19,20 @@ from midlevel_tosa.ir import Array
 class TensorFlowRuntime:
     rounding: str | None = None
 
-    def __init__(self, conversion: Conversion, taps: Sequence[str] = ()) -> None:
+    def __init__(self, conversion: Conversion, taps: Sequence[str] = (), *, eager: bool = False) -> None:
+        """`eager` runs a Keras model layer by layer, with no `tf.function` around it."""
         model, shown = with_layer_outputs(conversion, taps) if taps else (conversion.source, [])
         self._function = function = open_model(model, conversion.options.importing)
-        self.name, self.notes = function.runtime, list[str]()
-        inputs = [SourceInput([spec.name], spec.dtype.as_numpy_dtype, spec.shape) for spec in function.inputs]
+        self.name, self.notes, self._eager = function.runtime + ", run eagerly" * eager, list[str](), eager
+        if function.policies:
+            self.notes.append(
+                f"Keras ran the model in float32, as the code does. In {' and '.join(sorted(function.policies))} its "
+                "own rounding would hide errors of the code."
+            )
+        inputs = [
+            SourceInput([x.name, function.keys.inputs.get(x.name, x.name)], x.dtype.as_numpy_dtype, x.shape)
+            for x in function.inputs
+        ]
         self._ports = Ports(conversion, inputs, () if shown else function.output_names, shown)
         self.reset()
 
@@ -28,12 +41,13 @@ class TensorFlowRuntime:
 
     def call(self, feed: Feed) -> dict[str, Array]:
         with running(self.name):
-            outputs, self._state = self._function.run(self._ports.arguments(feed), self._state)
+            outputs, self._state = self._function.run(self._ports.arguments(feed), self._state, self._eager)
         return self._ports.results(outputs)
 
     def time(self, feed: Feed, seconds: float) -> float:
         with running(self.name), self._function.holding(self._state):
-            return _time(self._function.concrete, self._ports.arguments(feed), seconds)
+            function = self._function.eagerly if self._eager else self._function.concrete
+            return _time(function, self._ports.arguments(feed), seconds)
 
     def overhead(self, seconds: float) -> float:
         import tensorflow as tf
@@ -41,6 +55,16 @@ class TensorFlowRuntime:
         with running(self.name):
             empty = tf.function(lambda x: x, autograph=False).get_concrete_function(tf.TensorSpec([]))
             return _time(empty, [0.0], seconds)
+
+
+def other_references(conversion: Conversion) -> list[Reference]:
+    """Second opinions, for when `check` fails. A SavedModel is a graph, which TensorFlow runs in one way only."""
+    source = conversion.source
+    if isinstance(source, str | os.PathLike):
+        is_keras = frontends.detect_format(Path(source)) in ("keras", "h5")
+    else:
+        is_keras = is_live_model(source)
+    return [TensorFlowRuntime(conversion, eager=True)] if is_keras else []
 
 
 def _time(concrete: Any, inputs: Sequence[Any], seconds: float) -> float:

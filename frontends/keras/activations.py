@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from frontends.keras.files import parse
-from frontends.keras.layer import LAYERS, Call, NeedsTensorFlow, Tensor, apply
+from frontends.keras.layer import SUPPLY, TRACE, Call, NeedsTensorFlow, Tensor, apply
+from frontends.keras.provenance import Origin, Symbol, function_of
 from frontends.layers import activations as shared
 from frontends.layers.tensors import axes_of, axis_of, reduce, split_evenly
 from midlevel_tosa.builder import Builder
@@ -28,6 +28,18 @@ def softmax(b: Builder, x: Value, axis: int | list[int] | None = -1) -> Value:
         return shared.softmax(b, x, axes[0])
     powers = b.op("exp", b.sub(x, reduce(b, "reduce_max", x, axes)))
     return b.op("div", powers, reduce(b, "reduce_sum", powers, axes))
+
+
+def _log_softmax(b: Builder, x: Value, axis: int | list[int] | None = -1) -> Value:
+    if isinstance(axis, int):
+        return shared.log_softmax(b, x, axis_of(axis, x.rank))
+    axes = axes_of(axis or range(x.rank), x.rank)
+    shifted = b.sub(x, reduce(b, "reduce_max", x, axes))
+    return b.sub(shifted, b.op("log", reduce(b, "reduce_sum", b.op("exp", shifted), axes)))
+
+
+def _squareplus(builder: Builder, x: Value, b: float = 4) -> Value:
+    return builder.mul(builder.add(x, builder.op("sqrt", builder.add(builder.mul(x, x), b))), 0.5)
 
 
 def _leaky_relu(b: Builder, x: Value, negative_slope: float = 0.2) -> Value:
@@ -63,12 +75,12 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "gelu": shared.gelu,
     "glu": _glu,
     "mish": shared.mish,
-    "silu": lambda b, x: shared.swish(b, x),
-    "swish": lambda b, x: shared.swish(b, x),
+    "silu": shared.swish,
+    "swish": shared.swish,
     "tanh": shared.tanh,
     "sigmoid": shared.sigmoid,
     "softmax": softmax,
-    "log_softmax": shared.log_softmax,
+    "log_softmax": _log_softmax,
     "softplus": shared.softplus,
     "softsign": shared.softsign,
     "exponential": lambda b, x: b.op("exp", x),
@@ -82,27 +94,47 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "log_sigmoid": lambda b, x: b.op("negate", shared.softplus(b, b.op("negate", x))),
     "sparse_sigmoid": lambda b, x: shared.hard_sigmoid(b, x, 0.5),
     "sparse_plus": _sparse_plus,
-    "squareplus": lambda b, x: b.mul(b.add(x, b.op("sqrt", b.add(b.mul(x, x), 4))), 0.5),
+    "squareplus": _squareplus,
 }
-_TENSORFLOW_NAMES = {"softmax_v2": "softmax", "log_softmax_v2": "log_softmax"}
+TENSORFLOW_NAMES = {"softmax_v2": "softmax", "log_softmax_v2": "log_softmax"}
 
 
 def activation(call: Call, key: str = "activation") -> shared.Activation:
     """The function that a setting names. It may also be a layer, such as LeakyReLU."""
-
     setting: Any = call.get(key, "linear")
-    if isinstance(setting, dict):
-        is_keras = (setting.get("module") or "keras").split(".")[0] in ("keras", "tf_keras", "tensorflow")
-        if is_keras and setting["class_name"] == "function":
-            setting = setting["config"]
-        elif is_keras and setting["class_name"] in LAYERS:
-            layer = parse(setting, call.version)
-            return lambda b, x: apply(Call(b, layer, [Tensor(x)], {}, call.states))[0].value
-    if setting == "hard_sigmoid" and call.version == 2:
+    if layer := next((child for child in call.layer.children if child.role == key), None):
+        return lambda b, x: apply(Call(b, layer, [Tensor(x)], {}, call.states))[0].value
+    symbol = function_of(setting, call.layer.release)
+    if symbol is None or symbol.origin == Origin.USER:
+        raise NeedsTensorFlow(f"the activation {symbol.name if symbol else 'lambda'!r} is custom", SUPPLY)
+    name = TENSORFLOW_NAMES.get(symbol.name, symbol.name)
+    if name not in FUNCTIONS:
+        raise NeedsTensorFlow(f"the activation {name!r} is custom or not supported", TRACE)
+    if symbol.origin == Origin.UNKNOWN and not call.states.is_live:
+        _say_what_is_assumed(call, name)
+    return _variant(symbol, call.version) or FUNCTIONS[name]
+
+
+def _variant(symbol: Symbol, version: int) -> shared.Activation | None:
+    """Where a name means something else than in Keras 3's `keras.activations`."""
+    if symbol.name == "gelu" and symbol.module.startswith(("keras.ops", "keras.src.ops")):
+        return lambda b, x: shared.gelu(b, x, approximate=True)
+    if symbol.name == "hard_sigmoid" and (version == 2 or symbol.module.startswith("tf_keras")):
         return lambda b, x: shared.hard_sigmoid(b, x, 0.2)
-    name = _TENSORFLOW_NAMES.get(setting, setting) if isinstance(setting, str) else None
-    if name is None or name not in FUNCTIONS:
-        shown = name or (setting["config"] if isinstance(setting["config"], str) else setting["class_name"])
-        remedy = "Use a built-in activation, or install the `tensorflow` extra and allow the file's code to run."
-        raise NeedsTensorFlow(f"the activation {shown!r} is custom or not supported", remedy)
-    return FUNCTIONS[name]
+    return None
+
+
+def _say_what_is_assumed(call: Call, name: str) -> None:
+    """For the names whose other meanings are common. Keras 2 documents no `leaky_relu`, so users wrote their own."""
+    if name == "leaky_relu" and call.version == 2:
+        text = (
+            "The file does not say whose activation 'leaky_relu' is. It is taken to be tf.nn.leaky_relu, with a slope "
+            "of 0.2. To settle it, give --custom-objects a file that defines or imports the one that the model used."
+        )
+        call.states.warnings[text] = None
+    elif name == "gelu" and call.version == 3:
+        text = (
+            "The activation 'gelu' is the exact one, as when Keras loads the file. Before 3.16, Keras saved the "
+            "approximate keras.ops.gelu under the same name: for that one, import it in a file for --custom-objects."
+        )
+        call.states.notes[text] = None

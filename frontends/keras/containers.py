@@ -26,7 +26,7 @@ def check_archive(archive: zipfile.ZipFile) -> None:
         if re.match(r"[/\\]|\w:", name) or ".." in re.split(r"[/\\]", name):
             raise Refusal(f"the member {name!r} points outside the archive", _SELF_CONTAINED)
         if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # zipfile cannot bound the others
-            raise Refusal(f"the member {name!r} is neither stored nor deflated", DAMAGED)
+            raise Refusal(f"the member {name!r} is neither stored nor deflated", _SELF_CONTAINED)
         if name in ("config.json", "metadata.json"):
             limits.check(info.file_size, limits.MAX_DESCRIPTION_BYTES, "bytes", f"the size of {name}", DAMAGED)
         unpacked.add(info.file_size, name)
@@ -64,10 +64,12 @@ def check_h5(file: h5py.File) -> None:
 
 def array_of(dataset: h5py.Dataset, unpacked: limits.Unpacked) -> Array:
     """A file may name one dataset many times, so each reading counts."""
-    if dataset.dtype.kind not in "fiub":  # bfloat16 or text, whose layer is refused later
+    is_bfloat16 = dataset.dtype.kind == "V" and dataset.dtype.itemsize == 2  # HDF5 has no such type
+    if dataset.dtype.kind not in "fiub" and not is_bfloat16:  # text, whose layer is refused later
         return np.zeros(0)
     limits.check_tensor(dataset.shape)
     unpacked.add(dataset.nbytes, dataset.name)
     if dataset.size and not dataset.id.get_storage_size():
         raise Refusal(f"the weights {dataset.name!r} were never written", DAMAGED)
-    return np.asarray(dataset)
+    array = np.asarray(dataset)
+    return np.asarray(array.view("<u2").astype(np.uint32) << 16).view(np.float32) if is_bfloat16 else array

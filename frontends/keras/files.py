@@ -10,9 +10,11 @@ from typing import Any
 
 import h5py
 
+from frontends.keras import provenance
 from frontends.keras.containers import array_of, check_archive, check_h5, member, parse_json
 from frontends.keras.isolation import isolated
-from frontends.keras.layer import DAMAGED, MODELS, Layer
+from frontends.keras.layer import DAMAGED, Layer
+from frontends.keras.provenance import ACTIVATIONS, MODELS, Origin, Release
 from midlevel_tosa import limits
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import Array
@@ -41,14 +43,15 @@ def _text(item: Any) -> str:
     return item.decode() if isinstance(item, bytes) else str(item)
 
 
+def release_of(version: Any) -> Release:
+    return tuple(int(number) for number in _text(version).split(".")[:2])
+
+
 def _parse_model(description: str, version: Any) -> Layer:
-    release = tuple(int(number) for number in _text(version).split(".")[:2])
+    release = release_of(version)
     if release[0] not in (2, 3):
         raise Refusal(f"files of Keras {_text(version)} are not supported", "Save the model with Keras 2 or 3.")
-    model = parse(parse_json(description, _untupled), release[0])
-    for layer in model.walk():
-        layer.release = release
-    return model
+    return parse(parse_json(description, _untupled), release)
 
 
 def _untupled(item: dict[str, Any]) -> Any:
@@ -57,28 +60,31 @@ def _untupled(item: dict[str, Any]) -> Any:
     return item
 
 
-def parse(entry: dict[str, Any], version: int, depth: int = 0) -> Layer:
+def parse(entry: dict[str, Any], release: Release, depth: int = 0, role: str = "") -> Layer:
     limits.check_nesting(depth)
-    kind, config, module = entry["class_name"], entry["config"], entry.get("module") or ""
+    kind, config, origin = entry["class_name"], entry["config"], provenance.class_of(entry, release).origin
     if isinstance(config, list):  # the oldest form of a Sequential
         config = {"layers": config}
-    layer = Layer(kind, entry.get("name") or config.get("name") or "", config, version)
+    layer = Layer(kind, entry.get("name") or config.get("name") or "", config, release, origin, role=role)
     layer.nodes = entry.get("inbound_nodes", [])
-    layer.is_custom = bool(module) and module.split(".")[0] not in ("keras", "tf_keras")
-    layer.is_custom |= kind in MODELS and "layers" not in config
-    bare = version == 3 and not module and "trainable" not in config and kind not in MODELS
-    bare = bare and not kind.startswith(("InputLayer", "SpatialDropout"))
-    layer.is_operation = not layer.is_custom and (".ops" in module or bare)
-    if layer.is_custom:
-        return layer
-    inner = config.get("layers", []) if kind in MODELS else config.get("cells", [])
-    inner = [*inner, *(config[key] for key in ("cell", "layer", "backward_layer") if config.get(key))]
-    if kind == "Bidirectional" and len(inner) == 1:
-        forward = inner[0]["config"]
-        turned = {"go_backwards": not forward.get("go_backwards"), "name": f"backward_{forward['name']}"}
-        inner.append(inner[0] | {"config": forward | turned})
-    layer.children = [parse(item, version, depth + 1) for item in inner]
+    if origin != Origin.USER:
+        layer.is_operation = provenance.is_operation(entry, release)
+        layer.children = [parse(item, release, depth + 1, key) for key, item in _inner_entries(kind, config)]
     return layer
+
+
+def _inner_entries(kind: str, config: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+    """The layers within a layer, each with the setting that holds it."""
+    listed = "layers" if kind in MODELS else "cells"
+    inner = [(listed, item) for item in config.get(listed, [])]
+    for key in ("cell", "layer", "backward_layer", *ACTIVATIONS):
+        if isinstance(item := config.get(key), dict) and item["class_name"] not in ("function", "__lambda__"):
+            inner.append((key, item))
+    if kind == "Bidirectional" and len(inner) == 1:
+        forward = config["layer"]["config"]
+        turned = {"go_backwards": not forward.get("go_backwards"), "name": f"backward_{forward['name']}"}
+        inner.append(("backward_layer", config["layer"] | {"config": forward | turned}))
+    return inner
 
 
 def _read_archive(path: Path) -> Layer:
@@ -87,6 +93,9 @@ def _read_archive(path: Path) -> Layer:
         if "config.json" not in names:
             remedy = "Give a model saved by Keras, or export it as ONNX or TFLite."
             raise Refusal("the file is a ZIP archive, but not a Keras model: it has no config.json", remedy)
+        if "model.weights.npz" in names:
+            remedy = "Load it in Keras, and save it again with `model.save`, which stores them as HDF5."
+            raise Refusal("the archive stores its weights in NumPy's format, which is not supported", remedy)
         if "model.weights.h5" not in names:
             raise Refusal("the archive has no model.weights.h5", DAMAGED)
         check_archive(archive)
@@ -122,7 +131,7 @@ def _places(layer: Layer) -> list[str]:
     if layer.kind == "Bidirectional":
         return ["forward_layer", "backward_layer"]
     if layer.kind not in (*MODELS, "StackedRNNCells"):
-        return ["cell" if layer.kind == "RNN" else "layer"] * len(layer.children)
+        return [f"cell/{child.role}" if layer.kind in _CELLS else child.role for child in layer.children]
     places, seen = [], Counter[str]()
     for child in layer.children:
         name = "operation" if child.is_operation else _snake_case(child.kind)

@@ -8,6 +8,7 @@ import numpy as np
 
 from frontends.keras.core import unit_length
 from frontends.keras.layer import flatten
+from frontends.keras.precision import HALVES
 from frontends.keras.reshaping import repeat
 from frontends.layers import activations, indexing, matmul, padding, tensors
 from frontends.layers.tensors import axes_of, axis_of, convert, reduce
@@ -20,6 +21,8 @@ Function = Callable[..., Any]
 
 
 def dtype_of(name: str) -> DType:
+    if name in HALVES:
+        return F32
     for dtype in DTYPE_NAMES:
         if dtype.name == name:
             return dtype

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from frontends import inputs
-from frontends.keras import attention, core, merging, operators, recurrent, reshaping, windows  # noqa: F401
+from frontends.keras import attention, core, merging, operators, precision, recurrent, reshaping, windows  # noqa: F401
 from frontends.keras.layer import (
     DAMAGED,
     LAYERS,
-    MODELS,
+    SUPPLY,
+    TRACE,
     Call,
     Layer,
     NeedsTensorFlow,
@@ -23,6 +24,7 @@ from frontends.keras.layer import (
     flatten,
     lowers,
 )
+from frontends.keras.provenance import ACTIVATIONS, MODELS, Origin, function_of
 from frontends.layers.tensors import convert
 from frontends.options import ImportOptions
 from midlevel_tosa import limits
@@ -31,7 +33,6 @@ from midlevel_tosa.errors import Refusal, require
 from midlevel_tosa.ir import TensorType
 from midlevel_tosa.model import Model, Port, Variable
 
-_OWN_CODE = "Install the `tensorflow` extra and allow the file's code to run, or export the model as TFLite or ONNX."
 _NO_LOWERING = ("3D", "Lookup", "Hashing", "TextVectorization", "HashedCrossing")
 
 
@@ -40,18 +41,27 @@ def supported() -> list[str]:
     return [*sorted(LAYERS.keys() - {"Model"}), *operators.names()]
 
 
-def import_model(model: Layer, options: ImportOptions) -> Model:
+def import_model(model: Layer, options: ImportOptions, is_live: bool = False) -> Model:
+    """`is_live`: the file was saved just now, from a model that is known to have no code of its own."""
     try:
+        _check_policies(model)
+        _check_origins(model, options)
         _check_layers(model)
         limits.check_expansion(model, lambda layer: (1, [x for x in layer.children for _ in x.nodes or [None]]))
-        declared = [_declared(layer) for layer in _input_layers(model)]
-        return inputs.resolve(declared, options, lambda binding: _build(model, binding, options.streaming))
+        layers = _input_layers(model)
+        keys = _keys(model.config.get("input_layers"), [layer.name for layer in layers])
+        declared = [_declared(layer, keys.get(layer.name)) for layer in layers]
+        return inputs.resolve(
+            declared,
+            options,
+            lambda binding: _build(model, binding, keys, States(streaming=options.streaming, is_live=is_live)),
+        )
     except (LookupError, TypeError, ValueError, AttributeError) as error:
-        raise Refusal(f"the model's description is damaged or of an unknown form ({error!r})", DAMAGED) from error
+        raise NeedsTensorFlow(f"the model's description has a form that is not supported ({error!r})", TRACE) from error
 
 
-def _build(model: Layer, binding: inputs.Binding, streaming: bool) -> Model:
-    b, states = Builder(), States(streaming=streaming)
+def _build(model: Layer, binding: inputs.Binding, keys: dict[str, str], states: States) -> Model:
+    b = Builder()
     given = [Tensor(b.argument(x, name) if isinstance(x, TensorType) else b.const(x)) for name, x in binding.items()]
     results = [tensor.value for tensor in apply(Call(b, model, [given], {}, states))]
     graph = b.finish([*results, *flatten(list(states.current.values()))])
@@ -59,9 +69,17 @@ def _build(model: Layer, binding: inputs.Binding, streaming: bool) -> Model:
     variables = [
         Variable(name, np.zeros(x.type.static_shape, x.dtype)) for name, x in zip(names, states.arguments, strict=True)
     ]
-    ports = [Port(name) for name, x in binding.items() if isinstance(x, TensorType)]
+    ports = [Port(name, signature_name=keys.get(name)) for name, x in binding.items() if isinstance(x, TensorType)]
     outputs = [Port(name) for name in _output_names(model, len(results))]
-    return Model(graph, ports, outputs, variables, [*states.notes], b.layers)
+    notes = [*precision.notes({layer.policy for layer in model.walk()}), *states.notes]
+    return Model(graph, ports, outputs, variables, notes, b.layers, [*states.warnings])
+
+
+def _keys(ports: Any, names: list[str]) -> dict[str, str]:
+    """What a model that takes a dictionary calls its inputs, where their layers have other names."""
+    if not isinstance(ports, dict):
+        return {}
+    return {item[0]: key for key, item in ports.items() if _is_reference(item) and key not in names}
 
 
 def _unique(names: list[str]) -> list[str]:
@@ -80,10 +98,33 @@ def _output_names(model: Layer, count: int) -> list[str]:
     return _unique([reference.layer for reference in flatten(_decode(outputs))])
 
 
+def _check_policies(model: Layer) -> None:
+    """First, since tracing would not help."""
+    for layer in model.walk():
+        if layer.origin != Origin.USER and layer.kind in LAYERS.keys() - {"InputLayer"} and not layer.is_operation:
+            with Builder().at(layer.location):
+                precision.check_policy(layer.policy, bool(layer.weights))
+
+
+def _check_origins(model: Layer, options: ImportOptions) -> None:
+    """What --custom-objects defines takes the place of a built-in, unless the file shows that it used the built-in."""
+    if not options.custom_objects:
+        return
+    from frontends.tensorflow.custom_objects import redefined, supplied
+
+    names = redefined(supplied(options, "keras" if model.version == 3 else "tf_keras"))
+    for layer in model.walk():
+        symbols = [function_of(layer.config.get(key), layer.release) for key in ACTIVATIONS]
+        for name, origin in [(layer.kind, layer.origin), *((x.name, x.origin) for x in symbols if x)]:
+            if name in names and origin != Origin.LIBRARY:
+                raise NeedsTensorFlow(f"{name!r} is custom", SUPPLY, layer.location)
+
+
 def _check_layers(model: Layer) -> None:
     missing: dict[str, list[Layer]] = {}
     for layer in model.walk():
-        if layer.is_custom or not (operators.find(layer) if operators.is_operator(layer) else layer.kind in LAYERS):
+        is_known = operators.find(layer) if operators.is_operator(layer) else layer.kind in LAYERS
+        if layer.origin == Origin.USER or not is_known:
             missing.setdefault(operators.title(layer), []).append(layer)
     if missing:
         kinds = [
@@ -91,14 +132,17 @@ def _check_layers(model: Layer) -> None:
             for kind, found in missing.items()
         ]
         problem = f"unsupported or custom layer{'s' if kinds[1:] else ''}: {', '.join(kinds)}"
-        if any(kind.endswith(_NO_LOWERING) for kind in missing):
+        others = [kind for kind, found in missing.items() if found[0].origin != Origin.USER]
+        if any(kind.endswith(_NO_LOWERING) for kind in others):
             raise Refusal(problem, "Replace those layers, or cut them off the model and compute them outside it.")
-        raise NeedsTensorFlow(problem, _OWN_CODE)
+        if namesakes := [kind for kind in missing if kind in LAYERS and kind not in others and kind not in MODELS]:
+            problem += f". The file shows that its {' and '.join(namesakes)} is not Keras's"
+        raise NeedsTensorFlow(problem, TRACE if len(others) == len(missing) else SUPPLY)
 
 
 def _input_layers(model: Layer) -> list[Layer]:
     if model.kind not in MODELS or not model.children:
-        raise Refusal(f"the file holds a {model.kind} with no layers, not a model", DAMAGED)
+        raise Refusal(f"the file holds a {model.kind} with no layers, not a model", "Save a model that has layers.")
     if model.kind != "Sequential":
         layers = {layer.name: layer for layer in model.children}
         return [layers[reference.layer] for reference in flatten(_decode(model.config["input_layers"]))]
@@ -108,26 +152,26 @@ def _input_layers(model: Layer) -> list[Layer]:
     if first.kind in MODELS and not model.config.get("build_input_shape"):
         return _input_layers(first)
     shape = first.config.get("batch_input_shape") or model.config.get("build_input_shape")
-    return [Layer("InputLayer", f"{first.name}_input", {"batch_shape": shape}, model.version)]
+    return [Layer("InputLayer", f"{first.name}_input", {"batch_shape": shape}, model.release)]
 
 
-def _declared(layer: Layer) -> inputs.Declared:
+def _declared(layer: Layer, key: str | None) -> inputs.Declared:
     config = layer.config
     with Builder().at(layer.location):
         if config.get("sparse") or config.get("ragged"):
             raise Refusal("sparse and ragged inputs are not supported", "Give the model dense inputs.")
-        dtype = operators.dtype_of(config.get("dtype") or "float32")
+        dtype = operators.dtype_of(layer.policy)
     sizes = config.get("batch_shape") or config.get("batch_input_shape")
     if not all(size is None or (isinstance(size, int) and size >= 0) for size in sizes or ()):
         raise Refusal(f"{sizes!r} is no shape", DAMAGED, layer.location)
     shape = sizes and tuple(size or ("" if axis else "batch") for axis, size in enumerate(sizes))
-    return inputs.Declared(layer.name, dtype, shape)
+    return inputs.Declared(layer.name, dtype, shape, key)
 
 
 @lowers("InputLayer", mask="keeps")
 def _input(b: Builder, call: Call) -> Any:
     call.ignore("batch_shape", "sparse", "ragged", "optional")
-    return convert(b, call.x, operators.dtype_of(call.get("dtype", "float32")))
+    return convert(b, call.x, operators.dtype_of(call.layer.policy))
 
 
 @lowers("Sequential", mask="reads")

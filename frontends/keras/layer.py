@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias, TypeVar
 
+from frontends.keras import precision
+from frontends.keras.provenance import MODELS, Origin, Release
 from frontends.layers.tensors import convert
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Location, Refusal, require
 from midlevel_tosa.ir import BOOL, F32, Array, Value, ancestors
 
 DAMAGED = "Save the model again with `model.save`."
-MODELS = ("Sequential", "Functional", "Model")
+SUPPLY = "Name the Python file or module that defines it with --custom-objects."
+TRACE = f"If it is Keras's own, pass --allow-code, so that TensorFlow traces the model. If it is yours: {SUPPLY}"
 
 # These settings matter only for training, or choose among implementations with one result.
 _IGNORED = {
@@ -26,7 +30,7 @@ _IGNORED_ENDINGS = ("_initializer", "_regularizer", "_constraint")
 
 
 class NeedsTensorFlow(Refusal):
-    """The model holds code of its own, so only running it shows what it computes."""
+    """Only running the model shows what it computes: it has code of its own, or something that we do not read."""
 
 
 @dataclass(eq=False)
@@ -34,17 +38,25 @@ class Layer:
     kind: str
     name: str
     config: dict[str, Any]
-    version: int
-    """Of the Keras that wrote it: 2 or 3."""
-    release: tuple[int, ...] = ()
-    """Its major and minor number. The releases of Keras 3 differ in where a mask ends."""
-    is_custom: bool = False
+    release: Release
+    """Of the Keras that wrote it. The releases differ in where a mask ends."""
+    origin: Origin = Origin.UNKNOWN
     is_operation: bool = False
     """One of `keras.ops`, whose kind may also be a layer's."""
     nodes: list[Any] = field(default_factory=list)
     """Its calls, in a functional model."""
     children: list[Layer] = field(default_factory=list)
     weights: list[Array] = field(default_factory=list)
+    role: str = ""
+    """The parent's setting that holds it."""
+
+    @property
+    def version(self) -> int:
+        return self.release[0]
+
+    @property
+    def policy(self) -> str:
+        return precision.policy_name(self.config.get("dtype"))
 
     @property
     def location(self) -> Location:
@@ -73,7 +85,10 @@ class States:
     mask_readers: dict[Value, list[tuple[str, Value]]] = field(default_factory=dict)
     """For each masked value, the kind and the result of each layer that has taken it."""
     notes: dict[str, None] = field(default_factory=dict)
+    warnings: dict[str, None] = field(default_factory=dict)
     streaming: bool = False
+    is_live: bool = False
+    """The file is a copy of a model in memory, whose names are known to be Keras's."""
 
 
 def flatten(item: Any) -> list[Any]:
@@ -129,7 +144,7 @@ class Call:
 
     def __getitem__(self, key: str) -> Any:
         if key not in self.layer.config:
-            raise Refusal(f"the layer has no setting {key!r}", DAMAGED)
+            raise NeedsTensorFlow(f"the layer has no setting {key!r}, unlike the one that we know by its name", TRACE)
         return self.get(key)
 
     def get(self, key: str, default: Any = None) -> Any:
@@ -161,7 +176,12 @@ class Call:
     def array(self) -> Array:
         """The next weight."""
         if not self._weights:
-            raise Refusal("the file lacks some of the layer's weights", f"Build the model first. {DAMAGED}")
+            remedy = "Build the model, or call it once, before saving it."
+            if self.layer.origin == Origin.LIBRARY:
+                raise Refusal("the file lacks some of the layer's weights", remedy)
+            raise NeedsTensorFlow(
+                "the layer has fewer weights than Keras's", f"{remedy} If the layer is yours: {SUPPLY}"
+            )
         return self._weights.pop(0)
 
     def weight(self) -> Value:
@@ -174,9 +194,9 @@ class Call:
         if self.kwargs.pop("training", False):
             raise Refusal("the layer is called with training=True", "Build the model for inference without it.")
         if left := sorted({*self.unread, *self.kwargs}):
-            raise Refusal(f"the setting {', '.join(left)} is not supported", "Build the layer without it.")
+            raise NeedsTensorFlow(f"the setting {', '.join(left)} is not supported", TRACE)
         if self._weights:
-            raise Refusal("the layer has more weights than its settings explain", DAMAGED)
+            raise NeedsTensorFlow("the layer has more weights than its settings explain", TRACE)
 
 
 Result: TypeAlias = Value | Tensor | Sequence[Value | Tensor]
@@ -204,18 +224,6 @@ def in_1d_to_3d(*patterns: str) -> list[str]:
     return [*in_1d_and_2d(*patterns), *(pattern.format("3D") for pattern in patterns)]
 
 
-def check_policy(layer: Layer) -> None:
-    """Computing in float32 would not give what a layer of another precision gives."""
-    policy = layer.config.get("dtype") or "float32"
-    if isinstance(policy, dict):
-        settings = policy["config"]
-        policy = settings.get("name") or settings.get("mode") or policy["class_name"]
-    exact = policy.startswith(("int", "uint", "bool")) and "_from_" not in policy and not layer.weights
-    if policy not in ("float32", "_infer") and not exact:
-        remedy = "Save the model with the float32 policy, or export a quantized one as .tflite."
-        raise Refusal(f"the dtype policy {policy!r} is not supported", remedy)
-
-
 def _surviving(call: Call, item: Any, inputs: list[Value]) -> Any:
     """From Keras 3.8 on, MultiHeadAttention takes the mask off its inputs: layers that run later see none."""
     if isinstance(item, list):
@@ -230,10 +238,19 @@ def _surviving(call: Call, item: Any, inputs: list[Value]) -> Any:
     return Tensor(item.value) if any(kind == _TAKES_MASKS for kind, _ in readers) else item
 
 
+@contextmanager
+def lowering(call: Call) -> Iterator[None]:
+    """Settings and arguments have more forms than the lowerings know. One that trips them does not show damage."""
+    with call.b.at(call.layer.location):
+        try:
+            yield
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            raise NeedsTensorFlow(f"the layer is used in a way that is not supported ({error!r})", TRACE) from error
+
+
 def apply(call: Call) -> list[Tensor]:
     """Lowers one call of a layer."""
-    with call.b.at(call.layer.location):
-        check_policy(call.layer)
+    with lowering(call):
         lower, rule = LAYERS[call.kind]
         given = [item for item in flatten([call.args, call.kwargs]) if isinstance(item, Tensor)]
         tracked = call.layer.release >= (3, 8) and rule != "ends" and call.kind not in (*MODELS, "InputLayer")

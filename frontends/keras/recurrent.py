@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from frontends.keras import windows
 from frontends.keras.activations import activation
-from frontends.keras.layer import LAYERS, MODELS, Call, Tensor, apply, check_policy, flatten, lowers
+from frontends.keras.layer import LAYERS, Call, Tensor, apply, flatten, lowers
+from frontends.keras.provenance import MODELS
 from frontends.layers import convolution, recurrent
 from frontends.layers.activations import Activation
 from frontends.layers.convolution import Geometry
@@ -75,7 +76,6 @@ def _cells(b: Builder, call: Call, frame: Shape) -> list[tuple[Cell, list[Shape]
         call.ignore("cell", "cells")
         cells = []
         for layer in call.layer.children:
-            check_policy(layer)
             inner = call.child(layer, [])
             cells += _cells(b, inner, frame)
             inner.finish()
@@ -187,7 +187,6 @@ def _bidirectional(b: Builder, call: Call) -> list[Tensor]:
     half = len(given) // 2
     for i, layer in enumerate(call.layer.children):
         require(layer.kind in _LAYERS, f"a {layer.kind} is not a recurrent layer")
-        check_policy(layer)
         inner = call.child(layer, [x, given[half:] if i else given[:half]])
         sides.append(_run(b, inner, flip=i == 1, wrapped=True))
         inner.finish()

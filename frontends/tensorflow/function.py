@@ -1,7 +1,8 @@
 """A model as a TensorFlow function from a list of tensors to a list of tensors."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import tensorflow as tf
@@ -11,6 +12,16 @@ from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import Array
 
 _WRITES = ("Assign", "ResourceScatter", "ResourceStridedSliceAssign")
+
+
+@dataclass
+class Keys:
+    """What a model that takes or gives a dictionary calls its ports."""
+
+    inputs: dict[str, str] = field(default_factory=dict)
+    """By the input's own name."""
+    outputs: list[str | None] = field(default_factory=list)
+    """In order. Known once the model has been called."""
 
 
 class Function:
@@ -24,8 +35,13 @@ class Function:
         output_names: Sequence[str],
         options: ImportOptions,
         restart: Callable[[], None] = lambda: None,
+        keys: Keys | None = None,
+        policies: Set[str] = frozenset(),
     ) -> None:
-        self.runtime = runtime
+        """`policies` are the 16-bit ones that the source has. The function computes in float32."""
+        self.runtime, self.keys, self.policies, self._call = runtime, keys or Keys(), set(policies), call
+        self.notes: list[str] = []
+        options = self.by_own_names(options)
         self.inputs = [_specialised(spec, options, first=i == 0) for i, spec in enumerate(inputs)]
         self._function = tf.function(lambda *tensors: call(list(tensors)), autograph=True)
         self.concrete = self._function.get_concrete_function(*self.inputs)
@@ -41,6 +57,17 @@ class Function:
             restart()
             self.initial = self.state()
 
+    def by_own_names(self, options: ImportOptions) -> ImportOptions:
+        """An option may name an input by its key."""
+        own: dict[Any, str] = {key: name for name, key in self.keys.inputs.items()}
+        return replace(
+            options,
+            input_shapes={own.get(name, name): shape for name, shape in options.input_shapes.items()},
+            fixed={own.get(name, name): value for name, value in options.fixed.items()},
+            time_axes={own.get(name, name): axis for name, axis in options.time_axes.items()},
+            state_inputs=tuple(own.get(name, name) for name in options.state_inputs),
+        )
+
     def state(self) -> list[Array]:
         return [variable.numpy() for variable in self._variables]
 
@@ -53,10 +80,17 @@ class Function:
         finally:
             self._assign(found)
 
-    def run(self, inputs: Sequence[Array], state: Sequence[Array]) -> tuple[list[Array], list[Array]]:
+    def eagerly(self, *tensors: Any) -> list[Any]:
+        """As `concrete`, but with no graph."""
+        return self._call(list(tensors))
+
+    def run(
+        self, inputs: Sequence[Array], state: Sequence[Array], eager: bool = False
+    ) -> tuple[list[Array], list[Array]]:
         """The outputs, and the state after the call."""
         with self.holding(state):
-            return [output.numpy() for output in self.concrete(*map(tf.constant, inputs))], self.state()
+            outputs = (self.eagerly if eager else self.concrete)(*map(tf.constant, inputs))
+            return [output.numpy() for output in outputs], self.state()
 
     def _assign(self, state: Sequence[Array]) -> None:
         for variable, value in zip(self._variables, state, strict=True):

@@ -9,13 +9,15 @@ import tensorflow as tf
 from tensorflow.lite.tools import flatbuffer_utils
 
 import frontends
+from frontends import dependencies
+from frontends.keras import precision
 from frontends.options import ImportOptions
 from frontends.tensorflow.function import Function
 from frontends.tensorflow.runtime import refusing_failures
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import Array
-from midlevel_tosa.model import Model
+from midlevel_tosa.model import Model, Port
 from midlevel_tosa.rewrite import inline
 
 _AGREEMENT = 1e-3  # of the peak; this looks for a changed meaning, and `check` for rounding
@@ -32,15 +34,28 @@ def trace(function: Function, options: ImportOptions) -> Model:
         path = Path(folder, "traced.tflite")
         path.write_bytes(content)
         try:
-            model = frontends.load(path, options)
+            with dependencies.recording():  # the file is ours, and is about to go
+                model = frontends.load(path, replace(function.by_own_names(options), signature=None))
         except Refusal as refusal:
             refusal.file = ""
             raise
+    _name_ports(model, function)
     model.layers = []  # the source runtime knows none of the traced file's tensors
     if model.variables and not function.is_stateful:
         model = _without_state(model)
+    model.notes += [*function.notes, *precision.notes(function.policies)]
     model.notes.append(f"The model was traced by {function.runtime}, so layers are named as TFLite operators.")
     return model
+
+
+def _name_ports(model: Model, function: Function) -> None:
+    """Ports that share a tensor cannot both have their names in the traced file, and keys have no place there."""
+    names, keys = function.output_names, function.keys.outputs or [None] * len(function.output_names)
+    model.inputs = [replace(port, signature_name=function.keys.inputs.get(port.name)) for port in model.inputs]
+    model.outputs = [
+        Port(name, port.scale, port.zero_point, None if key in names else key)
+        for port, name, key in zip(model.outputs, names, keys, strict=True)
+    ]
 
 
 def _flatbuffer(function: Function) -> bytes:
@@ -69,11 +84,14 @@ def _flatbuffer(function: Function) -> bytes:
 
 
 def _require_same_results(function: Function, content: bytes) -> None:
-    """The converter may freeze a length, drop a mask or add state without a word, so a few calls are compared."""
+    """The converter may freeze a length, drop a mask or add state without a word, so a few calls are compared.
+
+    The model runs eagerly for this, since its graph may be wrong already.
+    """
     rng, state, interpreter = np.random.default_rng(0), function.initial, None
     for call, size in enumerate(_FREE_SIZES):
         inputs = [_trial_input(spec, size, rng, padded=call == 1) for spec in function.inputs]
-        expected, state = function.run(inputs, state)
+        expected, state = function.run(inputs, state, eager=True)
         if interpreter is None or not function.is_stateful:
             kernels = tf.lite.experimental.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
             interpreter = tf.lite.Interpreter(model_content=content, experimental_op_resolver_type=kernels)
