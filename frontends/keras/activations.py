@@ -6,14 +6,15 @@ from typing import Any
 from frontends.keras.layer import SUPPLY, TRACE, Call, NeedsTensorFlow, Tensor, apply
 from frontends.keras.provenance import Origin, Symbol, function_of
 from frontends.layers import activations as shared
-from frontends.layers.tensors import axes_of, axis_of, reduce, split_evenly
+from frontends.layers.tensors import axes_of, axis_of, convert, reduce, split_evenly
 from midlevel_tosa.builder import Builder
-from midlevel_tosa.ir import Value
+from midlevel_tosa.ir import F32, Value
 
 
 def relu(
     b: Builder, x: Value, negative_slope: float = 0, max_value: float | None = None, threshold: float = 0
 ) -> Value:
+    x = convert(b, x, F32) if negative_slope else x
     if negative_slope and max_value is None and not threshold:
         return shared.leaky_relu(b, x, negative_slope)
     y = shared.thresholded_relu(b, x, threshold) if threshold else x

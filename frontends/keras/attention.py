@@ -68,6 +68,8 @@ def _allowed(b: Builder, call: Call, tensors: list[Tensor]) -> Value | None:
     masks: list[Value | None] = []
     for i, (name, tensor) in enumerate(zip(("query", "value", "key"), tensors, strict=True)):
         given = call.kwargs.pop(f"{name}_mask", None)
+        if name == "query" and call.kind == "MultiHeadAttention" and call.layer.release >= (3, 8):
+            given = None  # from that release on, the layer overwrites the argument with the query's own mask
         mask = given.value if given else tensor.mask
         masks.append(mask and b.unsqueeze(mask, mask.rank - (i > 0)))
     if call.kwargs.pop("use_causal_mask", False):

@@ -14,7 +14,9 @@ from midlevel_tosa.ir import F32, I32, Value
 
 
 def merged_lora(call: Call) -> None:
-    """An archive holds the kernel with its low-rank update added in. An `.h5` file has extra weights: refused."""
+    """An archive holds the kernel with its low-rank update added in. An `.h5` file has the update's two factors."""
+    if call.get("lora_rank") and len(call.layer.weights) > 2:
+        raise Refusal("the low-rank update is stored apart from the kernel", "Save the model as a .keras file.")
     call.ignore("lora_rank", "lora_alpha")
 
 
@@ -59,7 +61,8 @@ def _masking(b: Builder, call: Call) -> Tensor:
     return Tensor(b.pointwise("select", valid, x, 0), b.squeeze(valid, x.rank - 1))
 
 
-@lowers("Identity", "Dropout", "AlphaDropout", "GaussianDropout", "GaussianNoise", mask="keeps")
+@lowers("Identity", mask="ends in Keras 2")
+@lowers("Dropout", "AlphaDropout", "GaussianDropout", "GaussianNoise", mask="keeps")
 @lowers("SpatialDropout1D", "SpatialDropout2D", "SpatialDropout3D", "ActivityRegularization", mask="keeps")
 def _identity(b: Builder, call: Call) -> list[Value]:
     call.ignore("rate", "noise_shape", "stddev", "data_format", "l1", "l2")
@@ -78,6 +81,8 @@ def _spectral(b: Builder, call: Call) -> list[Tensor]:
     """Training leaves the wrapped layer's kernel normalised."""
     call.ignore("layer", "power_iterations")
     call.array()
+    if call.version == 3 and call.x.dtype != F32:
+        raise Refusal("Keras truncates what this layer gives for integers", "Save the model without the wrapper.")
     return apply(call.child(call.layer.children[0], call.args))
 
 
@@ -127,7 +132,8 @@ def _softmax(b: Builder, call: Call) -> Tensor:
     given = call.kwargs.get("mask")
     if given and given.value.dtype == F32:
         raise Refusal("the softmax has a mask of floats", "Give it a mask of booleans.")
-    return Tensor(masked_softmax(b, call.real, call.mask(), call.get("axis", -1), call.version), call.tensors[0].mask)
+    axis = list(range(call.x.rank)) if call["axis"] is None else call["axis"]
+    return Tensor(masked_softmax(b, call.real, call.mask(), axis, call.version), call.tensors[0].mask)
 
 
 def _axes(call: Call) -> list[int]:
@@ -161,7 +167,7 @@ def _layer_norm(b: Builder, call: Call) -> Value:
     return normalization.scale_and_shift(b, y, scale, shift)
 
 
-@lowers("RMSNormalization")
+@lowers("RMSNormalization", mask="ends")
 def _rms_norm(b: Builder, call: Call) -> Value:
     x = call.real
     return b.mul(b.mul(x, normalization.inverse_rms(b, x, _axes(call), call.get("epsilon", 1e-6))), call.weight())
@@ -186,7 +192,7 @@ def _unit_norm(b: Builder, call: Call) -> Value:
     return unit_length(b, call.real, _axes(call), 1e-12 if call.version == 2 else 1e-24)
 
 
-@lowers("Normalization", mask="keeps")
+@lowers("Normalization", mask="ends in Keras 2")
 def _normalization(b: Builder, call: Call) -> Value:
     x, axes = call.real, _axes(call) if call["axis"] is not None else []
     if call.get("mean") is None:
@@ -207,6 +213,6 @@ def _numbers(setting: object) -> np.ndarray:
     return np.array(setting["config"]["value"] if isinstance(setting, dict) else setting, F32)
 
 
-@lowers("Rescaling", mask="keeps")
+@lowers("Rescaling", mask="ends in Keras 2")
 def _rescaling(b: Builder, call: Call) -> Value:
     return b.add(b.mul(call.real, _numbers(call["scale"])), _numbers(call.get("offset", 0)))

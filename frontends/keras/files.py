@@ -131,10 +131,10 @@ def _places(layer: Layer) -> list[str]:
     if layer.kind == "Bidirectional":
         return ["forward_layer", "backward_layer"]
     if layer.kind not in (*MODELS, "StackedRNNCells"):
-        return [f"cell/{child.role}" if layer.kind in _CELLS else child.role for child in layer.children]
+        return [child.role for child in layer.children]
     places, seen = [], Counter[str]()
     for child in layer.children:
-        name = "operation" if child.is_operation else _snake_case(child.kind)
+        name = "operation" if child.is_operation else _snake_case(child.kind.replace("GroupQuery", "GroupedQuery"))
         places.append(f"{'layers' if layer.kind in MODELS else 'cells'}/{name}{f'_{seen[name]}' if seen[name] else ''}")
         seen[name] += 1
     return places
@@ -156,7 +156,8 @@ def _attach(layer: Layer, place: str, groups: dict[str, list[Array]], seen: dict
     if layer.kind == "SpectralNormalization":
         layer.weights = layer.weights[-1:]  # it stores the wrapped layer's kernel a second time
     for child, name in zip(layer.children, _places(layer), strict=True):
-        _attach(child, f"{place}/{name}", groups, seen)
+        is_in_cell = layer.kind in _CELLS and f"{place}/{name}" not in groups
+        _attach(child, f"{place}{'/cell' * is_in_cell}/{name}", groups, seen)
 
 
 def _read_h5(path: Path) -> Layer:

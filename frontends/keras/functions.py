@@ -34,11 +34,17 @@ def operands(b: Builder, *items: Any) -> list[Value]:
     dtypes = [item.dtype for item in items if isinstance(item, Value)]
     numbers = [np.asarray(item).dtype for item in items if not isinstance(item, Value)]
     dtype = np.result_type(*(dtypes or numbers))
+    if not dtypes and dtype == I64 and not any(isinstance(item, np.ndarray) for item in items):
+        dtype = I32
     if any(each.kind == "f" for each in dtypes + numbers):
         dtype = F32
     elif dtype == BOOL and any(each != BOOL for each in numbers):
         dtype = I32
     return [convert(b, item, dtype) if isinstance(item, Value) else b.const(item, dtype) for item in items]
+
+
+def _array(b: Builder, item: Any) -> Value:
+    return operands(b, item)[0]
 
 
 def _known(item: Any) -> Any:
@@ -57,12 +63,28 @@ def _axes(axis: Any, rank: int) -> list[int]:
 
 
 def _unary(name: str) -> Function:
-    keeps_integers = name in ("abs", "negate", "logical_not")
-    return lambda b, x: b.op(name, x if keeps_integers else convert(b, x, F32))
+    if name in ("abs", "negate"):
+        return lambda b, x: b.op(name, x)
+    return lambda b, x: b.op(name, convert(b, x, BOOL if name == "logical_not" else F32))
 
 
-def _binary(name: str, swap: bool = False) -> Function:
-    return lambda b, left, right: b.pointwise(name, *operands(b, *((right, left) if swap else (left, right))))
+def _binary(name: str) -> Function:
+    return lambda b, left, right: b.pointwise(name, *operands(b, left, right))
+
+
+def _comparison(name: str, swap: bool = False) -> Function:
+    def function(b: Builder, left: Any, right: Any) -> Value:
+        for x, number in ((left, right), (right, left)):
+            is_narrow = isinstance(x, Value) and x.dtype.kind in "iu" and isinstance(number, int)
+            if is_narrow and not np.iinfo(x.dtype).min <= number <= np.iinfo(x.dtype).max:
+                left, right = (b.cast(_array(b, item), I64) for item in (left, right))
+        return b.pointwise(name, *operands(b, *((right, left) if swap else (left, right))))
+
+    return function
+
+
+def _logical(name: str) -> Function:
+    return lambda b, left, right: b.pointwise(name, *(b.cast(_array(b, item), BOOL) for item in (left, right)))
 
 
 def _reduction(name: str) -> Function:
@@ -76,9 +98,46 @@ def _reduction(name: str) -> Function:
     return function
 
 
+def _extreme(name: str) -> Function:
+    def function(b: Builder, x: Value, axis: Any = None, keepdims: bool = False, initial: Any = None) -> Value:
+        found: Value = _reduction(name)(b, x, axis, keepdims)
+        return found if initial is None else b.pointwise(f"{name}imum", *operands(b, found, initial))
+
+    return function
+
+
+def _in_own_type(name: str) -> Function:
+    """TensorFlow does not widen an integer sum or product, so it wraps."""
+    return lambda b, x, axis=None, keepdims=False: b.cast(_reduction(name)(b, x, axis, keepdims), x.dtype)
+
+
 def _variance(b: Builder, x: Value, axis: Any = None, keepdims: bool = False) -> Value:
+    x = convert(b, x, F32)
     centred = b.sub(x, reduce(b, "reduce_mean", x, _axes(axis, x.rank)))
     return reduce(b, "reduce_mean", b.mul(centred, centred), _axes(axis, x.rank), keepdims)
+
+
+def _clip(b: Builder, x: Value, x_min: Any = None, x_max: Any = None) -> Value:
+    """Where the bounds cross, the lower one wins."""
+    bounds = [bound for bound in (x_min, x_max) if bound is not None]
+    if all(isinstance(bound, int | float) for bound in bounds) and bounds == sorted(bounds):
+        return activations.clip(b, x, x_min, x_max)
+    for name, bound in (("minimum", x_max), ("maximum", x_min)):
+        x = x if bound is None else b.pointwise(name, *operands(b, x, bound))
+    return x
+
+
+def _cast(b: Builder, x: Value, dtype: str | None = None) -> Value:
+    return x if dtype is None else convert(b, x, dtype_of(dtype))
+
+
+def _filled_like(number: int) -> Function:
+    return lambda b, x, dtype=None: b.broadcast(b.const(number, dtype_of(dtype) if dtype else x.dtype), x.shape)
+
+
+def _along(b: Builder, x: Value, axis: int | None) -> tuple[Value, int]:
+    """As in NumPy, no axis means the only axis of the flattened tensor."""
+    return (b.reshape(x, [-1]), 0) if axis is None else (x, axis_of(axis, x.rank))
 
 
 def _expand_dims(b: Builder, x: Value, axis: Any) -> Value:
@@ -88,7 +147,7 @@ def _expand_dims(b: Builder, x: Value, axis: Any) -> Value:
 
 
 def _squeeze(b: Builder, x: Value, axis: Any = None) -> Value:
-    axes = [i for i, size in enumerate(x.shape) if size == 1] if axis is None else _axes(axis, x.rank)
+    axes = [i for i, size in enumerate(x.shape) if size == 1] if axis in (None, []) else _axes(axis, x.rank)
     return b.reshape(x, [size for i, size in enumerate(x.shape) if i not in axes])
 
 
@@ -113,7 +172,8 @@ def _split(b: Builder, x: Value, indices_or_sections: Any, axis: int = 0) -> lis
     return [tensors.python_slice(b, x, axis, *ends) for ends in pairwise([None, *where, None])]
 
 
-def _split_by_size(b: Builder, x: Value, num_or_size_splits: Any, axis: int = 0) -> list[Value]:
+def _split_by_size(b: Builder, x: Value, num_or_size_splits: Any, axis: int = 0, num: Any = None) -> list[Value]:
+    """`num` only repeats how many sizes there are."""
     axis, sizes = axis_of(axis, x.rank), _known(num_or_size_splits)
     if isinstance(sizes, int):
         return tensors.split_evenly(b, x, axis, sizes)
@@ -193,13 +253,24 @@ def _where(b: Builder, condition: Value, left: Any, right: Any) -> Value:
     return b.pointwise("select", b.cast(condition, BOOL), *operands(b, left, right))
 
 
-def _argmax(b: Builder, x: Value, axis: int, keepdims: bool = False) -> Value:
-    found = b.cast(b.op("argmax", x, axis=axis_of(axis, x.rank)), I32)
-    return b.unsqueeze(found, axis % x.rank) if keepdims else found
+def _argmax(b: Builder, x: Value, axis: int | None = None, keepdims: bool = False) -> Value:
+    flat, position = _along(b, x, axis)
+    found = b.cast(b.op("argmax", b.cast(flat, I32) if x.dtype == BOOL else flat, axis=position), I32)
+    return b.with_rank(b.unsqueeze(found, position), x.rank) if keepdims else found
 
 
-def _take(b: Builder, x: Value, indices: Any, axis: int) -> Value:
-    return indexing.take(b, x, operands(b, indices)[0], axis_of(axis, x.rank))
+def _take(b: Builder, x: Any, indices: Any, axis: int | None = None) -> Value:
+    x, axis = _along(b, _array(b, x), axis)
+    return indexing.take(b, x, _array(b, indices), axis)
+
+
+def _repeat(b: Builder, x: Value, repeats: Any, axis: int | None = None) -> Value:
+    (x, axis), counts = _along(b, x, axis), flatten(_known(repeats))
+    if len(counts) == 1:
+        return repeat(b, x, axis, counts[0])
+    require(len(counts) == x.shape[axis], f"{len(counts)} counts cannot repeat {x.shape[axis]} elements")
+    limits.check_tensor([sum(counts)], limits.MAX_GENERATED)
+    return _take(b, x, np.repeat(np.arange(len(counts), dtype=I32), counts), axis)
 
 
 def _gather(b: Builder, x: Value, indices: Any, axis: int = 0, batch_dims: int = 0) -> Value:
@@ -219,13 +290,14 @@ def _tensorflow_mean(b: Builder, x: Value, axis: Any = None, keepdims: bool = Fa
 
 
 _TWO_OPERANDS: dict[str, Function] = {
-    **{name: _binary(name) for name in ("add", "maximum", "minimum", "equal", "greater", "greater_equal")},
-    **{name: _binary(name) for name in ("logical_and", "logical_or", "logical_xor")},
+    **{name: _binary(name) for name in ("add", "maximum", "minimum")},
+    **{name: _comparison(name) for name in ("equal", "greater", "greater_equal")},
+    **{name: _logical(name) for name in ("logical_and", "logical_or", "logical_xor")},
     "subtract": _binary("sub"),
     "multiply": _binary("mul"),
-    "less": _binary("greater", swap=True),
-    "less_equal": _binary("greater_equal", swap=True),
-    "not_equal": lambda b, left, right: b.op("logical_not", b.pointwise("equal", *operands(b, left, right))),
+    "less": _comparison("greater", swap=True),
+    "less_equal": _comparison("greater_equal", swap=True),
+    "not_equal": lambda b, left, right: b.op("logical_not", _comparison("equal")(b, left, right)),
     "divide": lambda b, left, right: b.pointwise("div", *operands(b, left, right, 1.0)[:2]),
     "power": lambda b, left, right: activations.power(b, *operands(b, left, right)),
     "squared_difference": _squared_difference,
@@ -237,7 +309,8 @@ FUNCTIONS: dict[str, Function] = {
     **_TWO_OPERANDS,
     **{name: _unary(name) for name in ("exp", "log", "sqrt", "rsqrt", "reciprocal", "sin", "cos", "erf")},
     **{name: _unary(name) for name in ("floor", "ceil", "logical_not")},
-    **{name: _reduction(name) for name in ("sum", "mean", "max", "min", "any", "all")},
+    **{name: _reduction(name) for name in ("sum", "mean", "any", "all")},
+    **{name: _extreme(name) for name in ("max", "min")},
     "prod": _reduction("product"),
     "var": _variance,
     "std": lambda b, x, axis=None, keepdims=False: b.op("sqrt", _variance(b, x, axis, keepdims)),
@@ -246,12 +319,14 @@ FUNCTIONS: dict[str, Function] = {
     "sign": activations.sign,
     "square": lambda b, x: b.mul(x, x),
     "identity": activations.identity,
-    "cast": lambda b, x, dtype: convert(b, x, dtype_of(dtype)),
-    "clip": lambda b, x, x_min, x_max: activations.clip(b, x, _known(x_min), _known(x_max)),
+    "cast": _cast,
+    "zeros_like": _filled_like(0),
+    "ones_like": _filled_like(1),
+    "clip": _clip,
     "reshape": lambda b, x, shape: b.reshape(x, flatten(_known(shape))),
     "transpose": lambda b, x, axes=None: b.transpose(x, _axes(axes, x.rank)[:: -1 if axes is None else 1]),
     "broadcast_to": lambda b, x, shape: b.broadcast(x, _known(shape)),
-    "repeat": lambda b, x, repeats, axis: repeat(b, x, axis_of(axis, x.rank), repeats),
+    "repeat": _repeat,
     "einsum": lambda b, *xs, subscripts: matmul.einsum(b, subscripts, operands(b, *xs)),
     "expand_dims": _expand_dims,
     "squeeze": _squeeze,
@@ -278,10 +353,12 @@ TENSORFLOW: dict[str, Function] = {
     "split": _split_by_size,
     "stridedslice": _strided_slice,
     "mean": _tensorflow_mean,
+    "sum": _in_own_type("sum"),
+    "prod": _in_own_type("product"),
     "transpose": lambda b, x, axes=None, conjugate=False: FUNCTIONS["transpose"](b, x, axes),  # all values are real
     "variance": _variance,
     "argmax": lambda b, x, axis=0, output_type=I64.name: b.cast(_argmax(b, x, axis), dtype_of(output_type)),
-    "clip": lambda b, x, clip_value_min, clip_value_max: FUNCTIONS["clip"](b, x, clip_value_min, clip_value_max),
+    "clip": lambda b, x, clip_value_min, clip_value_max: _clip(b, x, clip_value_min, clip_value_max),
     "pad": lambda b, x, paddings, mode="constant", constant_values=0: _pad(b, x, paddings, mode, constant_values),
     "gather": _gather,
     "l2normalize": lambda b, x, axis=None, epsilon=1e-12: unit_length(b, x, _axes(axis, x.rank), epsilon),

@@ -1,8 +1,6 @@
 """Walks Sequential and functional models, and lowers their layers."""
 
 from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from typing import Any
 
@@ -10,6 +8,7 @@ import numpy as np
 
 from frontends import inputs
 from frontends.keras import attention, core, merging, operators, precision, recurrent, reshaping, windows  # noqa: F401
+from frontends.keras.calls import Reference, arguments, decode, in_one_form, is_reference, substitute
 from frontends.keras.layer import (
     DAMAGED,
     LAYERS,
@@ -71,7 +70,7 @@ def _build(model: Layer, binding: inputs.Binding, keys: dict[str, str], states: 
     ]
     ports = [Port(name, signature_name=keys.get(name)) for name, x in binding.items() if isinstance(x, TensorType)]
     outputs = [Port(name) for name in _output_names(model, len(results))]
-    notes = [*precision.notes({layer.policy for layer in model.walk()}), *states.notes]
+    notes = [*precision.notes({layer.policy for layer in model.walk()} | states.policies), *states.notes]
     return Model(graph, ports, outputs, variables, notes, b.layers, [*states.warnings])
 
 
@@ -79,7 +78,7 @@ def _keys(ports: Any, names: list[str]) -> dict[str, str]:
     """What a model that takes a dictionary calls its inputs, where their layers have other names."""
     if not isinstance(ports, dict):
         return {}
-    return {item[0]: key for key, item in ports.items() if _is_reference(item) and key not in names}
+    return {item[0]: key for key, item in ports.items() if is_reference(item) and key not in names}
 
 
 def _unique(names: list[str]) -> list[str]:
@@ -95,7 +94,7 @@ def _output_names(model: Layer, count: int) -> list[str]:
     outputs = model.config["output_layers"]
     if isinstance(outputs, dict) and len(outputs) == count:
         return sorted(outputs)
-    return _unique([reference.layer for reference in flatten(_decode(outputs))])
+    return _unique([reference.layer for reference in flatten(decode(outputs))])
 
 
 def _check_policies(model: Layer) -> None:
@@ -145,7 +144,7 @@ def _input_layers(model: Layer) -> list[Layer]:
         raise Refusal(f"the file holds a {model.kind} with no layers, not a model", "Save a model that has layers.")
     if model.kind != "Sequential":
         layers = {layer.name: layer for layer in model.children}
-        return [layers[reference.layer] for reference in flatten(_decode(model.config["input_layers"]))]
+        return [layers[reference.layer] for reference in flatten(decode(model.config["input_layers"]))]
     first = model.children[0]
     if first.kind == "InputLayer":
         return [first]
@@ -171,7 +170,13 @@ def _declared(layer: Layer, key: str | None) -> inputs.Declared:
 @lowers("InputLayer", mask="keeps")
 def _input(b: Builder, call: Call) -> Any:
     call.ignore("batch_shape", "sparse", "ragged", "optional")
-    return convert(b, call.x, operators.dtype_of(call.layer.policy))
+    x, shape = call.x, call.get("batch_shape") or call.get("batch_input_shape") or ()
+    # A nested model drops or adds a last axis of 1, to get the rank that it was built for.
+    if shape and x.rank == len(shape) + 1 and x.shape[-1] == 1:
+        x = b.squeeze(x, x.rank - 1)
+    elif x.rank == len(shape) - 1 and shape[-1] == 1:
+        x = b.unsqueeze(x, x.rank)
+    return convert(b, x, operators.dtype_of(call.layer.policy))
 
 
 @lowers("Sequential", mask="reads")
@@ -195,64 +200,13 @@ def _model_inputs(call: Call) -> list[Tensor]:
     return [Tensor(x.value, mask.value) if mask else x for x, mask in zip(call.tensors, masks, strict=True)]
 
 
-@dataclass(frozen=True)
-class _Reference:
-    """One output of one call of a layer."""
-
-    layer: str
-    node: int
-    output: int
-
-
-def _is_reference(item: Any) -> bool:
-    return isinstance(item, list) and len(item) in (3, 4) and isinstance(item[0], str) and isinstance(item[1], int)
-
-
-def _decode(item: Any) -> Any:
-    """Arguments as Python values, with references in the place of tensors."""
-    if _is_reference(item):
-        return item[2] if item[0] == "_CONSTANT_VALUE" else _Reference(*item[:3])
-    if isinstance(item, list):
-        return [_decode(part) for part in item]
-    if not isinstance(item, dict):
-        return item
-    kind, config = item.get("class_name"), item.get("config", {})
-    if kind == "__keras_tensor__":
-        return _Reference(*config["keras_history"])
-    if kind in ("__numpy__", "__tensor__"):
-        return np.array(config["value"], config["dtype"])
-    if kind == "__slice__":
-        return {key: _decode(part) for key, part in config.items()}
-    return ... if kind == "__ellipsis__" else {key: _decode(part) for key, part in item.items()}
-
-
-def _arguments(node: Any) -> tuple[list[Any], dict[str, Any]]:
-    """Keras 2 stores the first argument alone, and the keyword arguments with each of its tensors."""
-    if isinstance(node, dict) and "args" in node:
-        return [_decode(item) for item in node["args"]], _decode(node.get("kwargs", {}))
-    first = node
-    while not _is_reference(first):
-        if not first or not isinstance(first, dict | list):
-            raise Refusal("a call of one of its layers names no input", DAMAGED)
-        first = next(iter(first.values())) if isinstance(first, dict) else first[0]
-    return [_decode(node)], _decode(first[3]) if first[3:] else {}
-
-
-def _substitute(item: Any, lookup: Callable[[_Reference], Tensor]) -> Any:
-    if isinstance(item, dict):
-        return {key: _substitute(part, lookup) for key, part in item.items()}
-    if isinstance(item, list | tuple):
-        return [_substitute(part, lookup) for part in item]
-    return lookup(item) if isinstance(item, _Reference) else item
-
-
 @lowers("Functional", "Model", mask="reads")
 def _functional(b: Builder, call: Call) -> list[Tensor]:
     call.ignore("layers")
     layers = {layer.name: layer for layer in call.layer.children}
-    calls = {(name, i): _arguments(node) for name, layer in layers.items() for i, node in enumerate(layer.nodes)}
-    sources, outputs = (flatten(_decode(call[key])) for key in ("input_layers", "output_layers"))
-    needs = {key: [x for x in flatten(nest) if isinstance(x, _Reference)] for key, nest in calls.items()}
+    calls = {(name, i): arguments(node) for name, layer in layers.items() for i, node in enumerate(layer.nodes)}
+    sources, outputs = (flatten(decode(call[key])) for key in ("input_layers", "output_layers"))
+    needs = {key: [x for x in flatten(nest) if isinstance(x, Reference)] for key, nest in calls.items()}
 
     # A nested model's own construction may count as its call 0, and Keras 3 counts it only in `output_layers`.
     skipped: dict[str, int] = defaultdict(int)
@@ -262,13 +216,13 @@ def _functional(b: Builder, call: Call) -> list[Tensor]:
                 skipped[reference.layer] = min(skipped.get(reference.layer, 1), reference.node)
     else:
         outputs = [
-            _Reference(x.layer, max(x.node - (layers[x.layer].kind == "Functional"), 0), x.output) for x in outputs
+            Reference(x.layer, max(x.node - (layers[x.layer].kind == "Functional"), 0), x.output) for x in outputs
         ]
 
-    def key_of(reference: _Reference) -> tuple[str, int]:
+    def key_of(reference: Reference) -> tuple[str, int]:
         return reference.layer, reference.node - skipped[reference.layer]
 
-    def lookup(reference: _Reference) -> Tensor:
+    def lookup(reference: Reference) -> Tensor:
         return done[key_of(reference)][reference.output]
 
     given = _model_inputs(call)
@@ -277,7 +231,10 @@ def _functional(b: Builder, call: Call) -> list[Tensor]:
     for key in TopologicalSorter({key: [key_of(x) for x in found] for key, found in needs.items()}).static_order():
         if key not in done:
             layer = layers[key[0]]
-            inner = call.child(layer, *_substitute(calls[key], lookup))
-            done[key] = operators.lower(inner, _decode) if operators.is_operator(layer) else apply(inner)
+            args, kwargs = substitute(calls[key], lookup)
+            if operators.is_operator(layer):
+                done[key] = operators.lower(call.child(layer, args, kwargs))
+            else:
+                done[key] = apply(call.child(layer, *in_one_form(b, layer, args, kwargs)))
             _mark(b, call.layer, layer, done[key])
     return [lookup(reference) for reference in outputs]

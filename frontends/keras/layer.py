@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias, TypeVar
 
 from frontends.keras import precision
@@ -74,6 +74,8 @@ class Tensor:
 
     value: Value
     mask: Value | None = None
+    identity: object = field(default_factory=object, compare=False)
+    """Shared where Keras has one tensor. The value cannot tell, since the builder merges equal operations."""
 
 
 @dataclass
@@ -82,10 +84,12 @@ class States:
 
     current: dict[Layer, list[Value]] = field(default_factory=dict)
     arguments: list[Value] = field(default_factory=list)
-    mask_readers: dict[Value, list[tuple[str, Value]]] = field(default_factory=dict)
-    """For each masked value, the kind and the result of each layer that has taken it."""
+    mask_readers: dict[object, list[tuple[str, Value]]] = field(default_factory=dict)
+    """For each masked tensor, the kind and the result of each layer that has taken it."""
     notes: dict[str, None] = field(default_factory=dict)
     warnings: dict[str, None] = field(default_factory=dict)
+    policies: set[str] = field(default_factory=set)
+    """The types that operators are asked to give."""
     streaming: bool = False
     is_live: bool = False
     """The file is a copy of a model in memory, whose names are known to be Keras's."""
@@ -201,7 +205,7 @@ class Call:
 
 Result: TypeAlias = Value | Tensor | Sequence[Value | Tensor]
 Lower: TypeAlias = Callable[[Builder, Call], Result]
-MaskRule: TypeAlias = Literal["keeps", "ends", "reads", "refuses"]
+MaskRule: TypeAlias = Literal["keeps", "ends", "ends in Keras 2", "reads", "refuses"]
 """What becomes of an input's mask: passed on, ended as Keras ends it, left to the lowering, or refused."""
 _Function = TypeVar("_Function", bound=Lower)
 
@@ -224,13 +228,22 @@ def in_1d_to_3d(*patterns: str) -> list[str]:
     return [*in_1d_and_2d(*patterns), *(pattern.format("3D") for pattern in patterns)]
 
 
+def _check_integer_policy(call: Call, given: list[Tensor]) -> None:
+    """Under one, Keras 3 truncates float inputs, and some layers their own constants."""
+    if call.layer.policy.startswith(("int", "uint", "bool")) and call.kind != "InputLayer":
+        truncates = call.version == 3 and any(item.value.dtype == F32 for item in given)
+        if truncates or call.kind in ("Rescaling", "Normalization"):
+            problem = f"the dtype policy {call.layer.policy!r} is not supported on floats"
+            raise Refusal(problem, "Give the layer the float32 policy, and cast with an operator.")
+
+
 def _surviving(call: Call, item: Any, inputs: list[Value]) -> Any:
     """From Keras 3.8 on, MultiHeadAttention takes the mask off its inputs: layers that run later see none."""
     if isinstance(item, list):
         return [_surviving(call, part, inputs) for part in item]
     if not isinstance(item, Tensor) or not item.mask:
         return item
-    readers = call.states.mask_readers.get(item.value, [])
+    readers = call.states.mask_readers.get(item.identity, [])
     ordered = [result for kind, result in readers if _TAKES_MASKS in (kind, call.kind)]
     if ordered and not ancestors(inputs).issuperset(ordered):
         problem = "it shares a masked input with a MultiHeadAttention, and Keras may or may not pass it the mask"
@@ -252,7 +265,10 @@ def apply(call: Call) -> list[Tensor]:
     """Lowers one call of a layer."""
     with lowering(call):
         lower, rule = LAYERS[call.kind]
+        if rule == "ends in Keras 2":
+            rule = "ends" if call.version == 2 else "keeps"
         given = [item for item in flatten([call.args, call.kwargs]) if isinstance(item, Tensor)]
+        _check_integer_policy(call, given)
         tracked = call.layer.release >= (3, 8) and rule != "ends" and call.kind not in (*MODELS, "InputLayer")
         if tracked:
             inputs = [item.value for item in given]
@@ -269,7 +285,9 @@ def apply(call: Call) -> list[Tensor]:
         results = flatten(lower(call.b, call))
         call.finish()
         tensors = [item if isinstance(item, Tensor) else Tensor(item, mask) for item in results]
+        if rule == "keeps" and tensors[0].value is given[0].value and call.kind not in ("Rescaling", "Normalization"):
+            tensors[0] = replace(tensors[0], identity=given[0].identity)  # as Dropout does, it gives its input back
         for item in given:
             if tracked and item.mask:
-                call.states.mask_readers.setdefault(item.value, []).append((call.kind, tensors[0].value))
+                call.states.mask_readers.setdefault(item.identity, []).append((call.kind, tensors[0].value))
         return tensors

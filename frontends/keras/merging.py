@@ -27,7 +27,7 @@ def _elementwise(b: Builder, call: Call) -> Tensor:
     rank, name = max(x.rank for x in values), _OPERATORS.get(call.kind, call.kind.lower())
     values = [b.reshape(x, (x.shape[0], *(1,) * (rank - x.rank), *x.shape[1:])) for x in values]
     y = fold(lambda left, right: b.op(name, left, right), values)
-    y = b.pointwise("div", y, len(values)) if call.kind == "Average" else y
+    y = b.pointwise("div", convert(b, y, F32), len(values)) if call.kind == "Average" else y
     # Keras 2 keeps the steps that every mask keeps. Keras 3 keeps those that any input does.
     if not masks or (call.version == 3 and len(masks) < len(values)):
         return Tensor(y)

@@ -10,9 +10,13 @@ from typing import Any
 import numpy as np
 
 from frontends.keras import activations, functions
+from frontends.keras.calls import decode
 from frontends.keras.functions import dtype_of
-from frontends.keras.layer import Call, Layer, Tensor, flatten
+from frontends.keras.layer import TRACE, Call, Layer, NeedsTensorFlow, Tensor, flatten, lowering
+from frontends.keras.precision import HALVES
+from frontends.layers.tensors import convert
 from midlevel_tosa.errors import Refusal
+from midlevel_tosa.ir import F32, Value
 
 __all__ = ["dtype_of", "find", "is_operator", "lower", "names", "title"]
 
@@ -37,11 +41,12 @@ _SYNONYMS = {
     "clipbyvalue": "clip",
     "reverse": "flip",
     "batchmatmulv2": "matmul",
-    "converttotensor": "identity",
+    "converttotensor": "cast",
     "stopgradient": "identity",
     "copy": "identity",
 }
 _KEYWORDS = {"alpha": "negative_slope", "perm": "axes", "newshape": "shape", "multiples": "repeats"}
+_ON_FLOATS = {name.replace("_", "") for name in activations.FUNCTIONS} - {"linear", "relu", "relu6", "hardtanh"}
 _TABLE = {name.replace("_", ""): f for name, f in (activations.FUNCTIONS | functions.FUNCTIONS).items()}
 
 
@@ -101,13 +106,10 @@ def _graph_node(call: Call) -> tuple[list[Any], dict[str, Any]]:
     return args, kwargs
 
 
-def lower(call: Call, decode: Callable[[Any], Any]) -> list[Tensor]:
-    """Keras 3 ends a mask at an operator."""
+def lower(call: Call) -> list[Tensor]:
     b, layer, function = call.b, call.layer, find(call.layer)
     assert function
-    with b.at(layer.location):
-        if call.version == 2 and any(isinstance(x, Tensor) and x.mask for x in flatten([call.args, call.kwargs])):
-            raise Refusal("a mask reaches this operator", "Remove the masking before it.")
+    with lowering(call):
         args, kwargs = _graph_node(call) if layer.kind == "TensorFlowOpLayer" else _plain([call.args, call.all_kwargs])
         if layer.is_operation:
             kwargs |= decode(layer.config)
@@ -115,7 +117,7 @@ def lower(call: Call, decode: Callable[[Any], Any]) -> list[Tensor]:
             len(args) == 1 and isinstance(args[0], list) and len(args[0]) == 1 and _key(layer) not in functions.ON_LISTS
         ):
             args = args[0]
-        known = inspect.signature(function).parameters
+        known = list(inspect.signature(function).parameters)[1:]
         kwargs = {
             key if key in known else _KEYWORDS.get(key, key): item
             for key, item in kwargs.items()
@@ -123,13 +125,32 @@ def lower(call: Call, decode: Callable[[Any], Any]) -> list[Tensor]:
         }
         # The same operand has many names, so those that are left fill the parameters in order.
         for key in ("x", "x1", "y", "x2", "b", "bias"):
-            if key in kwargs and (key not in known or key == "b") and _key(layer) != "squareplus":
+            if key in kwargs and key not in known:
                 args.append(kwargs.pop(key))
         try:
             inspect.signature(function).bind(b, *args, **kwargs)
         except TypeError as error:
             problem = f"these arguments of {title(layer)} are not supported ({error})"
-            raise Refusal(problem, "Call it without them.") from None
+            raise NeedsTensorFlow(problem, TRACE) from None
+        if layer.is_operation and _key(layer) in functions.BINARY:  # in Keras 3 an array's type counts as a tensor's
+            args = [functions.operands(b, x)[0] if isinstance(x, np.ndarray) else x for x in args]
         if isinstance(args[0], np.ndarray) and _key(layer) not in functions.BINARY:
             args[0] = functions.operands(b, args[0])[0]
-        return [Tensor(value) for value in flatten(function(b, *args, **kwargs))]
+        if _key(layer) in _ON_FLOATS:
+            args[0] = convert(b, args[0], F32)
+        call.states.policies.add(str(kwargs.get("dtype")))
+        results = flatten(function(b, *args, **kwargs))
+        same = _masked_input(call, results[0], kwargs.get("dtype"))
+        return [same] if same else [Tensor(value) for value in results]
+
+
+def _masked_input(call: Call, result: Value, dtype: Any) -> Tensor | None:
+    """An operator ends a mask, except for a cast that has nothing to do: that gives the very same tensor back."""
+    masked = [x for x in flatten([call.args, call.kwargs]) if isinstance(x, Tensor) and x.mask]
+    if masked and _key(call.layer) == "cast" and result.dtype == masked[0].value.dtype:
+        if dtype in HALVES:
+            raise Refusal("a mask reaches a cast to 16-bit floats, which may or may not end it", "Remove the cast.")
+        return masked[0]
+    if masked:
+        call.end_mask()
+    return None

@@ -113,9 +113,7 @@ def class_of(entry: dict[str, Any], release: Release) -> Symbol:
         is_keras = module.partition(".")[0] in KERAS and (name not in MODELS or "layers" in config)
         return Symbol(name, Origin.LIBRARY if is_keras else Origin.USER, module)
     # Keras leaves out the module of whatever a script defines itself, but registers its name.
-    is_own = entry.get("registered_name") or _is_too_new(name, release)
-    if isinstance(config, dict) and not is_operation(entry, release):
-        is_own = is_own or any(config.keys().isdisjoint(key.split("|")) for key in settings_of(name, release))
+    is_own = entry.get("registered_name") or _is_too_new(name, release) or lacks_settings(entry, release)
     return Symbol(name, Origin.USER if is_own else Origin.UNKNOWN)
 
 
@@ -132,9 +130,13 @@ def function_of(setting: Any, release: Release) -> Symbol | None:
     return Symbol(setting["config"], Origin.LIBRARY if is_library else Origin.USER, module)
 
 
-def settings_of(kind: str, release: Release) -> list[str]:
-    rows = (keys for pattern, since, keys in _SETTINGS if release >= since and re.fullmatch(pattern, kind))
-    return [key for keys in rows for key in keys.split()]
+def lacks_settings(entry: dict[str, Any], release: Release) -> bool:
+    """Whether it lacks one that the built-in of its name always writes."""
+    name, config = entry["class_name"], entry["config"]
+    if not isinstance(config, dict) or is_operation(entry, release):
+        return False
+    rows = (keys for pattern, since, keys in _SETTINGS if release >= since and re.fullmatch(pattern, name))
+    return any(config.keys().isdisjoint(key.split("|")) for keys in rows for key in keys.split())
 
 
 def _is_too_new(name: str, release: Release) -> bool:

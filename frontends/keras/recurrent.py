@@ -131,6 +131,10 @@ def _run(b: Builder, call: Call, flip: bool = False, wrapped: bool = False) -> l
     if channels_first:
         x, given = b.move_axis(x, 2, x.rank - 1), [convolution.channels_last(b, item) for item in given]
     require(x.rank == 3 or call.kind.startswith("Conv"), f"a recurrent layer cannot take the shape {list(x.shape)}")
+    if mask and mask.rank > 2 and call.kind.startswith("Conv"):
+        raise Refusal(
+            "the layer's mask has more axes than batch and time", "Give it a mask of whole frames as `mask=`."
+        )
     frames, valid = (x, mask) if time_major else (b.move_axis(x, 1, 0), mask and b.move_axis(mask, 1, 0))
     length, batch = frames.shape[:2]
     cells = _cells(b, call, frames.shape[1:])
@@ -210,7 +214,8 @@ def _time_distributed(b: Builder, call: Call) -> list[Tensor]:
     if any(inner.config.get("stateful") for inner in layer.walk()):
         raise Refusal("a stateful layer within TimeDistributed is not supported", "Make it stateless.")
     masks_within = any(inner.kind == "Masking" or inner.config.get("mask_zero") for inner in layer.walk())
-    simple = all(LAYERS[inner.kind][1] == "keeps" or inner.kind in MODELS for inner in layer.walk())
+    rules = {LAYERS[inner.kind][1] for inner in layer.walk() if inner.kind in LAYERS.keys() - MODELS}
+    simple = rules <= {"keeps", "ends in Keras 2"}
     if masks_within or (mask and (mask.rank != 2 or not simple)):
         raise Refusal("this use of a mask within TimeDistributed is not supported", "Remove the masking.")
     merged = [Tensor(b.reshape(x.value, (batch * length, *x.value.shape[2:]))) for x in call.tensors]

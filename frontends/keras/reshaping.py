@@ -87,9 +87,16 @@ def _upsample(b: Builder, call: Call, x: Value) -> Value:
     return x
 
 
+def _check_batched(call: Call) -> None:
+    """Keras takes a tensor of three axes for one image, whose first axis is then the channels."""
+    if call.channels_first and call.x.rank != 4:
+        raise Refusal("a channels-first image has no batch axis", "Give it one, or use channels_last.")
+
+
 @lowers("Resizing")
 @spatial
 def _resizing(b: Builder, call: Call, x: Value) -> Value:
+    _check_batched(call)
     for key in ("crop_to_aspect_ratio", "pad_to_aspect_ratio", "antialias"):
         call.one_of(key, False)
     call.ignore("fill_mode", "fill_value")  # they serve pad_to_aspect_ratio
@@ -100,6 +107,7 @@ def _resizing(b: Builder, call: Call, x: Value) -> Value:
 @lowers("CenterCrop")
 @spatial
 def _center_crop(b: Builder, call: Call, x: Value) -> Value:
+    _check_batched(call)
     for axis, size in enumerate((call["height"], call["width"]), x.rank - 3):
         spare = fixed(x.shape[axis], "the centre of the image") - size
         if spare < 0:

@@ -12,7 +12,7 @@ from frontends.layers.convolution import Geometry
 from frontends.layers.tensors import convert, fixed, reduce
 from midlevel_tosa import limits
 from midlevel_tosa.builder import Builder
-from midlevel_tosa.errors import require
+from midlevel_tosa.errors import Refusal, require
 from midlevel_tosa.ir import F32, Array, Value
 
 
@@ -109,6 +109,8 @@ def _pool(b: Builder, call: Call, x: Value) -> Value:
 @spatial
 def _global_pool(b: Builder, call: Call, x: Value) -> Value:
     axes, keep = range(1, x.rank - 1), call.get("keepdims", False)
+    if call.version == 2 and "Average" in call.kind and call.x.dtype.kind in "iu":
+        raise Refusal("the mean of integers is not supported", "Cast them to float32 first.")
     if call.kind == "GlobalAveragePooling1D" and (mask := call.mask()):
         weights = b.unsqueeze(convert(b, mask, F32), 2)
         return b.op("div", *(reduce(b, "reduce_sum", part, axes, keep) for part in (b.mul(x, weights), weights)))

@@ -56,7 +56,8 @@ def load_keras(path: Path, options: ImportOptions) -> Loaded:
         names.bind(description)
         objects = (_newer_inputs(keras) if package == "tf_keras" else {}) | names.objects
         copy = os.fspath(_copy(path, Path(folder), json.dumps(description)))
-        model = keras.models.load_model(copy, custom_objects=objects, compile=False, safe_mode=not options.allow_code)
+        with keras.utils.custom_object_scope(objects):  # for the layers that copy another, as Bidirectional does
+            model = keras.models.load_model(copy, objects, compile=False, safe_mode=not options.allow_code)
     if (3,) <= release < (3, 16):  # their recurrent layers pass a mask on, and later ones' do not
         for layer in model._flatten_layers():
             if isinstance(layer, keras.layers.RNN | keras.layers.Bidirectional | keras.layers.TimeDistributed):
@@ -128,21 +129,26 @@ class _Names:
         """What Keras is to be given."""
 
     def bind(self, description: Any) -> None:
-        found = [(entry, provenance.class_of(entry, self._release)) for entry in provenance.entries(description)]
-        evident = {symbol.name for _, symbol in found if symbol.origin == Origin.USER}
-        for entry, symbol in found:
+        entries = list(provenance.entries(description))
+        # If the user's class writes other settings, then a namesake with the built-in's settings is the built-in.
+        claimed = self._redefined - {x["class_name"] for x in entries if provenance.lacks_settings(x, self._release)}
+        for entry in entries:
+            symbol = provenance.class_of(entry, self._release)
             is_operation = "inbound_nodes" in entry and provenance.is_operation(entry, self._release)
-            # Beside a layer that is evidently the user's, a namesake with all the built-in's settings is the built-in.
-            is_claimed = symbol.origin == Origin.UNKNOWN and symbol.name in self._redefined - evident
-            if symbol.origin == Origin.USER or is_claimed:
-                self._bind_class(entry, self._own(symbol, entry.get("registered_name")))
-                continue
-            if symbol.name in self._supplied or (is_operation and not symbol.module):
+            if symbol.origin == Origin.USER or (symbol.origin == Origin.UNKNOWN and symbol.name in claimed):
+                own = self._own(symbol, entry.get("registered_name"))
+                self._bind_class(entry, own)
+                if not _extends_a_built_in(own):  # its settings mean whatever it likes
+                    continue
+            elif symbol.name in self._redefined or (
+                is_operation and (symbol.name in self._supplied or not symbol.module)
+            ):
                 self._bind_class(entry, self._built_in_class(symbol, is_operation))
             for key in ACTIVATIONS:
                 function = provenance.function_of(entry["config"].get(key), self._release)
                 if function and (alias := self._alias(self._function(function))):
-                    entry["config"][key] = {"class_name": "function", "config": alias, **_registered(alias)}
+                    as_object = {"class_name": "function", "config": alias, **_registered(alias)}
+                    entry["config"][key] = as_object if self._package == "keras" else alias
 
     def _bind_class(self, entry: dict[str, Any], value: Any) -> None:
         if alias := self._alias(value):
@@ -171,8 +177,6 @@ class _Names:
             modules = [f"keras.src.ops.{name}" for name in ("numpy", "nn", "math", "core", "linalg", "image")]
         else:
             modules = [f"{self._package}.layers", f"{self._package}.models"]
-        if symbol.name not in self._redefined and not is_operation:
-            return None
         classes = (getattr(_module(name), symbol.name, None) for name in modules)
         return next((found for found in classes if hasattr(found, "from_config")), None)
 
@@ -185,6 +189,11 @@ class _Names:
         return getattr(
             _module("tensorflow.nn" if symbol.module.startswith("tensorflow") else symbol.module), name, None
         )
+
+
+def _extends_a_built_in(own: Any) -> bool:
+    bases = (base for base in getattr(own, "__mro__", ()) if base.__module__.partition(".")[0] in provenance.KERAS)
+    return any(base.__name__ in LAYERS for base in bases)
 
 
 def _registered(alias: str) -> dict[str, Any]:

@@ -68,7 +68,7 @@ def test_code_in_a_file_needs_tensorflow(k):
 
 def test_other_precisions_and_training_calls_are_refused(k):
     x = k.input(1, 3)
-    assert "mixed_float16" in str(refusal(k.save(k.model(k.layers.Dense(2, dtype="mixed_float16")(x)))))
+    assert "float64" in str(refusal(k.save(k.model(k.layers.Dense(2, dtype="float64")(x)))))
     assert "training=True" in str(refusal(k.save(k.model(k.layers.Dropout(0.5)(x, training=True)))))
 
 
