@@ -1,6 +1,7 @@
 """Compiles LLVM IR text through llvmlite: to an object file, or into this process."""
 
 import ctypes.util
+import weakref
 from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any
@@ -75,6 +76,8 @@ class Jit:
         _load_libm()
         module, machine = _optimized(text, target, jit=True)
         self._engine = _binding().create_mcjit_compiler(module, machine)
+        # In a reference cycle, Python might otherwise free the module's context before the engine, which crashes.
+        weakref.finalize(self, self._engine.close).atexit = False
         declared = {variable.name: variable for variable in module.global_variables}
         self._arrays = [
             (declared[constant.name], _aligned(constant)) for constant in external if constant.name in declared

@@ -1,6 +1,8 @@
 import json
 import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -148,3 +150,16 @@ def test_a_full_disk_leaves_everything_as_it_was(tmp_path, monkeypatch):
         with pytest.raises(converter.Refusal, match="No space left"):
             files.write_all(folder, {"a": b"new", "b": b"too much"})
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("a", "old")]
+
+
+def test_a_loaded_model_may_die_in_a_reference_cycle():
+    script = f"""
+import gc, converter
+conversion = converter.convert({str(Path(__file__).parents[1] / "data/keras3_lstm.onnx")!r})
+for _ in range(20):
+    cycle = [conversion.load()]
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+"""
+    assert subprocess.run([sys.executable, "-c", script], env=os.environ | {"MALLOC_PERTURB_": "165"}).returncode == 0
