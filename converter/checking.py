@@ -6,24 +6,24 @@ from typing import Any
 
 import numpy as np
 
+from converter.arbitration import Opinion, Ruling, arbitrate, results_of
 from converter.comparing import (
     TOLERANCE,
     Difference,
     Expectation,
     difference,
-    expectation,
+    expectations,
     given_frames,
-    only_last_is_known,
+    source_limits,
     wrong_presence,
 )
 from converter.conversion import Conversion, naming_file
 from converter.divergence import LayerError, first_divergence
-from converter.options import UsageError
 from converter.pipeline import Compiled
 from converter.references import Reference, reference_for
 from converter.runners import Runner, back_ends, board_for, runners_for
 from converter.signals import Inputs
-from converter.workload import Trial, nudged, replayed, trials_for, variety
+from converter.workload import Trial, replayed, trials_for, variety
 from midlevel_tosa.errors import Refusal
 from reactive.streaming import Mode
 
@@ -100,19 +100,18 @@ def check(
 ) -> CheckResult:
     """Runs each emitted back end on `inputs`, as `run` takes them, or on `streams` draws of `frames` random frames."""
     compiled = conversion.compiled
-    notes = _limits(compiled) + _assumptions(compiled)
+    notes = source_limits(compiled) + _assumptions(compiled)
     if board := board_for(conversion):
         notes.append(f"The code for {compiled.target.name} ran under QEMU, on the board {board.machine}.")
     with naming_file(conversion.source):
         wide = conversion.widened()
         runners, reference = runners_for(wide), reference_for(wide)
         workload = trials_for(wide, reference, inputs, frames, seed, streams)
-        trials = workload.trials
-        expected = expectations(wide, reference, trials, seed)
-        notes += [*reference.notes, *workload.notes]
-        if reference.rounding:
-            notes.append(f"{reference.rounding} {_BOUND}")
-        comparisons = [item for runner in runners for item in _compare(runner, wide.compiled, trials, expected, seed)]
+        ruling, comparisons = _judge(wide, runners, Opinion.of(wide, reference, workload.trials, seed), seed)
+    reference, trials, expected = ruling.opinion.reference, ruling.opinion.trials, ruling.opinion.expected
+    notes += [*reference.notes, *workload.notes, *ruling.notes]
+    if reference.rounding:
+        notes.append(f"{reference.rounding} {_BOUND}")
     wrong = next((comparison for comparison in comparisons if comparison.frame), None)
     layer = _locate(wide, wrong.back_end, trials, seed, notes) if wrong else None
     narrowing: dict[str, float | None] = {}
@@ -124,12 +123,28 @@ def check(
             f"That is for float32 weights. The code with {conversion.options.weights} weights is compared with "
             "tosa-convert's NumPy interpreter on those weights; what they cost does not decide the verdict."
         )
-    warnings = _warnings(compiled, trials, expected)
+    warnings = ruling.warnings + _warnings(compiled, trials, expected)
     if not any(comparison.problem for comparison in comparisons):  # a wrong value matters more
         conversion.heed(warnings)
     ticks = sum(len(trial.ticks) for trial in trials)
     is_random = inputs is None
     return CheckResult(reference.name, ticks, comparisons, notes, warnings, layer, len(trials), is_random, narrowing)
+
+
+def _judge(
+    conversion: Conversion, runners: Sequence[Runner], first: Opinion, seed: int
+) -> tuple[Ruling, list[Comparison]]:
+    """Compares the code with the first reference, or with one that overrules it."""
+
+    def compared(opinion: Opinion) -> list[Comparison]:
+        trials, expected = opinion.trials, opinion.expected
+        return [item for runner in runners for item in _compare(runner, conversion.compiled, trials, expected, seed)]
+
+    comparisons = compared(first)
+    if not any(comparison.problem for comparison in comparisons):
+        return Ruling(first), comparisons
+    ruling = arbitrate(conversion, first, [*results_of(conversion, runners, first.trials)], seed)
+    return ruling, comparisons if ruling.opinion is first else compared(ruling.opinion)
 
 
 def narrowed_reference(conversion: Conversion, source: Reference) -> Reference:
@@ -154,31 +169,6 @@ def _check_narrowed(
             wanted = Expectation([theirs for _, theirs in known], None, False)
             costs[port.port.name] = difference([ours for ours, _ in known], wanted).error
     return comparisons, costs
-
-
-def expectations(conversion: Conversion, reference: Reference, trials: Sequence[Trial], seed: int) -> list[Expectation]:
-    """What `check` asks of each output."""
-    compiled = conversion.compiled
-    _limits(compiled)  # refuses what cannot be compared
-    others = nudged(conversion, reference, trials, seed) if reference.rounding else []
-    return [expectation(compiled, port, reference, trials, others) for port in compiled.machine.outputs]
-
-
-def _limits(compiled: Compiled) -> list[str]:
-    """What the source runtime cannot tell us in this mode."""
-    plan, step = compiled.streamed.plan, compiled.machine.pacing.frames
-    notes = []
-    if plan.mode == Mode.CONTINUOUS and plan.window:
-        only = f"The source runtime takes only {plan.window} frames"
-        if plan.window % step:
-            raise UsageError(f"{only}, so checking --continuous needs a --frames-per-step that divides {plan.window}.")
-        notes.append(f"{only}, so each stream is that long. Longer ones are not checked.")
-    for port in compiled.machine.outputs:
-        if only_last_is_known(compiled, port):
-            notes.append(
-                f"The output {port.port.name!r} answers as frames come; each stream's last answer is compared."
-            )
-    return notes
 
 
 def _assumptions(compiled: Compiled) -> list[str]:

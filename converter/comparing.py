@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from converter.conversion import Conversion
 from converter.loaded import Outputs
+from converter.options import UsageError
 from converter.pipeline import Compiled
 from converter.references import Reference
-from converter.workload import Trial, gives_running_answers, is_quantized, joined, source_axis
+from converter.workload import Trial, gives_running_answers, is_quantized, joined, nudged, source_axis
 from midlevel_tosa.ir import Array
 from reactive.machine import StepPort
 from reactive.streaming import Mode
@@ -39,12 +41,37 @@ class Difference:
     frame: int | None = None
 
 
+def expectations(conversion: Conversion, reference: Reference, trials: Sequence[Trial], seed: int) -> list[Expectation]:
+    """What `check` asks of each output."""
+    compiled = conversion.compiled
+    source_limits(compiled)  # refuses what cannot be compared
+    others = nudged(conversion, reference, trials, seed) if reference.rounding else []
+    return [expectation(compiled, port, reference, trials, others) for port in compiled.machine.outputs]
+
+
+def source_limits(compiled: Compiled) -> list[str]:
+    """What the source runtime cannot tell us in this mode."""
+    plan, step = compiled.streamed.plan, compiled.machine.pacing.frames
+    notes = []
+    if plan.mode == Mode.CONTINUOUS and plan.window:
+        only = f"The source runtime takes only {plan.window} frames"
+        if plan.window % step:
+            raise UsageError(f"{only}, so checking --continuous needs a --frames-per-step that divides {plan.window}.")
+        notes.append(f"{only}, so each stream is that long. Longer ones are not checked.")
+    for port in compiled.machine.outputs:
+        if only_last_is_known(compiled, port):
+            notes.append(
+                f"The output {port.port.name!r} answers as frames come; each stream's last answer is compared."
+            )
+    return notes
+
+
 def expectation(
-    compiled: Compiled, port: StepPort, reference: Reference, trials: Sequence[Trial], nudged: Sequence[Trial]
+    compiled: Compiled, port: StepPort, reference: Reference, trials: Sequence[Trial], moved: Sequence[Trial]
 ) -> Expectation:
-    """`nudged` is empty, unless the reference rounds otherwise by design."""
+    """`moved` is empty, unless the reference rounds otherwise by design."""
     frames = _expected(compiled, port, trials, reference)
-    bound = _bound(frames, _expected(compiled, port, nudged, reference)) if nudged else None
+    bound = _bound(frames, _expected(compiled, port, moved, reference)) if moved else None
     return Expectation(frames, bound, only_last_is_known(compiled, port))
 
 

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from converter.checking import Expectation, expectations
+from converter.arbitration import Opinion, arbitrate
+from converter.comparing import Expectation
 from converter.conversion import Conversion
 from converter.pipeline import Compiled
 from converter.references import Reference, reference_for
 from converter.references.interpreted import Interpreted
-from converter.workload import DEFAULT_CALLS, DEFAULT_FRAMES, make_trials, variety
+from converter.workload import DEFAULT_CALLS, DEFAULT_FRAMES, make_trials, replayed, variety
 from midlevel_tosa.dims import Length
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import Array
@@ -36,16 +37,32 @@ class Vectors:
 
 def make_vectors(conversion: Conversion) -> Vectors:
     try:
-        reference = reference_for(conversion)
-        return _from(conversion, reference, reference.name)
+        opinion = _vetted(conversion, _opinion(conversion, reference_for(conversion)))
+        return _from(opinion, opinion.reference.name)
     except Refusal as refusal:
         origin = f"{Interpreted.name}, not the model's own runtime ({refusal.problem.rstrip('.')})"
-    return _from(conversion, Interpreted(conversion), origin)
+    return _from(_opinion(conversion, Interpreted(conversion)), origin)
 
 
-def _from(conversion: Conversion, reference: Reference, origin: str) -> Vectors:
+def _opinion(conversion: Conversion, reference: Reference) -> Opinion:
     trials = make_trials(conversion, reference, _frames(conversion.compiled), _SEED)[:1]
-    outputs, ticks = expectations(conversion, reference, trials, _SEED), trials[0].ticks
+    return Opinion.of(conversion, reference, trials, _SEED)
+
+
+def _vetted(conversion: Conversion, first: Opinion) -> Opinion:
+    """A faulty reference would fail correct firmware. The code may not run here, so the interpreter stands in."""
+    if not conversion.compiled.imported or isinstance(first.reference, Interpreted):
+        return first
+    interpreter = Interpreted(conversion)
+    try:
+        ours = Opinion.of(conversion, interpreter, replayed(conversion, interpreter, first.trials), _SEED)
+    except Refusal:
+        return first
+    return arbitrate(conversion, first, [ours.results], _SEED).opinion
+
+
+def _from(opinion: Opinion, origin: str) -> Vectors:
+    trials, outputs, ticks = opinion.trials, opinion.expected, opinion.trials[0].ticks
     if any(output.bound is not None for output in outputs):
         origin += ", which rounds otherwise, so an output may be off as far as `check` allows"
     if not variety(trials):

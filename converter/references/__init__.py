@@ -55,11 +55,7 @@ def reference_for(conversion: Conversion, *, fastest: bool = False, taps: Sequen
         from converter.references.interpreted import Interpreted
 
         return Interpreted(conversion)
-    source = conversion.source
-    if isinstance(source, str | os.PathLike):
-        kind = frontends.detect_format(Path(source))
-    else:
-        kind = "keras" if is_live_model(source) else "onnx"
+    source, kind = conversion.source, _kind(conversion)
     if kind == "onnx":
         from converter.references.onnx_runtime import OnnxRuntime
 
@@ -75,3 +71,30 @@ def reference_for(conversion: Conversion, *, fastest: bool = False, taps: Sequen
     from converter.references.tensorflow_runtime import TensorFlowRuntime
 
     return TensorFlowRuntime(conversion, taps)
+
+
+def other_references(conversion: Conversion) -> list[Reference]:
+    """The outside runtimes besides `reference_for`'s. TensorFlow runs a SavedModel in one way only."""
+    compiled = conversion.compiled
+    if compiled.streamed.plan.mode == Mode.PROGRAM or compiled.narrowed or compiled.program.functions:
+        return []
+    kind = _kind(conversion)
+    if kind == "onnx":
+        from converter.references.onnx_evaluator import OnnxEvaluator
+
+        return [OnnxEvaluator(conversion.source, conversion.options)]
+    if kind == "tflite":
+        from converter.references.tflite_choice import other_tflite_references
+
+        return other_tflite_references(conversion)
+    if kind in ("keras", "h5"):
+        from converter.references.tensorflow_runtime import TensorFlowRuntime
+
+        return [TensorFlowRuntime(conversion, eager=True)]
+    return []
+
+
+def _kind(conversion: Conversion) -> str:
+    if isinstance(conversion.source, str | os.PathLike):
+        return frontends.detect_format(Path(conversion.source))
+    return "keras" if is_live_model(conversion.source) else "onnx"

@@ -1,39 +1,22 @@
 """ONNX's own NumPy evaluator, as a second opinion on what a model computes. It shares no code with onnxruntime."""
 
-import os
 import warnings
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper
 
-import frontends
-from converter.conversion import Conversion
 from converter.options import Options
 from converter.pipeline import Source
-from converter.references import Feed, Reference
+from converter.references import Feed
 from converter.references.onnx_source import fixed_inputs, opened, quantizes_activations
 from converter.references.ports import running
 from converter.timing import fastest_call_ns
 from midlevel_tosa.ir import Array
-from reactive.streaming import Mode
 
 _ROUNDING = "ONNX's evaluator requantizes in float, where the code uses integers, so some values round the other way."
-
-
-def other_references(conversion: Conversion) -> list[Reference]:
-    """The outside references besides `reference_for`'s. There is none unless the code computes an ONNX model as is."""
-    source, compiled = conversion.source, conversion.compiled
-    if compiled.streamed.plan.mode == Mode.PROGRAM or compiled.narrowed or compiled.program.functions:
-        return []
-    if isinstance(source, str | os.PathLike):
-        is_onnx = frontends.detect_format(Path(source)) == "onnx"
-    else:
-        is_onnx = isinstance(source, onnx.ModelProto)
-    return [OnnxEvaluator(source, conversion.options)] if is_onnx else []
 
 
 class OnnxEvaluator:

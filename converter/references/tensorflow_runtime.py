@@ -1,17 +1,13 @@
 """Keras, tf-keras or plain TensorFlow as the reference, whichever wrote the model."""
 
-import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-import frontends
 from converter.conversion import Conversion
-from converter.references import Feed, Reference
+from converter.references import Feed
 from converter.references.keras_layers import with_layer_outputs
 from converter.references.ports import Ports, SourceInput, running
 from converter.timing import fastest_call_ns
-from frontends.tensorflow import is_live_model
 from frontends.tensorflow.opening import open_model
 from midlevel_tosa.ir import Array
 
@@ -55,16 +51,6 @@ class TensorFlowRuntime:
         with running(self.name):
             empty = tf.function(lambda x: x, autograph=False).get_concrete_function(tf.TensorSpec([]))
             return _time(empty, [0.0], seconds)
-
-
-def other_references(conversion: Conversion) -> list[Reference]:
-    """Second opinions, for when `check` fails. A SavedModel is a graph, which TensorFlow runs in one way only."""
-    source = conversion.source
-    if isinstance(source, str | os.PathLike):
-        is_keras = frontends.detect_format(Path(source)) in ("keras", "h5")
-    else:
-        is_keras = is_live_model(source)
-    return [TensorFlowRuntime(conversion, eager=True)] if is_keras else []
 
 
 def _time(concrete: Any, inputs: Sequence[Any], seconds: float) -> float:

@@ -40,7 +40,7 @@ def tflite_reference(conversion: Conversion, fastest: bool, taps: Sequence[str] 
     return reference
 
 
-def other_references(conversion: Conversion) -> list[Reference]:
+def other_tflite_references(conversion: Conversion) -> list[Reference]:
     """The runtimes that can run the model too, besides the one that `tflite_reference` gives."""
     file, notes = _exact(_chosen(conversion))
     ports = Ports(conversion, file.inputs())

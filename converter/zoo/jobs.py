@@ -59,6 +59,8 @@ class Measured(BaseModel):
     costs: dict[str, int]
     notes: list[str]
     warnings: list[str] = []
+    opinions: list[str] = []
+    """Where the code differs from its reference: whose side other runtimes take."""
 
 
 class Reply(BaseModel):

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from converter.checking import expectations, narrowed_reference
-from converter.comparing import TOLERANCE, Expectation, given_frames
+from converter.arbitration import Opinion, Ruling, arbitrate, results_of
+from converter.checking import narrowed_reference
+from converter.comparing import TOLERANCE, Expectation, expectations, given_frames
 from converter.conversion import Conversion, convert
 from converter.options import UsageError
 from converter.references import Reference, reference_for
@@ -27,6 +29,10 @@ from reactive.machine import StepPort
 _REPORT = "Do not use this code; please report it with the model."
 
 
+class _Mismatch(Refusal):
+    """The two sides differ in more than their values."""
+
+
 def converted(job: Job, model: Path) -> Conversion:
     """`strict` is applied to the measurement, so that a warning hides none of its figures."""
     keywords = job.entry.options.model_dump(exclude={"strict"})
@@ -37,7 +43,7 @@ def converted(job: Job, model: Path) -> Conversion:
 
 
 def measure(job: Job, conversion: Conversion, data_file: Path | None, label_file: Path | None) -> Measured:
-    entry, warnings = job.entry, conversion.warnings
+    entry = job.entry
     if job.budget.instructions and not board_for(conversion):
         raise UsageError(f"Instructions are counted under QEMU, which does not run {job.target}. Move that budget.")
     ports = conversion.compiled.machine.outputs
@@ -47,12 +53,44 @@ def measure(job: Job, conversion: Conversion, data_file: Path | None, label_file
 
     samples = load_samples(conversion.compiled, entry.data, data_file, label_file) if entry.data and data_file else None
     wide = conversion.widened()
-    runners, reference = runners_for(conversion), reference_for(wide)
+    reference = reference_for(wide)
     if samples:
         trials = replayed(conversion, reference, [Trial(blocks, []) for blocks in samples.streams])
     else:
         trials = make_trials(conversion, reference, entry.frames, seed=0)
     labels = None if samples is None or samples.labels is None else list(samples.labels)
+    measured_by = partial(_measured, job, conversion, wide, scored, labels)
+
+    def ruling() -> Ruling:
+        ours = [*results_of(wide, runners_for(wide), trials)]
+        return arbitrate(wide, Opinion.of(wide, reference, trials, 0), ours, 0)
+
+    try:
+        measured = measured_by(reference, trials)
+    except _Mismatch:
+        if not (found := ruling()).warnings:
+            raise
+    else:
+        if all(item.error <= item.allowed for item in measured.differences):
+            return measured
+        if not (found := ruling()).warnings:
+            return measured.model_copy(update={"opinions": found.notes})
+    measured = measured_by(found.opinion.reference, found.opinion.trials)
+    return measured.model_copy(update={"warnings": found.warnings + measured.warnings})
+
+
+def _measured(
+    job: Job,
+    conversion: Conversion,
+    wide: Conversion,
+    scored: int,
+    labels: list[Array] | None,
+    reference: Reference,
+    trials: Sequence[Trial],
+) -> Measured:
+    """`wide` has the source's weights, and `scored` is the output that the metric judges."""
+    entry, warnings, ports = job.entry, conversion.warnings, conversion.compiled.machine.outputs
+    runners = runners_for(conversion)
     of_source = _expected(wide, reference, trials)
     theirs, notes = of_source[1], [*reference.notes, *filter(None, [reference.rounding])]
     sides = [(runner, runner.name, conversion, of_source) for runner in runners]
@@ -104,7 +142,7 @@ def _expected(
 def _known(port: StepPort, frames: Sequence[Array | None], expected: Expectation) -> Array:
     """The frames that the source runtime has computed, in the output's own layout."""
     if len(frames) != len(expected.frames):
-        raise Refusal(f"the output {port.port.name!r} gave {len(frames)} frames, not {len(expected.frames)}", _REPORT)
+        raise _Mismatch(f"the output {port.port.name!r} gave {len(frames)} frames, not {len(expected.frames)}", _REPORT)
     kept = [a for a, b in zip(frames, expected.frames, strict=True) if a is not None and b is not None]
     if not kept:
         raise UsageError(f"The input is too short for the output {port.port.name!r} to give anything.")
@@ -117,7 +155,7 @@ def _difference(
     name, errors = port.port.name, []
     for sample, (a, b) in enumerate(zip(ours, theirs, strict=True)):
         if (a.dtype, a.shape) != (b.dtype, b.shape):
-            raise Refusal(f"the output {name!r} is {a.dtype}{list(a.shape)}, not {b.dtype}{list(b.shape)}", _REPORT)
+            raise _Mismatch(f"the output {name!r} is {a.dtype}{list(a.shape)}, not {b.dtype}{list(b.shape)}", _REPORT)
         if not np.isfinite(a).all():
             raise Refusal(f"the {back_end} code's output {name!r} is not finite on sample {sample}", _REPORT)
         errors.append(float(np.abs(a.astype(np.float64) - b).max(initial=0)))

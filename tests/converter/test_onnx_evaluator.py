@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import converter
-from converter.references import reference_for
-from converter.references.onnx_evaluator import other_references
+from converter.references import other_references, reference_for
 from midlevel_tosa.errors import Refusal
 from tests.frontends.onnx_support import compare, floats, parse, reference
 
