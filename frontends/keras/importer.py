@@ -170,7 +170,7 @@ def _declared(layer: Layer, key: str | None) -> inputs.Declared:
 @lowers("InputLayer", mask="keeps")
 def _input(b: Builder, call: Call) -> Any:
     call.ignore("batch_shape", "sparse", "ragged", "optional")
-    x, shape = call.x, call.get("batch_shape") or call.get("batch_input_shape") or ()
+    x, shape = call.x, call.get("batch_shape") or call.get("batch_input_shape") or []
     # A nested model drops or adds a last axis of 1, to get the rank that it was built for.
     if shape and x.rank == len(shape) + 1 and x.shape[-1] == 1:
         x = b.squeeze(x, x.rank - 1)

@@ -69,7 +69,7 @@ def test_arguments_by_name_by_position_or_constant(k):
     outputs = [L.Dense(3)(inputs=x), L.GRU(3)(sequences=x), L.GRU(5)(x, row, valid), L.Softmax()(x, y > 0)]
     outputs += [L.GRU(5)(x, initial_state=floats(2, 5)), L.GRU(3)(x, mask=np.array([[1, 0, 1]] * 2, bool))]
     outputs += [L.MultiHeadAttention(2, 3)(x, y, None, valid), L.Add()([x, floats(2, 3, 5)])]
-    outputs += [L.MultiHeadAttention(2, 3)(x, y, None, None, valid), L.GroupQueryAttention(3, 2, 1)(x, y, None, valid)]
+    outputs += [L.MultiHeadAttention(2, 3)(x, y, value_mask=valid), L.GroupQueryAttention(3, 2, 1)(x, y, None, valid)]
     k.check([outputs, k.keras.Model(column, L.Dense(3)(column))(row)])
 
 
