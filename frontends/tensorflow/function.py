@@ -41,6 +41,7 @@ class Function:
         """`policies` are the 16-bit ones that the source has. The function computes in float32."""
         self.runtime, self.keys, self.policies, self._call = runtime, keys or Keys(), set(policies), call
         self.notes: list[str] = []
+        self.warnings: list[str] = []
         options = self.by_own_names(options)
         self.inputs = [_specialised(spec, options, first=i == 0) for i, spec in enumerate(inputs)]
         self._function = tf.function(lambda *tensors: call(list(tensors)), autograph=True)

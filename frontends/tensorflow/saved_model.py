@@ -47,7 +47,9 @@ def open_saved_model(path: Path, options: ImportOptions) -> Function:
         function = Function(f"TensorFlow {tf.__version__}", call, inputs, outputs, options)
     # Keras exports each model twice, as `serve` and as `serving_default`.
     if others := sorted(set(loaded.signatures) - {key, *(["serve"] if key == _DEFAULT else [])}):
-        function.notes.append(f"The signature {key!r} is converted. --signature chooses among: {', '.join(others)}.")
+        is_guess = options.signature is None and key != _DEFAULT
+        told = function.warnings if is_guess else function.notes
+        told.append(f"The signature {key!r} is converted. --signature chooses among: {', '.join(others)}.")
     return function
 
 

@@ -43,6 +43,7 @@ def trace(function: Function, options: ImportOptions) -> Model:
     model.layers = []  # the source runtime knows none of the traced file's tensors
     if model.variables and not function.is_stateful:
         model = _without_state(model)
+    model.warnings += function.warnings
     model.notes += [*function.notes, *precision.notes(function.policies)]
     model.notes.append(f"The model was traced by {function.runtime}, so layers are named as TFLite operators.")
     return model

@@ -100,6 +100,7 @@ def test_a_signature_is_chosen_by_name(tmp_path):
     for signature, (name, expected) in ((None, *root.add(x).items()), ("scale", *root.scale(x).items())):
         conversion = convert(tmp_path, signature=signature)
         assert [port["name"] for port in conversion.manifest["outputs"]] == [name]
+        assert len(conversion.warnings) == (signature is None)
         assert_close(step(conversion.load(), [x]), [expected.numpy()], [name])
         assert_close([TensorFlowRuntime(conversion).call({"x": x})[name]], [expected.numpy()], [name])
     assert other_references(conversion) == []
