@@ -6,11 +6,13 @@ and a forward LSTM along axis 1. The LSTM speaks for axis 1, and the GRU's backw
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from enum import Enum, auto
-from itertools import pairwise
+from itertools import combinations, pairwise
 
-from midlevel_tosa.ir import Graph, Operation, Value
+import numpy as np
+
+from midlevel_tosa.ir import Array, Graph, Operation, Value
 from midlevel_tosa.ops import definition
 from midlevel_tosa.ops.control import scan_parts
 from midlevel_tosa.ops.window import windows
@@ -43,6 +45,7 @@ class Clue(Enum):
 
 CAUSAL = {Clue.FORWARD, Clue.MASK, Clue.LEFT_PADDING}
 _REDUCTIONS = ("reduce_sum", "reduce_mean", "reduce_max", "reduce_min", "softmax")
+_MASKED = -1000.0  # a score below this counts as minus infinity, whatever bias was added to it
 
 
 def clues_of(graph: Graph, axes: Axes) -> defaultdict[Axis, set[Clue]]:
@@ -77,7 +80,9 @@ def _clues(graph: Graph, axes: Axes) -> Iterator[tuple[Clue, Axis]]:
         elif op.name in IMAGE_OPS:
             yield from _of_image(op)
         elif op.name in ("pad", "concat"):
-            yield from ((Clue.LEFT_PADDING, (op.result, axis)) for axis in _padded_on_the_left(op, signals))
+            for axis in _padded_on_the_left(op, signals):
+                if not _refills(op, axis, axes, slices):
+                    yield Clue.LEFT_PADDING, (op.result, axis)
         elif op.name == "linear":
             yield Clue.FEATURES, (x, x.rank - 1)
         elif op.name == "slice":
@@ -88,8 +93,10 @@ def _clues(graph: Graph, axes: Axes) -> Iterator[tuple[Clue, Axis]]:
             yield Clue.MIXED, (op.result, 1)
         elif definition(op).pointwise:
             for fixed in (operand for operand in op.operands if operand not in signals):
-                spanned = [axes.group((op.result, axis)) for axis, dim in enumerate(fixed.shape) if dim != 1]
-                yield from ((Clue.MASK, group) for group in spanned if spanned.count(group) > 1)
+                groups = [axes.group((op.result, axis)) if dim != 1 else None for axis, dim in enumerate(fixed.shape)]
+                for a, b in combinations(range(fixed.rank), 2):
+                    if (group := groups[a]) and group == groups[b] and _is_mask(fixed.constant, a, b):
+                        yield Clue.MASK, group
         for region in op.regions:
             yield from _clues(region, axes)
     for (x, axis), parts in slices.items():
@@ -121,6 +128,35 @@ def _of_image(op: Operation) -> Iterator[tuple[Clue, Axis]]:
                 yield Clue.LEFT_PADDING, (x, axis)
             elif window.after:
                 yield Clue.LOOKS_AHEAD, (x, axis)
+
+
+def _is_mask(constant: Array | None, a: int, b: int) -> bool:
+    """Whether it hides a corner on one side of the diagonal only. A learned bias or a symmetric band does not."""
+    if constant is None:
+        return True
+    size = min(constant.shape[a], constant.shape[b])
+    squares = np.moveaxis(constant, (a, b), (-2, -1))[..., -size:, -size:].reshape(-1, size, size)
+    squares = np.maximum(squares.astype(float), _MASKED)
+    for extreme in (squares.min(), squares.max()):
+        hidden = (squares == extreme).all(axis=0)
+        upper, lower = np.triu(hidden, 1), np.triu(hidden.T, 1)
+        corners = [side for side in (upper, lower) if side.sum() >= size - 1 and (side[:, :-1] <= side[:, 1:]).all()]
+        if corners and (upper != lower).any():
+            return True
+    return False
+
+
+def _refills(op: Operation, axis: int, axes: Axes, slices: Mapping[Axis, set[tuple[int, int]]]) -> bool:
+    """Whether the padding only stands in for elements that were cut off, such as a spectrum's first bin.
+
+    That shifts nothing. With x[1:] - x[:-1] it does, and there the cut has a sibling of the same size.
+    """
+    added = op.result.shape[axis] - op.operands[0 if op.name == "pad" else -1].shape[axis]
+    return any(
+        (added, size := x.shape[along] - added) in parts and sum(size == other for _, other in parts) == 1
+        for (x, along), parts in slices.items()
+        if axes.group((x, along)) == axes.group((op.result, axis)) and x.shape[along] == op.result.shape[axis]
+    )
 
 
 def _padded_on_the_left(op: Operation, signals: set[Value]) -> list[int]:

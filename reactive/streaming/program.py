@@ -56,7 +56,7 @@ def _streamed(model: Model, options: StreamOptions) -> Streamed:
     plan.hop = options.hop if plan.mode == Mode.HOPS else None
     by_frame = plan.mode not in (Mode.STATE_IO, Mode.ONE_CALL)
     if time and (by_frame or time.evidence == Evidence.UNBOUNDED):
-        plan.time_axes = {model.inputs[index].name: axis for index, axis in time.inputs.items()}
+        plan.time_axes = _by_name(model, time)
     if time and by_frame:
         plan.window = length if isinstance(length := _length(model, time), int) else None
         program = frame_per_step(model, time, pairs, plan, options.frames_per_step)
@@ -85,6 +85,12 @@ def _doubts(model: Model, time: Time | None, mode: Mode) -> Iterator[str]:
             f"Axis {time.inputs[index]} of {name!r} is taken for time, but axis {others} could be time too. "
             f"Say which with --time-axis {shlex.quote(f'{name}={time.inputs[index]}')}."
         )
+    if time and mode == Mode.CONTINUOUS and model.free_axes.items() & _by_name(model, time).items():
+        yield (
+            f"The file leaves the length free, but --continuous keeps every size that was worked out for "
+            f"{_length(model, time)} frames. If the model rounds or pads its length, frames are lost or added. "
+            "Leave out --continuous, and also --input-shape for an endless stream."
+        )
     variables = model.graph.arguments[len(model.inputs) :]
     if mode != Mode.ONE_CALL or (variables and (not time or _keeps_frames(model, time))):
         return
@@ -97,6 +103,10 @@ def _doubts(model: Model, time: Time | None, mode: Mode) -> Iterator[str]:
                 "shows which of its axes is time. Name one with --time-axis, or leave out --streaming."
             )
             return
+
+
+def _by_name(model: Model, time: Time) -> dict[str, int]:
+    return {model.inputs[index].name: axis for index, axis in time.inputs.items()}
 
 
 def _carries_over_windows(model: Model) -> bool:

@@ -5,12 +5,13 @@ Each function gives links (input, output), by position. It knows one way in whic
     recurrence   h, hn = scan(h, ...)                     the input starts a loop, and the output ends it
     cache        new = concat(old, x)[-n:]                a shift register
     gate         new = sigmoid(...) * old + ...           a GRU's state or an LSTM's cell, for a single step
+    LSTM output  new = sigmoid(W old + ...) * tanh(c)     the other half of that LSTM's state
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
-from midlevel_tosa.ir import Graph, Operation, Value
+from midlevel_tosa.ir import Graph, Operation, Value, ancestors
 from midlevel_tosa.ops import definition
 from reactive.streaming.time_axis import Time
 
@@ -20,15 +21,19 @@ _LAYOUTS = ("reshape", "transpose", "slice", "concat")
 # With constants for their other operands, these are what quantization puts around a value.
 _SCALINGS = ("rescale", "cast", "clamp", "add", "sub", "mul", "logical_left_shift", "arithmetic_right_shift")
 _GATES = ("sigmoid", "softmax", "table")
+_SQUASHES = ("tanh", "table")
 
 
 def by_recurrence(graph: Graph) -> Links:
-    links = set()
+    """A bidirectional layer packs both starts into one input, and its backward half carries nothing on."""
+    links, backward = set(), set[int]()
     for o, result in enumerate(graph.results):
         for last in _copied(result):
             if (scan := last.made_by("scan")) and (carry := scan.results.index(last)) < scan.attrs["carries"]:
-                links |= {(i, o) for i in _inputs(graph, _copied(scan.operands[carry])) if not scan.attrs["reverse"]}
-    return links
+                starts = _inputs(graph, _copied(scan.operands[carry]))
+                links |= {(i, o) for i in starts}
+                backward.update(starts if scan.attrs["reverse"] else ())
+    return {(i, o) for i, o in links if i not in backward}
 
 
 def by_cache(graph: Graph, time: Time | None) -> Links:
@@ -50,20 +55,31 @@ def by_cache(graph: Graph, time: Time | None) -> Links:
 
 
 def by_gate(graph: Graph) -> Links:
-    links = set()
+    return {(i, o) for o, result in enumerate(graph.results) for i in _inputs(graph, _gated(result))}
+
+
+def is_cell(graph: Graph, link: tuple[int, int]) -> bool:
+    """Whether a gated sum is a recurrent cell's. An echo canceller or a fusion layer gates a signal in the same way.
+
+    A cell gates a second term, its candidate, which reads other inputs. A GRU's candidate reads the old value too,
+    and an LSTM's sum goes through tanh.
+    """
+    old, new = graph.arguments[link[0]], graph.results[link[1]]
+    candidates = [term for term in _gated(new) if term is not old and not any(_terms(term, True))]
+    read = ancestors(candidates).intersection(graph.arguments)
+    squashed = (_copied(op.operands[0]) for op in graph.ops if op.name in _SQUASHES)
+    return bool(read - {old}) and (old in read or any(not values.isdisjoint(_sums(new)) for values in squashed))
+
+
+def by_lstm_output(graph: Graph, cells: Iterable[int]) -> Links:
+    """The output is gate * tanh(c), where c is one of the outputs `cells`, and that gate reads the input."""
+    links, sums = set(), {value for o in cells for value in _sums(graph.results[o])}
     for o, result in enumerate(graph.results):
-        sums = [value for value in _copied(result) if value.made_by("add", "sub") and not _sources(value)]
-        links |= {(i, o) for i in _inputs(graph, _gated(sums))}
+        for product in filter(None, (value.made_by("mul") for value in _copied(result))):
+            for gate, x in (product.operands, product.operands[::-1]):
+                if any(sums & _copied(argument) for argument in _arguments_of(x, _SQUASHES)):
+                    links |= {(i, o) for i in _inputs(graph, _one_layer_back(_arguments_of(gate, _GATES)))}
     return links
-
-
-def is_lstm_output(graph: Graph, output: int, cells: Mapping[int, int]) -> bool:
-    """Whether it is gate * tanh(c), where c is the new value of known state. That is the other half of the state."""
-    product = unreshaped(graph.results[output]).made_by("mul")
-    squashed = [
-        unreshaped(tanh.operands[0]) for x in (product.operands if product else ()) if (tanh := x.made_by("tanh"))
-    ]
-    return any(unreshaped(graph.results[o]) in squashed for o in cells.values())
 
 
 def dependencies(graph: Graph, time: Time | None) -> Links:
@@ -121,9 +137,28 @@ def _oldest(value: Value) -> Value:
     return value
 
 
-def _gated(sums: list[Value]) -> set[Value]:
-    """The terms of these sums that are multiplied by a gate."""
-    seen, stack = set(), [(value, False) for value in sums]
+def _arguments_of(value: Value, functions: tuple[str, ...]) -> list[Value]:
+    """Each x for which the value holds elements of function(x)."""
+    return [op.operands[0] for origin in _copied(value) if (op := origin.made_by(*functions))]
+
+
+def _one_layer_back(values: list[Value]) -> set[Value]:
+    """What they are computed from, as far as the activations of the layer before."""
+    seen, stack = set(values), list(values)
+    while stack:
+        if (op := stack.pop().op) and op.name not in _GATES + _SQUASHES:
+            stack += set(op.operands) - seen
+            seen.update(op.operands)
+    return seen
+
+
+def _sums(result: Value) -> set[Value]:
+    return {value for value in _copied(result) if value.made_by("add", "sub") and not _sources(value)}
+
+
+def _gated(result: Value) -> set[Value]:
+    """The terms of a sum that are multiplied by a gate."""
+    seen, stack = set(), [(value, False) for value in _sums(result)]
     while stack:
         if (item := stack.pop()) not in seen:
             seen.add(item)
@@ -138,7 +173,7 @@ def _terms(value: Value, is_gated: bool) -> Iterator[tuple[Value, bool]]:
         yield from ((x, is_gated) for x in total.operands)
     elif product := value.made_by("mul"):
         for gate, x in (product.operands, product.operands[::-1]):
-            if any(origin.made_by(*_GATES) for origin in _copied(gate)):
+            if _arguments_of(gate, _GATES):
                 yield x, True
 
 

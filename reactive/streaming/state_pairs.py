@@ -7,7 +7,7 @@ What is left is a guess: it is made only where one pairing remains, and with a w
 
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from midlevel_tosa.errors import Refusal
@@ -44,8 +44,9 @@ def given_pairs(model: Model, names: tuple[tuple[str, str], ...]) -> Pairs:
 def detected_pairs(model: Model, time: Time | None, known: Pairs, plan: Plan) -> Pairs:
     """The pairs beyond the known ones. `plan` gets the reason for each, and any warnings."""
     search = _Search(model, time, known, plan)
-    if search.open:
+    if search.free:
         search.confirm()
+    if search.open:
         search.guess()
     return {i: o for i, o in search.pairs.items() if i not in known}
 
@@ -53,6 +54,7 @@ def detected_pairs(model: Model, time: Time | None, known: Pairs, plan: Plan) ->
 class _Search:
     def __init__(self, model: Model, time: Time | None, known: Pairs, plan: Plan) -> None:
         self.model, self.graph, self.time, self.plan, self.pairs = model, model.graph, time, plan, dict(known)
+        self.last_results: Links = set()  # they look like state, but would leave no output
         self.fitting = {
             (i, o)
             for i, held in enumerate(model.inputs)
@@ -61,22 +63,37 @@ class _Search:
         }
 
     @property
-    def open(self) -> Links:
-        """A step needs an input and an output, so the last of either is no state."""
+    def free(self) -> Links:
+        """Between ports that are in no pair yet. A step needs an input, so the last one is no state."""
         taken = set(self.pairs.values())
-        if len(self.model.inputs) - len(self.pairs) < 2 or len(self.model.outputs) - len(taken) < 2:
+        if len(self.model.inputs) - len(self.pairs) < 2:
             return set()
         return {(i, o) for i, o in self.fitting if i not in self.pairs and o not in taken}
 
+    @property
+    def open(self) -> Links:
+        """Those that can be taken. A step needs an output too."""
+        return self.free if len(self.model.outputs) - len(set(self.pairs.values())) > 1 else set()
+
     def confirm(self) -> None:
-        self._adopt(state_clues.by_recurrence(self.graph), "a recurrence starts from the one and ends in the other")
-        self._adopt({link for link in self._namesakes() if self._is_named_as_state(link)}, "their names match")
-        unnamed = {link for link in self.open if not self._is_named_as_signal(link)}
-        self._adopt(state_clues.by_cache(self.graph, self.time) & unnamed, "it holds past frames", is_proof=False)
-        gated = {
-            link for link in state_clues.by_gate(self.graph) & unnamed if not self._has_time(link, Evidence.CAUSAL)
-        }
-        self._adopt(gated, "a gate keeps part of its old value", is_proof=False)
+        graph = self.graph
+        self._adopt(state_clues.by_recurrence(graph), "a recurrence starts from the one and ends in the other")
+        self._adopt(set(filter(self._is_named_as_state, self._namesakes())), "their names match", self._spares_result)
+        unnamed = {link for link in self.free if not self._is_named_as_signal(link)}
+        self._adopt(state_clues.by_cache(graph, self.time) & unnamed, "it holds past frames", self._may_be_state)
+        gated = {link for link in state_clues.by_gate(graph) & unnamed if not self._has_time(link, Evidence.CAUSAL)}
+        cells = {link for link in gated if self._is_named_as_state(link) or state_clues.is_cell(graph, link)}
+        self._adopt(cells, "a gate keeps part of its old value", self._may_be_state)
+        hidden = state_clues.by_lstm_output(graph, self.pairs.values()) & unnamed
+        self._adopt(self._without_signals(hidden), "it is an LSTM's output, beside its cell")
+        others = set(filter(self._may_be_state, self._unrivalled(gated - cells)))
+        self._adopt(others, "a guess: a gate keeps part of it", lambda _: False)
+        for link in sorted(self.last_results):
+            held, new = self._labels(link)
+            self.plan.warnings.append(
+                f"Nothing is fed back into {held!r}, since {new!r} is the only result that is left. If it is state, "
+                f"export it a second time, as a result. Otherwise give {self._no_detection()}."
+            )
 
     def guess(self) -> None:
         is_certain = self.time is not None and self.time.evidence <= Evidence.CAUSAL
@@ -90,55 +107,62 @@ class _Search:
             if i in named or not self._has_time((i, o), Evidence.MIXING)
         }
         # State need not depend on its old value: it may be the last frame. But then only a name speaks for it.
-        likely = {link for link in links - conditioning if link in reached or link[0] in named}
-        alike = self._namesakes() & likely
+        alike = self._namesakes()
+        likely = {link for link in links - conditioning if link in reached | alike or link[0] in named}
         likely = {(i, o) for i, o in likely if (i, o) in alike or not any(i == a or o == b for a, b in alike)}
         groups: defaultdict[object, Links] = defaultdict(set)
         for i, o in sorted(likely):
             groups[self.graph.arguments[i].type].add((i, o))
-        for group in groups.values():
-            self._guess_among(self._without_heads(group))
+        ambiguous: Links = set()
+        for group in sorted(groups.values(), key=lambda group: any(map(self._is_leading, group))):
+            if not self._guess_among(group := self._without_heads(group & self.open)):
+                ambiguous |= group
+        if ambiguous:
+            remedy = (
+                f"Choose from {self._flags(ambiguous)}, and leave the other ports alone with {self._no_detection()}."
+            )
+            raise Refusal("cannot tell which output is state for which input", remedy)
         if unexplained := sorted({i for i, _ in self.open & links if not any(i == other for other, _ in likely)}):
             names = ", ".join(repr(self.model.inputs[i].label) for i in unexplained)
             self.plan.notes.append(f"No output is shown to be the next value of {names}. If one is, give --state.")
 
-    def _guess_among(self, links: Links) -> None:
-        """`links` join ports of one type."""
+    def _guess_among(self, links: Links) -> bool:
+        """`links` join ports of one type. False if the user has to choose."""
         matching = _matching(links)
         is_unique = all(len(_matching(links - {link})) < len(matching) for link in matching.items())
         if not is_unique and any(map(self._may_be_state, links)):
-            raise Refusal(
-                "cannot tell which output is state for which input",
-                f"Choose from {self._flags(links)}, and add --no-state to leave the other ports alone.",
-            )
+            return False
         if not is_unique or not all(map(self._may_be_state, matching.items())):
             self._leave(links)
-            return
+            return True
         for link in sorted(matching.items(), key=self._is_leading):
-            if link not in self.open:
-                self._leave({link})
-            elif state_clues.is_lstm_output(self.graph, link[1], self.pairs):
-                self._pair(link, "it is an LSTM's output, beside its cell")
-            else:
+            if link in self.open:
                 self._pair(link, "a guess: no other pairing remains", is_sure=False)
-
-    def _adopt(self, found: Links, reason: str, is_proof: bool = True) -> None:
-        """Takes the links that have no rival. A signal can pass a gate or a buffer too, so those prove less."""
-        links = self._without_heads(found & self.open)
-        sources, targets = Counter(i for i, _ in links), Counter(o for _, o in links)
-        for link in sorted(links, key=lambda link: (self._is_leading(link), link)):
-            if sources[link[0]] == targets[link[1]] == 1 and link in self.open:
-                self._pair(link, reason, is_proof or self._may_be_state(link))
-            elif sources[link[0]] == targets[link[1]] == 1:
+            else:
                 self._leave({link})
+        return True
+
+    def _adopt(self, found: Links, reason: str, is_sure: Callable[[tuple[int, int]], bool] = lambda _: True) -> None:
+        for link in sorted(self._unrivalled(found), key=lambda link: (self._is_leading(link), link)):
+            if link in self.open:
+                self._pair(link, reason, is_sure(link))
+            elif link in self.free:
+                self.last_results.add(link)
+            else:
+                self._leave({link})
+
+    def _unrivalled(self, found: Links) -> Links:
+        links = self._without_heads(found & self.free)
+        sources, targets = Counter(i for i, _ in links), Counter(o for _, o in links)
+        return {(i, o) for i, o in links if sources[i] == targets[o] == 1}
 
     def _pair(self, link: tuple[int, int], reason: str, is_sure: bool = True) -> None:
         held, new = self.model.inputs[link[0]], self.model.outputs[link[1]]
         self.pairs[link[0]], self.plan.state_reasons[held.name] = link[1], reason
         if not is_sure:
             self.plan.warnings.append(
-                f"{new.label!r} is fed back into {held.label!r}, but neither the names nor the graph confirm that it "
-                f"is state. Confirm it with {self._flags({link})}, or turn detection off with --no-state."
+                f"{new.label!r} is fed back into {held.label!r} and so leaves the interface, but it may be no state. "
+                f"Confirm it with {self._flags({link})}, or turn detection off with --no-state."
             )
 
     def _leave(self, links: Links) -> None:
@@ -165,9 +189,14 @@ class _Search:
         heads = {o for o in spare if any(sources[o] == sources[other] and follows(o, other) for other in spare)}
         return {(i, o) for i, o in links if o not in heads}
 
+    def _without_signals(self, links: Links) -> Links:
+        """Of the inputs that fit one output, those whose names speak of state, if there are any."""
+        named = {(i, o) for i, o in links if is_state_name(self.model.inputs[i].label)}
+        return named | {(i, o) for i, o in links if all(o != other for _, other in named)}
+
     def _namesakes(self) -> Links:
-        inputs = {i: self.model.inputs[i].label for i, _ in self.open}
-        return namesakes(inputs, {o: self.model.outputs[o].label for _, o in self.open}) & self.open
+        inputs = {i: self.model.inputs[i].label for i, _ in self.free}
+        return namesakes(inputs, {o: self.model.outputs[o].label for _, o in self.free}) & self.free
 
     def _labels(self, link: tuple[int, int]) -> tuple[str, str]:
         return self.model.inputs[link[0]].label, self.model.outputs[link[1]].label
@@ -178,18 +207,27 @@ class _Search:
     def _is_named_as_signal(self, link: tuple[int, int]) -> bool:
         return any(map(is_signal_name, self._labels(link)))
 
+    def _is_first_output(self, o: int) -> bool:
+        """Of a signature's order, only output_0 is left."""
+        name = self.model.outputs[o].signature_name
+        return name == "output_0" if name else not o
+
     def _is_leading(self, link: tuple[int, int]) -> bool:
-        """Whether the author put either port first. Of a signature's order, only output_0 is left."""
-        held, new = self.model.inputs[link[0]], self.model.outputs[link[1]]
-        is_first_output = new.signature_name == "output_0" if new.signature_name else not link[1]
-        return is_first_output or not (held.signature_name or link[0])
+        """Whether the author put either port first."""
+        return self._is_first_output(link[1]) or not (self.model.inputs[link[0]].signature_name or link[0])
+
+    def _feeds_another_output(self, o: int) -> bool:
+        others = [y for other, y in enumerate(self.graph.results) if other != o]
+        return unreshaped(self.graph.results[o]) in ancestors(others)
 
     def _may_be_state(self, link: tuple[int, int]) -> bool:
         """A denoiser's first input and output fit each other too. It takes more than that to call them state."""
-        if not self._is_leading(link) or self._is_named_as_state(link):
-            return True
-        others = [y for o, y in enumerate(self.graph.results) if o != link[1]]
-        return unreshaped(self.graph.results[link[1]]) in ancestors(others)
+        return not self._is_leading(link) or self._is_named_as_state(link) or self._feeds_another_output(link[1])
+
+    def _spares_result(self, link: tuple[int, int]) -> bool:
+        """A policy's `action` is the next `prev_action`, but it is also what the user wants of a step."""
+        o = link[1]
+        return not self._is_first_output(o) or is_state_name(self._labels(link)[1]) or self._feeds_another_output(o)
 
     def _has_time(self, link: tuple[int, int], weakest: Evidence) -> bool:
         """A model that takes one frame often runs along frequency, or unpacks its state, and neither is time."""
@@ -197,8 +235,15 @@ class _Search:
         time = self.time
         return time is not None and time.evidence <= weakest and any(time.axis_of(end) is not None for end in ends)
 
+    def _no_detection(self) -> str:
+        """--no-state alone would drop the pairs that were found."""
+        return " ".join(["--no-state", *map(self._flag, sorted(self.pairs.items()))])
+
+    def _flag(self, link: tuple[int, int]) -> str:
+        return f"--state {shlex.quote('='.join(self._labels(link)))}"
+
     def _flags(self, links: Links) -> str:
-        flags = [f"--state {shlex.quote('='.join(self._labels(link)))}" for link in sorted(links)]
+        flags = [self._flag(link) for link in sorted(links)]
         return ", ".join(flags[:_MAX_LISTED]) + " and the like" * (len(flags) > _MAX_LISTED)
 
 

@@ -186,7 +186,90 @@ def test_a_cell_with_no_other_result_keeps_one_output_and_says_so():
     n = Net()
     _, (h, c) = lstm(n, n.input("x", 1, 3), n.input("h", 1, WIDTH), n.input("c", 1, WIDTH))
     plan = to_program(n.model(hn=h, cn=c), STREAM).plan
-    assert plan.state_pairs == [("c", "cn")] and "'h'" in plan.warnings[0]
+    assert plan.state_pairs == [("c", "cn")] and "'h'" in plan.warnings[0] and "second time" in plan.warnings[0]
+    plan = to_program(n.model(hn=h, cn=c), StreamOptions(True, states=(("h", "hn"),))).plan
+    assert plan.state_pairs == [("h", "hn")] and "'c'" in plan.warnings[0]
+
+
+def test_a_state_that_is_the_only_output_warns_until_it_is_exported_twice():
+    n = Net()
+    new, _ = gru(n, n.input("x", 1, 3), n.input("p", 1, WIDTH))
+    plan = to_program(n.model(q=new), STREAM).plan
+    assert plan.state_pairs == [] and "second time" in plan.warnings[0]
+    plan = to_program(n.model(y=new, q=new), STREAM).plan
+    assert (plan.state_pairs, plan.warnings) == ([("p", "q")], [])
+
+
+GATED_SIGNALS = {
+    "conditioning": lambda n, x, s: n.add(n.dense(x, WIDTH), n.mul(gate(n, x), s)),
+    "echo": lambda n, x, s: n.sub(n.dense(x, WIDTH), n.mul(gate(n, x, s), s)),
+    "fusion": lambda n, x, s: n.add(n.mul(z := gate(n, x, s), s), n.mul(n.sub(1, z), fresh(n, x))),
+}
+
+
+@pytest.mark.parametrize("kind", GATED_SIGNALS)
+def test_a_gate_alone_does_not_confirm_state(kind):
+    n = Net()
+    z = GATED_SIGNALS[kind](n, n.input("a", 1, 3), n.input("other", 1, WIDTH))
+    (warning,) = to_program(n.model(b=n.dense(z, 2), z=z), STREAM).plan.warnings
+    assert "--state other=z" in warning and "--no-state" in warning
+
+
+def test_a_guess_never_contradicts_the_names():
+    n = Net()
+    x, z1, z2 = (n.input(name, 1, WIDTH) for name in ("x", "z1_in", "z2_in"))
+    plan = to_program(n.model(y=fresh(n, x, z1, z2), z1_out=n.mul(x, 2), z2_out=n.mul(z1, 2)), STREAM).plan
+    assert plan.state_pairs == [("z1_in", "z1_out"), ("z2_in", "z2_out")] and len(plan.warnings) == 2
+
+
+def test_the_tail_of_an_overlap_add_need_not_depend_on_the_last_one():
+    n = Net()
+    x, tail = n.input("x", 1, 3), n.input("tail_in", 1, WIDTH)
+    plan = to_program(n.model(y=n.add(n.dense(x, WIDTH), tail), tail_out=n.dense(x, WIDTH)), STREAM).plan
+    assert plan.state_pairs == [("tail_in", "tail_out")] and "--state tail_in=tail_out" in plan.warnings[0]
+
+
+def test_a_first_output_does_not_leave_the_interface_in_silence():
+    n = Net()
+    z = fresh(n, n.input("seen", 1, 3), n.input("prev_action", 1, 2))
+    plan = to_program(n.model(action=n.dense(z, 2), value=n.dense(z, 1)), STREAM).plan
+    assert plan.state_pairs == [("prev_action", "action")] and "leaves the interface" in plan.warnings[0]
+
+
+def lstm_of_one_width(names):
+    n = Net()
+    y, (h, c) = lstm(n, *(n.input(name, 1, WIDTH) for name in names))
+    return n.model(b=n.dense(y, WIDTH), r=h, s=c)
+
+
+def test_a_name_tells_an_lstms_output_from_its_signal():
+    plan = to_program(lstm_of_one_width(["mix", "h", "c"]), STREAM).plan
+    assert (plan.state_pairs, plan.warnings) == ([("h", "r"), ("c", "s")], [])
+
+
+def test_a_refusal_keeps_the_pairs_that_were_found():
+    with pytest.raises(Refusal, match=r"--state p=r.*--no-state --state q=s\."):
+        to_program(lstm_of_one_width("apq"), STREAM)
+
+
+@pytest.mark.parametrize("cell", [lstm, elman])
+def test_packed_layers_do_not_feed_the_result_into_the_signal(cell):
+    n, news = Net(), []
+    x, packed = n.input("a", 1, WIDTH), [n.input(f"s{k}", 2, 1, WIDTH) for k in range(1 + (cell is lstm))]
+    for layer in range(2):
+        x, new = cell(n, x, *(n.index(held, 0, layer) for held in packed))
+        news.append([n.unsqueeze(value, 0) for value in new])
+    model = n.model(b=x, **{f"t{k}": n.concat(list(parts), 0) for k, parts in enumerate(zip(*news, strict=True))})
+    plan = to_program(model, STREAM).plan
+    assert set(plan.state_pairs) == true_pairs(model) and len(plan.warnings) == (cell is elman)
+
+
+def test_the_forward_half_of_a_bidirectional_layer_confirms_nothing():
+    n = Net()
+    x, packed = n.input("a", 1, 4, 3), n.input("p", 2, 1, 5)
+    lasts, frames = zip(*(n.rnn(x, n.index(packed, 0, k), reverse=bool(k)) for k in range(2)), strict=True)
+    model = n.model(b=n.add(*frames), q=n.concat([n.unsqueeze(last, 0) for last in lasts], 0))
+    assert any("--state p=q" in warning for warning in to_program(model, STREAM).plan.warnings)
 
 
 def test_layers_of_a_recurrence_that_share_one_port():

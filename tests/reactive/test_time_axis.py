@@ -6,6 +6,7 @@ import pytest
 from frontends.layers import padding
 from midlevel_tosa.ir import F32
 from reactive.streaming import Mode, StreamOptions, to_program
+from reactive.streaming.time_axis import Evidence, find_time
 from tests.reactive.test_streaming import STREAM, Net, compare
 
 
@@ -33,12 +34,25 @@ def normalized(n, x, axis):
     return n.sub(x, n.op("reduce_mean", x, axis=axis))
 
 
+def without_first(n, x, axis):
+    """As a mask is computed without a spectrum's first bin."""
+    mask = n.op("sigmoid", n.slice(x, axis, 1, x.shape[axis] - 1))
+    return n.mul(x, padding.pad(n, mask, tuple((int(i == axis), 0) for i in range(4)), "constant"))
+
+
+def differenced(n, x, axis):
+    steps = n.sub(*(n.slice(x, axis, start, x.shape[axis] - 1) for start in (1, 0)))
+    return n.concat([n.zeros(x.type.with_dim(axis, 1)), steps], axis)
+
+
 # Each takes the time axis t, and the other one f.
 CAUSAL = {
     "padding": lambda n, x, t, f: convolved(n, x, t, (2, 0), (1, 1)),
     "chomp": lambda n, x, t, f: n.slice(convolved(n, x, t, (2, 2), (1, 1)), t, 0, x.shape[t]),
     "edge": lambda n, x, t, f: convolved(n, padded(n, x, t, "edge"), t, (0, 0), (1, 1)),
     "token shift": lambda n, x, t, f: convolved(n, shifted(n, x, t), f, (1, 1)),
+    "difference": lambda n, x, t, f: convolved(n, differenced(n, x, t), f, (1, 1)),
+    "a dropped bin": lambda n, x, t, f: n.rnn(without_first(n, x, f), axis=t)[1],
     "dual path": lambda n, x, t, f: n.rnn(both_ways(n, x, f), axis=t)[1],
     "recurrence after a plain convolution": lambda n, x, t, f: n.rnn(convolved(n, x, f, (1, 1)), axis=t)[1],
     "padding beside a backward recurrence": lambda n, x, t, f: convolved(n, both_ways(n, x, f), t, (2, 0)),
@@ -83,6 +97,33 @@ def test_attention_runs_along_time(is_masked):
     scores = n.add(scores, np.triu(np.full((6, 6), -1e9, F32), 1)) if is_masked else scores
     plan = compare(n.model(y=n.op("matmul", n.op("softmax", scores, axis=2), x))).plan
     assert plan.time_axes == {"x": 2} and "buffered" in plan.warnings[0]
+
+
+DISTANCE = np.subtract.outer(np.arange(6), np.arange(6))
+SQUARES = {
+    "learned": (np.random.default_rng(0).standard_normal((6, 6)), False),
+    "band": (-1e9 * (abs(DISTANCE) > 1), False),
+    "causal": (-1e9 * (DISTANCE < 0), True),
+    "causal band with slopes": (-1e4 * ((DISTANCE < 0) | (DISTANCE > 2)) - abs(DISTANCE), True),
+    "chunks": (-1e9 * (np.subtract.outer(np.arange(6) // 3, np.arange(6) // 3) < 0), True),
+}
+
+
+@pytest.mark.parametrize("kind", SQUARES)
+def test_only_a_one_sided_square_is_a_mask(kind):
+    n, (square, is_mask) = Net(), SQUARES[kind]
+    x = n.input("x", 1, 6, 3)
+    scores = n.add(n.op("matmul", n.dense(x, 4), n.transpose(n.dense(x, 4), (0, 2, 1))), square.astype(F32))
+    time = find_time(n.model(y=n.op("matmul", n.op("softmax", scores, axis=2), x)), {})
+    assert (time.inputs, time.evidence) == ({0: 1}, Evidence.CAUSAL if is_mask else Evidence.MIXING)
+
+
+def test_a_length_that_was_fixed_and_then_freed_again_warns():
+    n = Net()
+    model = n.model(y=n.slice(n.conv(n.input("x", 1, 8, 3), (2, 0)), 1, 0, 6))
+    assert not to_program(model, StreamOptions(True, continuous=True)).plan.warnings
+    model.free_axes = {"x": 1}
+    assert "worked out for 8 frames" in to_program(model, StreamOptions(True, continuous=True)).plan.warnings[0]
 
 
 @pytest.mark.parametrize(("shape", "axis"), [((4, 6, 3), 1), ((6, 4, 3), 0)])
