@@ -70,7 +70,8 @@ class Builder:
         array = np.asarray(value)
         dtype = array.dtype if dtype is None else dtype
         if dtype not in DTYPE_NAMES:
-            raise Refusal(f"{dtype} tensors are not supported", "Export the model with float32 or integer tensors.")
+            remedy = "Export the model with float32, or with integers of 8, 16 or 32 bits."
+            raise Refusal(f"{dtype} tensors are not supported", remedy)
         if array.dtype != object or not any(isinstance(item, Length) for item in array.flat):
             array = array.astype(dtype, copy=False)
         return self.op("const", value=array, dtype=dtype)

@@ -60,7 +60,7 @@ def is_emulated(code: int) -> bool:
 
 
 def unsupported(code: int) -> Refusal:
-    remedy = "Export the model with float32 or integer tensors."
+    remedy = "Export the model with float32, or with integers of 8, 16 or 32 bits."
     if code == TensorProto.STRING:
         remedy = "Export the model with numbers in place of its strings, such as integer class labels."
     elif code > max(_NAMES):
