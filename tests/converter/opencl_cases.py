@@ -125,8 +125,8 @@ def test_check_says_when_there_is_no_body(tmp_path, capsys):
 
 def test_a_printed_program_keeps_its_kernels(tmp_path):
     files = converter.convert(written(tmp_path, PROGRAM.replace("__cldim 1;", BODY)), emit=["c", "lus"]).files()
-    (tmp_path / "printed.lus").write_bytes(files.pop("p.lus"))
-    assert converter.convert(tmp_path / "printed.lus", name="p").files() == files
+    (tmp_path / "printed.lus").write_bytes(files["p.lus"])
+    assert converter.convert(tmp_path / "printed.lus", name="p", emit=["c", "lus"]).files() == files
 
 
 def test_the_c_interface_with_and_without_a_platform(tmp_path):

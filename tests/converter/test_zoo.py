@@ -16,7 +16,6 @@ from onnx import numpy_helper
 
 import converter
 from converter import cli
-from converter.zoo.cache import cache_file
 from converter.zoo.jobs import Job, Places
 from converter.zoo.manifest import Data, Entry, read_manifest
 from converter.zoo.samples import load_samples
@@ -127,10 +126,10 @@ def test_samples_are_never_reshaped_or_guessed_at(tmp_path):
 def test_the_cache_sees_external_weights(tmp_path):
     onnx.save(onnx.load(FLOAT), tmp_path / "m.onnx", save_as_external_data=True, location="weights")
     job = Job(entry=Entry(name="m", path="m.onnx"), target="host", places=places(tmp_path))
-    before = cache_file(job, tmp_path / "m.onnx", [])
-    assert cache_file(job, tmp_path / "m.onnx", []) == before
-    (tmp_path / "weights").write_bytes((tmp_path / "weights").read_bytes()[::-1])
-    assert cache_file(job, tmp_path / "m.onnx", []) != before
+    assert [work(job).cached for _ in range(2)] == [False, True]
+    (np.fromfile(tmp_path / "weights", np.float32) / 2).tofile(tmp_path / "weights")
+    reply = work(job)
+    assert reply.measured and not reply.cached
 
 
 def test_downloads_are_verified_and_kept(tmp_path, monkeypatch):

@@ -40,7 +40,9 @@ def written(conversion, folder):
 def test_a_printed_model_gives_the_same_files(file, options, tmp_path):
     common = {"name": "m", "emit": ["c", "lus"], "target": "cortex-m4"}
     model = converter.convert(DATA / file, **common, **options)
-    assert converter.convert(written(model, tmp_path), **common).files() == model.files()
+    printed = converter.convert(written(model, tmp_path), **common)
+    assert printed.manifest == model.manifest | {"warnings": []}  # the text leaves nothing to guess
+    assert printed.files() | {"m.json": None} == model.files() | {"m.json": None}
 
 
 def test_a_printed_program_gives_the_same_files(tmp_path):
