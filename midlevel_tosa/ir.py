@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -144,12 +144,15 @@ def types_of(values: Iterable[Value]) -> list[TensorType]:
     return [value.type for value in values]
 
 
-def ancestors(values: Sequence[Value]) -> set[Value]:
-    """`values` and all that they are computed from."""
+def _operands(value: Value) -> list[Value]:
+    return value.op.operands if value.op else []
+
+
+def ancestors(values: Sequence[Value], sources: Callable[[Value], list[Value]] = _operands) -> set[Value]:
+    """`values` and all that they are computed from. `sources` says which operands to follow back from a value."""
     seen, stack = set(values), list(values)
     while stack:
-        if op := stack.pop().op:
-            fresh = [operand for operand in op.operands if operand not in seen]
-            seen.update(fresh)
-            stack += fresh
+        fresh = [source for source in sources(stack.pop()) if source not in seen]
+        seen.update(fresh)
+        stack += fresh
     return seen

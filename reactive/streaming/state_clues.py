@@ -67,8 +67,8 @@ def is_cell(graph: Graph, link: tuple[int, int]) -> bool:
     old, new = graph.arguments[link[0]], graph.results[link[1]]
     candidates = [term for term in _gated(new) if term is not old and not any(_terms(term, True))]
     read = ancestors(candidates).intersection(graph.arguments)
-    squashed = (_copied(op.operands[0]) for op in graph.ops if op.name in _SQUASHES)
-    return bool(read - {old}) and (old in read or any(not values.isdisjoint(_sums(new)) for values in squashed))
+    squashed = ancestors([op.operands[0] for op in graph.ops if op.name in _SQUASHES], _sources)
+    return bool(read - {old}) and (old in read or not squashed.isdisjoint(_sums(new)))
 
 
 def by_lstm_output(graph: Graph, cells: Iterable[int]) -> Links:
@@ -122,12 +122,7 @@ def _sources(value: Value) -> list[Value]:
 
 def _copied(value: Value) -> set[Value]:
     """The value, and all those on the way back to where its elements were computed."""
-    seen, stack = {value}, [value]
-    while stack:
-        fresh = set(_sources(stack.pop())) - seen
-        seen |= fresh
-        stack += fresh
-    return seen
+    return ancestors([value], _sources)
 
 
 def _oldest(value: Value) -> Value:
@@ -144,12 +139,7 @@ def _arguments_of(value: Value, functions: tuple[str, ...]) -> list[Value]:
 
 def _one_layer_back(values: list[Value]) -> set[Value]:
     """What they are computed from, as far as the activations of the layer before."""
-    seen, stack = set(values), list(values)
-    while stack:
-        if (op := stack.pop().op) and op.name not in _GATES + _SQUASHES:
-            stack += set(op.operands) - seen
-            seen.update(op.operands)
-    return seen
+    return ancestors(values, lambda x: x.op.operands if x.op and not x.made_by(*_GATES, *_SQUASHES) else [])
 
 
 def _sums(result: Value) -> set[Value]:

@@ -108,7 +108,7 @@ class _Search:
         }
         # State need not depend on its old value: it may be the last frame. But then only a name speaks for it.
         alike = self._namesakes()
-        likely = {link for link in links - conditioning if link in reached | alike or link[0] in named}
+        likely = {link for link in links - conditioning if link in reached or link in alike or link[0] in named}
         likely = {(i, o) for i, o in likely if (i, o) in alike or not any(i == a or o == b for a, b in alike)}
         groups: defaultdict[object, Links] = defaultdict(set)
         for i, o in sorted(likely):

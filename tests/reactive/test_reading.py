@@ -1,5 +1,6 @@
 """What `--emit lus` prints is read back exactly, and damaged text is refused with its position."""
 
+import json
 import random
 import re
 from pathlib import Path
@@ -40,9 +41,9 @@ def written(conversion, folder):
 def test_a_printed_model_gives_the_same_files(file, options, tmp_path):
     common = {"name": "m", "emit": ["c", "lus"], "target": "cortex-m4"}
     model = converter.convert(DATA / file, **common, **options)
-    printed = converter.convert(written(model, tmp_path), **common)
-    assert printed.manifest == model.manifest | {"warnings": []}  # the text leaves nothing to guess
-    assert printed.files() | {"m.json": None} == model.files() | {"m.json": None}
+    unwarned = json.dumps(model.manifest | {"warnings": []}, indent=2) + "\n"  # the text leaves nothing to guess
+    expected = model.files() | {"m.json": unwarned.encode()}
+    assert converter.convert(written(model, tmp_path), **common).files() == expected
 
 
 def test_a_printed_program_gives_the_same_files(tmp_path):
