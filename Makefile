@@ -29,6 +29,7 @@ lint: .venv/installed-lint
 
 docs: .venv/installed
 	$(BIN)/python -m frontends.catalog docs/formats.md
+	$(BIN)/python -m converter.options.manual docs/usage.md
 
 benchmarks: .venv/installed-benchmarks .venv/rivals/installed
 	$(BIN)/python -m benchmarks $(BENCHMARK_FLAGS)

@@ -1,57 +1,71 @@
-"""Measures, keeps the figures in benchmarks/results.json, and writes them into docs/performance.md."""
+"""Measures, keeps the figures in benchmarks/results.json, and writes them into docs/performance.md and the README."""
 
 import argparse
 import json
 import os
 import re
 import subprocess
-import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from fnmatch import fnmatch
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks import boards, host, models, resnet50, rivals, scheduling
+from benchmarks import boards, host, models, page, resnet50, rivals, threads
+from converter import Refusal
 
-RESULTS = models.ROOT / "benchmarks/results.json"
-PARTS = ("host", "weights", "boards", "scheduling", "resnet50")
+PARTS = ("host", "weights", "threads", "resnet50", "boards")
 
 
-def _arguments() -> argparse.Namespace:
+@dataclass(frozen=True)
+class Row:
+    """One measurement, and where results.json keeps it."""
+
+    table: str
+    title: str
+    measure: Callable[[], Any]
+    is_timed: bool = True  # or else counted under QEMU
+
+
+def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--parts", nargs="*", choices=PARTS, default=PARTS[:-1], help="with none, only writes the page")
-    parser.add_argument("--only", nargs="+", default=["*"], metavar="PATTERN", help="the titles of the models to time")
+    python, large = models.ROOT / ".venv/rivals/bin/python", models.CACHE / "resnet50"
+    parser.add_argument("--parts", nargs="*", choices=PARTS, default=PARTS, help="with none, only writes the page")
+    parser.add_argument("--only", nargs="+", default=["*"], metavar="PATTERN", help="the titles of the rows to measure")
     parser.add_argument("--without", nargs="+", default=[], choices=rivals.NAMES[2:], help="rivals to leave out")
-    parser.add_argument("--rivals", type=Path, default=".venv/rivals/bin/python", help="their environment's Python")
-    parser.add_argument("--mirror", type=Path, default="../shared/zoo", help="holds the files of models/zoo.toml")
-    parser.add_argument("--suite", type=Path, default="../shared/acceptance", help="holds race.py")
-    parser.add_argument("--resnet50", type=Path, default="build/resnet50", help="where that model is made and kept")
-    return parser.parse_args()
+    parser.add_argument("--rivals", type=Path, default=python, help="their environment's Python")
+    parser.add_argument("--mirror", type=Path, help="holds the files of models/zoo.toml, so that none is downloaded")
+    parser.add_argument("--resnet50", type=Path, default=large, help="where that model is made and kept")
+    args = parser.parse_args(arguments)
+    if args.mirror and not args.mirror.is_dir():
+        parser.error(f"--mirror: {args.mirror} is not a folder")
+    return args
 
 
-def _measurements(args: argparse.Namespace) -> Iterator[tuple[str, str, Any]]:
-    """The part, title and figures of each. None stands for a model that is missing."""
+def rows(args: argparse.Namespace) -> Iterator[Row]:
+    """Finds or downloads the models, and measures nothing yet."""
     python = args.rivals.absolute()
-    if "resnet50" in args.parts:  # first, while this process is small
-        yield "resnet50", "ResNet-50", resnet50.measure(args.resnet50, python)
-    for part, listed in (("host", models.HOST), ("weights", models.DTLN)):
-        for model in listed:
-            if part not in args.parts or not any(fnmatch(model.title, pattern) for pattern in args.only):
-                continue
-            if not (path := models.find(model, args.mirror)):
-                yield part, model.title, None
-            elif part == "host":
-                yield part, model.title, host.race(model, path, python, args.without)
-            else:
-                yield part, model.title, host.narrow_weights(model, path)
-    if "scheduling" in args.parts:
-        yield "scheduling", "threads", scheduling.threads()
-        yield "scheduling", "ticks", scheduling.worst_ticks(args.mirror)
-    if "boards" in args.parts:
-        if (args.suite / "race.py").exists():
-            yield from (("boards", target, boards.count(args.suite, target)) for target in boards.TARGETS)
-        else:
-            print(f"{args.suite} has no race.py, so the Cortex-M tables stay as they are.")
+
+    def is_chosen(part: str, title: str) -> bool:
+        return part in args.parts and any(fnmatch(title, pattern) for pattern in args.only)
+
+    def chosen(part: str, listed: Sequence[models.Model]) -> list[tuple[models.Model, Path]]:
+        return [(model, models.find(model, args.mirror)) for model in listed if is_chosen(part, model.title)]
+
+    if is_chosen("resnet50", resnet50.TITLE):  # first, while this process is small
+        yield Row("resnet50", resnet50.TITLE, partial(resnet50.measure, args.resnet50, python))
+    for model, path in chosen("host", models.HOST):
+        yield Row("host", model.title, partial(host.race, model, path, python, args.without))
+    for model, path in chosen("weights", models.DTLN):
+        yield Row("weights", model.title, partial(host.narrow_weights, model, path))
+    if is_chosen("threads", threads.TITLE):
+        yield Row("threads", threads.TITLE, threads.measure)
+    for target in boards.TARGETS:
+        for model, path in chosen("boards", boards.models_for(target)):
+            yield Row(target, model.title, partial(boards.count, model, path, target), is_timed=False)
+    for model, path in chosen("boards", models.SPREADING):
+        yield Row("ticks", model.title, partial(boards.mean_and_worst, model, path), is_timed=False)
 
 
 def _machine() -> str:
@@ -60,18 +74,22 @@ def _machine() -> str:
     return f"{processor[0]}, {os.cpu_count()} cores, with `{compiler}`"
 
 
-def main() -> None:
-    args = _arguments()
-    os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"  # race.py calls tosa-convert
-    for part, title, figures in _measurements(args):
-        print(f"{part}: {title}: {figures or 'missing, so left out'}", flush=True)
-        results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
-        rows = results.setdefault(part, {}) | {title: figures}
-        results |= {part: {key: row for key, row in rows.items() if row}, "machine": _machine()}
-        RESULTS.write_text(json.dumps(results, indent=1) + "\n")
-    from benchmarks import page
-
-    page.write(json.loads(RESULTS.read_text()), models.ROOT / "docs/performance.md")
+def main(arguments: Sequence[str] | None = None, root: Path = models.ROOT) -> None:
+    """`root` holds the results and the pages."""
+    args, file = parse(arguments), root / "benchmarks/results.json"
+    results = json.loads(file.read_text()) if file.exists() else {}
+    try:
+        planned = list(rows(args))  # so that a missing model stops the run at its start
+        if args.parts and not planned:
+            raise SystemExit(f"No row of {', '.join(args.parts)} has a title like {' or '.join(args.only)}.")
+        for row in planned:
+            figures = results.setdefault(row.table, {})[row.title] = row.measure()
+            print(f"{row.table}: {row.title}: {figures}", flush=True)
+            results |= {"machine": _machine()} if row.is_timed else {"toolchain": boards.toolchain()}
+            file.write_text(json.dumps(results, indent=1) + "\n")
+    except Refusal as refusal:
+        raise SystemExit(str(refusal)) from None
+    page.write(results, root)
 
 
 if __name__ == "__main__":

@@ -1,39 +1,63 @@
-"""Cortex-M figures from the acceptance suite's race.py, beside the baseline that the suite records."""
+"""Instructions, RAM and flash on emulated Cortex-M boards, as `converter.bench` counts them.
 
-import re
+The baseline's count is for one `Invoke()`, which gives one output. Ours is therefore for the steps from one output to
+the next. An LSTM that takes an image row by row has an output every 28 steps, so 28 steps are added up. A window of 30
+frames that slides by one has an output in every step from the 30th, and the lighter steps that fill it are left out.
+"""
+
 import subprocess
-import sys
 import tomllib
+from collections.abc import Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
+import converter
+from benchmarks.models import BOARDS, Model
+
+BASELINE: dict[str, Any] = tomllib.loads(Path(__file__).with_name("tflite_micro.toml").read_text())
 TARGETS = ("cortex-m4", "cortex-m55")
-_TITLES = {
-    "kws_int8_tflite_batch": "Keyword spotting, int8",
-    "resnet8_int8_tflite_batch": "ResNet-8, int8",
-    "vww_int8_tflite_batch": "Visual wake words, int8",
-    "ad_int8_tflite_batch": "Anomaly detection, int8",
-    "micro_speech_int8_tflite_batch": "Micro speech, int8",
-    "sww_int8_tflite_batch": "Streaming wake word, int8, whole window",
-    "sww_int8_tflite_slide": "Streaming wake word, int8, hop 1",
-    "mnist_lstm_int8_tflite": "MNIST LSTM, int8, streamed",
-    "mnist_lstm_f32_tflite": "MNIST LSTM, streamed",
-    "dtln_int8_tflite": "DTLN, int8",
-}
-_LINE = re.compile(r"^(?:ok|SHORT) +(\w+): .*, (\d+) instructions, RAM (\d+) B .*, flash (\d+) B", re.MULTILINE)
+_INFERENCES = 4
+_TICKS = 784  # whole cycles of every clock, and so many that the first one's lighter steps hardly count
 
 
-def count(suite: Path, target: str) -> dict[str, Any]:
-    done = subprocess.run([sys.executable, suite / "race.py", target], stdout=subprocess.PIPE, text=True)
-    return parse(done.stdout, suite, target)
+def models_for(target: str) -> list[Model]:
+    """Those that have a baseline."""
+    return [model for model in BOARDS if model.source in BASELINE[target]]
 
 
-def parse(printed: str, suite: Path, target: str) -> dict[str, Any]:
-    recorded = tomllib.loads((suite / "targets.toml").read_text())[target]
-    ours = {name: [int(figure) for figure in figures] for name, *figures in _LINE.findall(printed)}
-    if ours.keys() != recorded.keys():
-        raise SystemExit(f"race.py {target} did not measure every model:\n{printed}")
+def count(model: Model, path: Path, target: str) -> dict[str, int]:
+    """The cost of one inference, if its results are right."""
+    conversion = converter.convert(path, target=target, **model.options)
+    output = conversion.manifest["outputs"][0]
+    frames = output["first_tick"] + _INFERENCES * output["period"]
+    if not (checked := converter.check(conversion, frames=frames)).passed:
+        raise SystemExit(f"{model.title}: our C for {target} is wrong:\n{checked}")
+    measured = _bench(conversion, frames)
     return {
-        _TITLES.get(name, name): {"ours": ours[name], "theirs": [goal[key] for key in ("instructions", "ram", "flash")]}
-        for name, goal in recorded.items()
+        "instructions": per_inference(measured["instructions"], output["first_tick"], output["period"]),
+        "ram": measured["state_bytes"] + measured["scratch_bytes"],  # the baseline's arena has no stack either
+        "flash": measured["flash_bytes"],
     }
+
+
+def per_inference(steps: Sequence[int], first_tick: int, period: int) -> int:
+    """The mean instructions from one output to the next. The first output is in step `first_tick`, counted from 1."""
+    return round(fmean(sum(steps[start : start + period]) for start in range(first_tick, len(steps), period)))
+
+
+def mean_and_worst(model: Model, path: Path) -> list[float]:
+    """The instructions of a step on a Cortex-M4."""
+    measured = _bench(converter.convert(path, target="cortex-m4", **model.options), _TICKS)
+    return [measured["mean_instructions"], measured["worst_instructions"]]
+
+
+def toolchain() -> str:
+    """The counts depend on these, and not on the machine."""
+    compiler = subprocess.check_output(["arm-none-eabi-gcc", "-dumpversion"], text=True).strip()
+    emulator = subprocess.check_output(["qemu-system-arm", "--version"], text=True).split()[3]
+    return f"arm-none-eabi-gcc {compiler} and QEMU {emulator}"
+
+
+def _bench(conversion: converter.Conversion, frames: int) -> dict[str, Any]:
+    return dict(converter.bench(conversion, frames=frames).to_json()["back_ends"]["C"])

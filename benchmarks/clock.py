@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from converter.timing import fastest_call_ns
+from converter.execution.timing import fastest_call_ns
 
 _LONG_NS = 20e6  # on a shared core, so long a call is always interrupted
 

@@ -8,12 +8,12 @@ from typing import Any
 
 from benchmarks import rivals
 from benchmarks.models import Model
-from converter.checking import expectations
-from converter.comparing import Difference, difference, given_frames
-from converter.conversion import Conversion, convert
-from converter.references import reference_for
-from converter.runners.host import HostRunner, host_runners
-from converter.workload import Trial, make_trials
+from converter.api import Conversion, convert
+from converter.execution.runners.host import HostRunner, host_runners
+from converter.validation.checking import expectations
+from converter.validation.comparing import Difference, difference, given_frames
+from converter.validation.references import reference_for
+from converter.validation.workload import Trial, make_trials
 
 ROUNDS = 20
 TURN_SECONDS = 0.01
@@ -39,7 +39,7 @@ def race(model: Model, path: Path, python: Path, without: Sequence[str]) -> dict
         for name in rivals.BY_FORMAT[path.suffix]:
             if name in without:
                 continue
-            rival = stack.enter_context(rivals.started(python, name, path, call, conversion.options.fixed))
+            rival = stack.enter_context(rivals.started(python, name, path, call, conversion.options.fix))
             if rival.problem:
                 problems[name] = rival.problem
             else:

@@ -4,10 +4,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from converter.zoo.jobs import Places
 from converter.zoo.manifest import read_manifest
-from converter.zoo.sources import sha256
+from converter.zoo.sources import find_model
 
 ROOT = Path(__file__).resolve().parent.parent
+ZOO = ROOT / "models/zoo.toml"
+CACHE = ROOT / "build/benchmarks"
 
 
 @dataclass(frozen=True)
@@ -43,11 +46,31 @@ HOST = [
     Model("DTLN, int8", "dtln_int8", _STREAM, 20),
     Model("Streaming wake word, int8, hop 1", "sww_int8", _STREAM | {"hop": 1}, 90),
 ]
+BOARDS = [
+    Model("Keyword spotting, int8", "kws_int8"),
+    Model("ResNet-8, int8", "resnet8_int8"),
+    Model("Visual wake words, int8", "vww_int8"),
+    Model("Anomaly detection, int8", "ad_int8"),
+    Model("Micro speech, int8", "micro_speech_int8"),
+    Model("Streaming wake word, int8, whole window", "sww_int8"),
+    Model("Streaming wake word, int8, hop 1", "sww_int8", _STREAM | {"hop": 1}),
+    Model("MNIST LSTM, int8, streamed", "mnist_lstm_int8", _STREAM),
+    Model("MNIST LSTM, streamed", "mnist_lstm_f32", _STREAM),
+    Model("DTLN, int8", "dtln_int8", _STREAM),
+]
+SPREADING = [
+    Model("Keyword spotting, int8, streamed", "kws_int8", _STREAM),
+    Model("Keyword spotting, int8, streamed, `--max-latency 20`", "kws_int8", _STREAM | {"max_latency": 20}),
+]
 
 
-def find(model: Model, mirror: Path) -> Path | None:
-    """A zoo model is known by its hash, whatever its name in the mirror."""
+def find(model: Model, mirror: Path | None) -> Path:
+    """A zoo model is downloaded once, or else found in the mirror under any name. Its hash must be the zoo's."""
     if (ROOT / model.source).is_file():
         return ROOT / model.source
-    digest = next(entry.sha256 for entry in read_manifest(ROOT / "models/zoo.toml").model if entry.name == model.source)
-    return next((path for path in sorted(mirror.rglob("*")) if path.is_file() and sha256(path) == digest), None)
+    entry = next(entry for entry in read_manifest(ZOO).model if entry.name == model.source)
+    mirrors = [mirror] if mirror else []
+    places = Places(
+        base=ZOO.parent, cache=CACHE, mirrors=mirrors, data=[], offline=False, skip_missing=False, reuse=False
+    )
+    return find_model(entry, places)

@@ -1,39 +1,53 @@
-"""Writes the figures between the page's marks, `<!-- NAME -->` and `<!-- end -->`, and the chart beside it."""
+"""Writes the figures between the pages' marks, `<!-- NAME -->` and `<!-- end -->`, and draws the chart."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
-from benchmarks import chart, rivals
-from benchmarks.models import HOST, ROOT
+from benchmarks import boards, chart, resnet50, rivals, threads
+from benchmarks.models import BOARDS, DTLN, HOST, ROOT, SPREADING, Model
 
 _Rows = dict[str, Any]
 _OURS, _USUAL = ("C", "LLVM"), rivals.NAMES[:2]
+_BOARD_MODELS = {model.title: model for model in BOARDS}
 _PACKAGES = ("onnxruntime", "ai-edge-litert", "iree-base-compiler", "tract", "emx-onnx-cgen")
 
 
-def write(results: dict[str, Any], page: Path) -> None:
-    measured = results.get("host", {})
-    host = {model.title: measured[model.title] for model in HOST if model.title in measured}
+def write(results: dict[str, Any], root: Path) -> None:
+    """A block that `results` has no figures for says so, since old ones would seem to be from the same machine."""
+    host = _listed(results, "host", HOST)
     speedups = {title: _speedups(row["ns"]) for title, row in host.items()}
-    blocks = {"machine": _machine(results["machine"]), "host": _host(host, speedups), "problems": _problems(host)}
-    blocks["weights"] = _weights(results.get("weights", {}))
-    blocks |= {target: _board(rows) for target, rows in results.get("boards", {}).items()}
-    if "scheduling" in results:
-        blocks |= {
-            "threads": _threads(results["scheduling"]["threads"]),
-            "ticks": _ticks(results["scheduling"]["ticks"]),
-        }
-    if "resnet50" in results:
-        blocks["resnet50"] = _resnet50(results["resnet50"]["ResNet-50"])
+    counts = {target: _listed(results, target, boards.models_for(target)) for target in boards.TARGETS}
+    tables: dict[str, tuple[Callable[[Any], str], Any]] = {
+        "machine": (_machine, results.get("machine")),
+        "host": (partial(_host, speedups=speedups), host),
+        "problems": (_problems, host),
+        "weights": (_weights, _listed(results, "weights", DTLN)),
+        "resnet50": (_resnet50, results.get("resnet50", {}).get(resnet50.TITLE)),
+        "toolchain": (_toolchain, results.get("toolchain")),
+        **{target: (partial(_board, target), rows) for target, rows in counts.items()},
+        "ticks": (_ticks, _listed(results, "ticks", SPREADING)),
+        "threads": (_threads, results.get("threads", {}).get(threads.TITLE)),
+        "host-headline": (_host_headline, [row["C"] for row in speedups.values() if row]),
+        "boards-headline": (_boards_headline, {target: rows for target, rows in counts.items() if rows}),
+    }
 
     def filled(match: re.Match[str]) -> str:
-        return f"<!-- {match[1]} -->\n{blocks[match[1]]}\n<!-- end -->" if match[1] in blocks else match[0]
+        show, figures = tables[match[1]]
+        return f"<!-- {match[1]} -->\n{show(figures) if figures else 'Not measured.'}\n<!-- end -->"
 
-    page.write_text(re.sub(r"<!-- ([\w-]+) -->\n.*?<!-- end -->", filled, page.read_text(), flags=re.DOTALL))
-    page.with_suffix(".svg").write_text(chart.draw(speedups))
+    for page in (root / "docs/performance.md", root / "README.md"):
+        text = re.sub(r"<!-- ([\w-]+) -->\n.*?<!-- end -->", filled, page.read_text("utf-8"), flags=re.DOTALL)
+        page.write_text(text, "utf-8")
+    (root / "docs/performance.svg").write_text(chart.draw(speedups))
+
+
+def _listed(results: dict[str, Any], table: str, models: Sequence[Model]) -> _Rows:
+    measured = results.get(table, {})
+    return {model.title: measured[model.title] for model in models if model.title in measured}
 
 
 def _speedups(times: dict[str, float]) -> dict[str, float]:
@@ -125,9 +139,47 @@ def _resnet50(row: dict[str, Any]) -> str:
     )
 
 
-def _board(measured: _Rows) -> str:
+def _toolchain(ours: str) -> str:
+    theirs = boards.BASELINE
+    return (
+        f"- Ours: measured with {ours}.\n"
+        f"- Baseline: recorded with TFLite Micro {theirs['tflite-micro']}, CMSIS-NN {theirs['cmsis-nn']} and "
+        f"{theirs['compiler']}."
+    )
+
+
+def _baseline(target: str, title: str) -> dict[str, int]:
+    return dict(boards.BASELINE[target][_BOARD_MODELS[title].source])
+
+
+def _board(target: str, measured: _Rows) -> str:
     rows = []
-    for title, row in measured.items():
-        pairs = [f"{figure:,}" for pair in zip(row["ours"], row["theirs"], strict=True) for figure in pair]
-        rows.append([title, *pairs[:2], f"{_figure(row['theirs'][0] / row['ours'][0])}x", *pairs[2:]])
+    for title, ours in measured.items():
+        theirs = _baseline(target, title)
+        pairs = [f"{side[key]:,}" for key in ("instructions", "ram", "flash") for side in (ours, theirs)]
+        rows.append([title, *pairs[:2], f"{_figure(theirs['instructions'] / ours['instructions'])}x", *pairs[2:]])
     return _table(["Model", "Instructions", "Baseline's", "Ratio", "RAM", "Baseline's", "Flash", "Baseline's"], rows)
+
+
+def _span(ratios: Sequence[float]) -> str:
+    return " to ".join(dict.fromkeys(f"{_figure(ratio)}x" for ratio in (min(ratios), max(ratios))))
+
+
+def _host_headline(ratios: Sequence[float]) -> str:
+    return (
+        f"On one desktop core, the generated C runs {len(ratios)} models at {_span(ratios)} the speed of onnxruntime "
+        f"or LiteRT.\nThe geometric mean is {geometric_mean(ratios):.1f}x."
+    )
+
+
+def _boards_headline(counts: dict[str, _Rows]) -> str:
+    """A sliding window stands apart, as it gains by doing less work."""
+    ratios: dict[str, list[float]] = {}
+    for target, rows in counts.items():
+        for title, ours in rows.items():
+            kind = "a sliding wake-word window" if "hop" in _BOARD_MODELS[title].options else "whole models"
+            ratios.setdefault(kind, []).append(_baseline(target, title)["instructions"] / ours["instructions"])
+    spans = ", and ".join(f"{_span(values)} for {kind}" for kind, values in ratios.items())
+    return (
+        f"In Cortex-M4 and M55 instructions, its gain over recorded counts of TFLite Micro with CMSIS-NN is\n{spans}."
+    )

@@ -16,8 +16,10 @@ import numpy as np
 from benchmarks import rivals
 from benchmarks.clock import best_ns
 from benchmarks.host import interleaved
-from converter.comparing import TOLERANCE
-from converter.workload import Call
+from converter.validation.comparing import TOLERANCE
+from converter.validation.workload import Call
+
+TITLE = "ResNet-50"
 
 
 def make(folder: Path) -> None:

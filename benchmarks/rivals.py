@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.models import ROOT
-from converter.workload import Call
+from converter.validation.workload import Call
 
 BY_FORMAT = {".onnx": ["onnxruntime", "IREE", "tract", "emx-onnx-cgen"], ".tflite": ["LiteRT", "IREE"]}
 """The first is the format's usual runtime. The Python packages of tract and emx-onnx-cgen do not read TFLite."""
@@ -51,7 +51,7 @@ def started(python: Path, name: str, model: Path, call: Call, fixed: Mapping[str
             contiguous: dict[str, Any] = {key: np.array(value, order="C") for key, value in arrays.items()}
             np.savez(folder / f"{stem}.npz", **contiguous)
         if model.suffix == ".tflite":
-            from converter.references.tflite_file import empty_model
+            from converter.validation.references.tflite_file import empty_model
 
             (folder / "empty.tflite").write_bytes(empty_model().content)
         command = [str(python), "-m", "benchmarks.worker", name, temporary]

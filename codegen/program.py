@@ -1,19 +1,22 @@
 """A whole model in the loop IR: what the printers turn into files."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from codegen.externals import External
 from codegen.loops.function import Call, Function
-from codegen.opencl import Offload
-from codegen.planning.views import View
-from codegen.targets import Target
+from codegen.policy import Policy
+from codegen.targets.description import Target
+from codegen.tasks.views import View
 from midlevel_tosa.errors import Location
-from midlevel_tosa.ir import Array, DType
+from midlevel_tosa.ir import Array, DType, Operation, TensorType, types_of
 from reactive.machine import StepPort
 
 FILE_BYTES, _MIN_MOVED_BYTES = 16 << 20, 16 << 10
+# port_join, pthread_join, pthread_cond_wait, sem_wait and the like are taken.
+_THREAD_LIBRARIES = re.compile(r"port|pthread(_\w+)?|sem|thrd|cnd")
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,7 @@ class Spread:
 
 
 @dataclass(frozen=True)
-class Stint:
+class ScheduledJob:
     """A job in a thread's schedule, with its latest start and end in the cost model's instructions."""
 
     name: str
@@ -79,10 +82,40 @@ class Stint:
     end: int
 
 
+@dataclass(frozen=True)
+class External:
+    """A function that the user defines.
+
+    It takes a pointer to each input, then to each output, then its attributes and their size if it has any.
+    """
+
+    name: str
+    inputs: tuple[TensorType, ...]
+    outputs: tuple[TensorType, ...]
+    has_attributes: bool
+
+
+@dataclass
+class Offload:
+    """One call of an OpenCL kernel, which has a kernel object and buffers of its own."""
+
+    op: Operation
+    function: External
+    """What the step calls. It takes the state's runtime field before the inputs."""
+    constant: Sequence[bool]
+    """For each input, whether it is the same on every tick."""
+    queue: int = 0
+
+    @staticmethod
+    def of(op: Operation, symbol: str, constant: Sequence[bool]) -> "Offload":
+        return Offload(op, External(symbol, tuple(types_of(op.operands)), tuple(types_of(op.results)), False), constant)
+
+
 @dataclass
 class Program:
     name: str
     target: Target
+    policy: Policy
     inputs: list[StepPort]
     outputs: list[StepPort]
     fields: list[Field]
@@ -95,28 +128,12 @@ class Program:
     """NAME_reset, NAME_step, NAME_flush and NAME_frames."""
     arena: list[Allocation] = field(default_factory=list)
     sites: list[Site] = field(default_factory=list)
-
-    @property
-    def arena_peak(self) -> list[Allocation]:
-        """The buffers alive when they cover the most bytes."""
-        rows = sorted((item.offset, item.nbytes, item.first, item.last) for item in self.arena)
-        starts, sizes, firsts, lasts = np.array(rows, np.int64).reshape(-1, 4).T.copy()
-
-        def covered(moment: int) -> int:
-            alive = (firsts <= moment) & (moment <= lasts)
-            return _covered(starts[alive], starts[alive] + sizes[alive])
-
-        peak = max(sorted({item.first for item in self.arena}), key=covered, default=0)
-        return [item for item in self.arena if item.first <= peak <= item.last]
-
     functions: list[External] = field(default_factory=list)
     """Those that the user defines."""
-
     weights_section: str = ""
     """The linker section of the constants, if not the compiler's own."""
-
     spread: Spread | None = None
-    schedule: list[list[Stint]] = field(default_factory=list)
+    schedule: list[list[ScheduledJob]] = field(default_factory=list)
     """With several threads: the jobs of each, in order."""
     offloads: list[Offload] = field(default_factory=list)
     """The calls of OpenCL kernels."""
@@ -139,6 +156,19 @@ class Program:
                 room -= constant.data.nbytes
 
     @property
+    def arena_peak(self) -> list[Allocation]:
+        """The buffers alive when they cover the most bytes."""
+        rows = sorted((item.offset, item.nbytes, item.first, item.last) for item in self.arena)
+        starts, sizes, firsts, lasts = np.array(rows, np.int64).reshape(-1, 4).T.copy()
+
+        def covered(moment: int) -> int:
+            alive = (firsts <= moment) & (moment <= lasts)
+            return _covered(starts[alive], starts[alive] + sizes[alive])
+
+        peak = max(sorted({item.first for item in self.arena}), key=covered, default=0)
+        return [item for item in self.arena if item.first <= peak <= item.last]
+
+    @property
     def candidates(self) -> dict[str, list[str]]:
         return {key: names for site in self.sites for key, names in site.candidates.items()}
 
@@ -149,6 +179,11 @@ class Program:
     @property
     def weight_bytes(self) -> int:
         return sum(constant.data.nbytes for constant in self.constants)
+
+
+def hook_prefix(name: str) -> str:
+    """Starts the private functions by which a step forks, joins, waits and signals."""
+    return f"{name}_runtime" if _THREAD_LIBRARIES.fullmatch(name) else name
 
 
 def _covered(starts: Array, ends: Array) -> int:

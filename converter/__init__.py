@@ -3,35 +3,42 @@
 The API's names load on first use, so that `tosa-convert --help` does not wait for the compiler.
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from converter import _released
+
 if TYPE_CHECKING:
-    from converter.benchmark import bench
-    from converter.checking import check
-    from converter.conversion import Conversion, convert
-    from converter.divergence import layer_errors
-    from converter.inspection import inspect
+    from converter.api import Conversion, convert
+    from converter.execution.running import run
+    from converter.measurement.benchmark import bench
+    from converter.measurement.inspection import inspect
     from converter.options import UsageError
-    from converter.running import run
+    from converter.validation.checking import check
+    from converter.validation.divergence import layer_errors
     from midlevel_tosa.errors import Refusal
 
 __all__ = ["Conversion", "Refusal", "UsageError", "bench", "check", "convert", "inspect", "layer_errors", "run"]
 
 _HOMES = {
-    "Conversion": "converter.conversion",
+    "Conversion": "converter.api",
     "Refusal": "midlevel_tosa.errors",
     "UsageError": "converter.options",
-    "bench": "converter.benchmark",
-    "check": "converter.checking",
-    "convert": "converter.conversion",
-    "inspect": "converter.inspection",
-    "layer_errors": "converter.divergence",
-    "run": "converter.running",
+    "bench": "converter.measurement.benchmark",
+    "check": "converter.validation.checking",
+    "convert": "converter.api",
+    "inspect": "converter.measurement.inspection",
+    "layer_errors": "converter.validation.divergence",
+    "run": "converter.execution.running",
 }
+
+sys.meta_path.insert(0, _released.Forwarder())
 
 
 def __getattr__(name: str) -> object:
+    if name in _released.MOVED:
+        return import_module(f"converter.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)

@@ -5,28 +5,25 @@ import functools
 import gc
 import inspect
 import io
-import json
 import os
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 import converter
-from converter import firmware, options
-from midlevel_tosa.errors import Refusal
+from converter import artifacts
+from converter.exits import FAILED, PROGRAM, WRONG_USAGE, fail, print_json
+from converter.options import SCHEMA, UsageError
 
 if TYPE_CHECKING:
-    from converter.conversion import Conversion
+    from converter.api import Conversion
     from converter.report.markup import Markup
-
-PROGRAM = "tosa-convert"
-FAILED, WRONG_USAGE = 1, 2
-_TARGETS = "host, generic, x86-64-v3, aarch64, cortex-m0, cortex-m4, cortex-m7, cortex-m33, cortex-m55 or rv32imc"
+    from midlevel_tosa.errors import Refusal
 
 Texts = list[str] | None
 Frames = Annotated[
@@ -40,7 +37,7 @@ _INPUT = Option("-i", "--input", metavar="[INPUT=]FILE", help="Your data: a .npy
 class Outcome:
     text: str
     data: dict[str, Any]
-    failure: Refusal | None = None
+    failure: "Refusal | None" = None
     sections: Callable[[], dict[str, list["Markup"]]] = dict
     """What the command adds to --report. It is worked out only for that."""
     warnings: Sequence[str] = ()
@@ -70,135 +67,23 @@ def _run(
         Path,
         Argument(metavar="MODEL", help="An ONNX, Keras, TFLite, TOSA or .lus file, or a SavedModel.", readable=False),
     ],
-    streaming: Annotated[bool, Option("--streaming", help="One step takes one frame, not a whole sequence.")] = False,
-    name: Annotated[
-        str | None, Option("--name", metavar="NAME", help="Prefix of every file and C symbol. By default, MODEL's.")
-    ] = None,
-    emit: Annotated[
-        Texts,
-        Option(metavar="KIND", help="c (default), llvm (NAME.ll), obj (NAME.o), mlir, tosa, lus or sync. Repeatable."),
-    ] = None,
-    target: Annotated[str, Option(metavar="T", help=f"The processor: {_TARGETS}.")] = "host",
-    optimize: Annotated[str, Option(metavar="GOAL", help="speed, or size for less code and RAM.")] = "speed",
-    max_ram: Annotated[
-        str | None, Option(metavar="SIZE", help="Fail if state and scratch take more than this, such as 64K.")
-    ] = None,
-    max_flash: Annotated[
-        str | None, Option(metavar="SIZE", help="Fail if weights and code take more than this, such as 1M.")
-    ] = None,
-    self_test: Annotated[
-        bool, Option("--self-test", help="Add NAME_self_test, with embedded vectors, to run on the board.")
-    ] = False,
-    weights_section: Annotated[str, Option(metavar="NAME", help="The linker section for the weights.")] = "",
-    weights: Annotated[
-        str, Option(metavar="TYPE", help="Store float weights as float16 or int8: faster and smaller, less exact.")
-    ] = "float32",
-    one_file: Annotated[
-        bool, Option("--one-file", help="Do not put a large model's weights in files of their own.")
-    ] = False,
-    tune: Annotated[
-        bool, Option("--tune", help="Measure the kernels' candidates, and add the best to the tuning file.")
-    ] = False,
-    tuning: Annotated[
-        Path | None, Option(metavar="FILE.json", help="Measured choices to use. With --tune, tosa-tuning.json if none.")
-    ] = None,
-    time_axis: Annotated[Texts, Option(metavar="[INPUT=]N", help="The axis to stream over, if not detected.")] = None,
-    node: Annotated[
-        str | None, Option(metavar="NAME", help="The main node of a .lus file; by default, the last.")
-    ] = None,
-    signature: Annotated[
-        str | None, Option(metavar="NAME", help="Which signature of a TFLite file or a SavedModel to convert.")
-    ] = None,
-    hop: Annotated[
-        int | None, Option(metavar="H", help="Run a fixed-length model on the window that starts at every H-th frame.")
-    ] = None,
-    continuous: Annotated[
-        bool, Option("--continuous", help="Run a fixed-length model as if its length were unbounded.")
-    ] = False,
-    frames_per_step: Annotated[int | None, Option(metavar="N", help="One step takes N frames.")] = None,
-    reset_each_window: Annotated[
-        bool, Option("--reset-each-window", help="Restart the state that the file declares with each window or call.")
-    ] = False,
-    max_latency: Annotated[
-        int | None, Option(metavar="N", help="Even out the steps' work, with outputs up to N steps later.")
-    ] = None,
-    style: Annotated[str, Option(metavar="S", help="step, or automaton, which adds the main loop NAME_run.")] = "step",
-    threads: Annotated[int, Option(metavar="N", help="Share each step among N threads.")] = 1,
-    schedule: Annotated[
-        Path | None, Option(metavar="FILE.json", help="Which thread runs what, as NAME.json lists it.")
-    ] = None,
-    state: Annotated[Texts, Option(metavar="IN=OUT", help="Feed an output back into an input, from zeros.")] = None,
-    no_state: Annotated[bool, Option("--no-state", help="Do not detect state inputs and outputs.")] = False,
-    input_shape: Annotated[
-        Texts, Option(metavar="INPUT=1,49,40", help="Fix an input's dimensions. T marks an unbounded one.")
-    ] = None,
-    fix: Annotated[Texts, Option(metavar="INPUT=VALUE", help="Make an input a constant.")] = None,
-    allow_code: Annotated[
-        bool, Option("--allow-code", help="Run code that the file holds, such as a Lambda layer. Only if you trust it.")
-    ] = False,
-    custom_objects: Annotated[
-        Texts, Option(metavar="FILE.py", help="A Python file or module that defines custom Keras layers. Repeatable.")
-    ] = None,
-    link: Annotated[
-        Texts, Option(metavar="FILE.c", help="Defines functions that the model calls, to run it. Repeatable.")
-    ] = None,
-    strict: Annotated[bool, Option("--strict", help="Fail on any warning.")] = False,
     report_file: Annotated[
         Path | None, Option("--report", metavar="FILE.html", help="Write a page with the graph, memory and costs.")
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
-    dump_ir: Annotated[bool, Option("--dump-ir", help="Print the IR after each pass on standard error.")] = False,
-    verify_ir: Annotated[bool, Option("--verify-ir", help="Check the IR's invariants after each pass.")] = False,
     version: Annotated[
         bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
     ] = False,
+    **words: Any,
 ) -> None:
-    """Converts the model, hands it to `action` and reports. Its options are those that every command has."""
+    """Converts the model, hands it to `action` and reports. `words` are those given for the schema's options."""
     try:
         if report_file:
             from converter import report
 
             report.require_writable(report_file)
-        keywords: dict[str, Any] = {
-            "time_axis": options.parse_time_axes(time_axis or ()),
-            "state": options.parse_states(state or ()),
-            "input_shape": options.parse_input_shapes(input_shape or ()),
-            "fix": options.parse_fixed(fix or ()),
-        }
-        conversion = converter.convert(
-            model,
-            name=name,
-            emit=emit or "c",
-            target=target,
-            optimize=optimize,
-            max_ram=max_ram,
-            max_flash=max_flash,
-            self_test=self_test,
-            weights_section=weights_section,
-            weights=weights,
-            one_file=one_file,
-            tune=tune,
-            tuning=tuning,
-            streaming=streaming,
-            node=node,
-            signature=signature,
-            hop=hop,
-            continuous=continuous,
-            frames_per_step=frames_per_step,
-            reset_each_window=reset_each_window,
-            max_latency=max_latency,
-            style=style,
-            threads=threads,
-            schedule=schedule or (),
-            no_state=no_state,
-            allow_code=allow_code,
-            custom_objects=custom_objects or (),
-            link=link or (),
-            strict=strict,
-            verify_ir=verify_ir,
-            dump_ir=_print_ir if dump_ir else None,
-            **keywords,
-        )
+        keywords = {name: SCHEMA[name].kind.from_words(given) for name, given in words.items() if given is not None}
+        conversion = converter.convert(model, **keywords)
         result = {"manifest": conversion.manifest, "summary": conversion.summary}
         outcome = action(conversion)
         warnings = [*conversion.warnings, *outcome.warnings]
@@ -207,45 +92,42 @@ def _run(
             report.save(report.render(machine, program, conversion.summary, outcome.sections()), report_file)
             text, data = f"{outcome.text}\nWrote {report_file}", outcome.data | {"report": str(report_file)}
             outcome = Outcome(text, data, outcome.failure)
-    except options.UsageError as error:
-        _fail(WRONG_USAGE, str(error), as_json)
-    except Refusal as refusal:
-        _fail(FAILED, str(refusal), as_json)
+    except UsageError as error:
+        fail(WRONG_USAGE, str(error), as_json)
+    except converter.Refusal as refusal:
+        fail(FAILED, str(refusal), as_json)
     except Exception as error:
         problem = f"internal error ({type(error).__name__}: {error})"
         remedy = f"This is a bug in {PROGRAM}: please report it with the model. The Python API shows where it happens."
-        _fail(FAILED, f"{model}: {problem}. {remedy}", as_json)
+        fail(FAILED, f"{model}: {problem}. {remedy}", as_json)
 
     if as_json:
-        print(json.dumps({"ok": not outcome.failure, **result, "warnings": warnings, **outcome.data}, indent=2))
+        print_json({"ok": not outcome.failure, **result, "warnings": warnings, **outcome.data})
     else:
         print(conversion.facts, outcome.text, sep="\n\n", flush=True)
     for warning in warnings:
         print(f"{PROGRAM}: warning: {model}: {warning}", file=sys.stderr)
     if outcome.failure:
-        _fail(FAILED, f"{model}: {outcome.failure}", as_json=False)
+        fail(FAILED, f"{model}: {outcome.failure}", as_json=False)
 
 
-def _print_ir(pass_name: str, text: str) -> None:
-    print(f"// ----- after {pass_name} -----\n{text}", file=sys.stderr)
-
-
-def _fail(status: int, message: str, as_json: bool) -> NoReturn:
-    if as_json:
-        print(json.dumps({"ok": False, "error": message}, indent=2))
-    print(f"{PROGRAM}: error: {message}", file=sys.stderr)
-    raise typer.Exit(status)
+def _parameter(name: str) -> inspect.Parameter:
+    """An option of the schema, as Typer reads it."""
+    option = SCHEMA[name]
+    flag = Option(option.flag, metavar=option.metavar or None, help=f"{option.help}.")
+    kind, default = inspect.Parameter.POSITIONAL_OR_KEYWORD, False if option.kind.words is bool else None
+    return inspect.Parameter(name, kind, default=default, annotation=Annotated[option.kind.words, flag])
 
 
 def _command(action: Callable[..., Outcome]) -> typer.Typer:
-    """A command with the options of `action`, whose first parameter is the conversion, and those of `_run`."""
+    """A command with the options of `action`, whose first parameter is the conversion, and the shared ones."""
     _, *own = inspect.signature(action).parameters.values()
-    _, model, *shared = inspect.signature(_run).parameters.values()
+    _, model, *shared, _ = inspect.signature(_run).parameters.values()
 
     def command(**values: Any) -> None:
         _run(functools.partial(action, **{option.name: values.pop(option.name) for option in own}), **values)
 
-    parameters = [model, *own, *shared]
+    parameters = [model, *own, *map(_parameter, SCHEMA), *shared]
     command.__dict__["__signature__"] = inspect.Signature(parameters)
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -262,8 +144,8 @@ def _convert(
     depfile: Annotated[
         Path | None, Option(metavar="FILE.d", help="Write a rule for Make or Ninja with every file that was read.")
     ] = None,
-    cmake_dir: Annotated[bool, _path_option("--cmake-dir", firmware.CMAKE_DIR, "the CMake package's folder")] = False,
-    make_rules: Annotated[bool, _path_option("--make-rules", firmware.MAKE_RULES, "the Make rules' file")] = False,
+    cmake_dir: Annotated[bool, _path_option("--cmake-dir", artifacts.CMAKE_DIR, "the CMake package's folder")] = False,
+    make_rules: Annotated[bool, _path_option("--make-rules", artifacts.MAKE_RULES, "the Make rules' file")] = False,
 ) -> Outcome:
     """Compile MODEL to C or LLVM that runs in static memory, one frame at a time with --streaming.
 
@@ -295,11 +177,11 @@ def _check(
         remedy = "Do not use this code; please report it with the model."
         if conversion.compiled.program.offloads:
             remedy = f"Make sure that each OpenCL kernel computes what its node's body says. If so: {remedy}"
-        failure = Refusal(f"the check failed: {wrong[0]}{where}", remedy)
+        failure = converter.Refusal(f"the check failed: {wrong[0]}{where}", remedy)
 
     def sections() -> dict[str, list["Markup"]]:
-        from converter.divergence import layer_errors
         from converter.report import errors
+        from converter.validation.divergence import layer_errors
 
         return {"Error per layer": errors.section(str(result), layer_errors(conversion, **data))}
 
@@ -317,7 +199,7 @@ def _run_on_data(
     rate: Annotated[int | None, Option(min=1, metavar="HZ", help="The sample rate of a .wav output.")] = None,
 ) -> Outcome:
     """Convert MODEL, run the code on your data, and save the outputs."""
-    from converter.running import suffix_of
+    from converter.execution.running import suffix_of
 
     output = output or Path(f"{conversion.name}_outputs.npz")
     suffix_of(output)  # before a long run
@@ -352,7 +234,7 @@ def _bench(
     per_layer: Annotated[bool, Option("--per-layer", help="Measure each call of a kernel, with its layer.")] = False,
 ) -> Outcome:
     """Convert MODEL and time a step beside the source runtime; for a cross target, count instructions under QEMU."""
-    from converter.benchmark import bench, bench_per_layer
+    from converter.measurement.benchmark import bench, bench_per_layer
 
     result = (bench_per_layer if per_layer else bench)(conversion, frames=frames, seconds=seconds)
     return Outcome(str(result), {"bench": result.to_json()})

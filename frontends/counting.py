@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from midlevel_tosa.dims import Dim, Length
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import Graph, Operation, Value
+from midlevel_tosa.ops import Trait, has
 
 _TRANSPARENT = ("reshape", "trunc", "floor")
 
@@ -83,7 +84,7 @@ class Counters:
         first, last = counts[0], counts[-1]
         if op.name in (*_TRANSPARENT, "cast"):
             return first
-        if op.name in ("add", "sub"):
+        if has(op, Trait.ADDITIVE):
             return first + last * (1 if op.name == "add" else -1)
         if op.name == "negate":
             return first * -1

@@ -15,7 +15,8 @@ from midlevel_tosa.dims import Dim, Length, T
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import Array, DType, Operation, TensorType
 from midlevel_tosa.model import Model
-from midlevel_tosa.ops.window import WINDOW_OPS, windows
+from midlevel_tosa.ops import Trait, has
+from midlevel_tosa.ops.receptive_field import receptive_fields
 
 Binding: TypeAlias = dict[str, TensorType | Array]
 """For each input, in order, its type, or its value if it is fixed."""
@@ -247,8 +248,8 @@ def _runs_over_time(op: Operation) -> bool:
         return isinstance(op.attrs["length"], Length)
     if op.name == "transpose_conv2d":
         return any(isinstance(dim, Length) for dim in op.operands[0].shape[1:3])
-    if op.name in WINDOW_OPS:
-        axes = zip(windows(op), op.operands[0].shape[1:3], strict=True)
+    if has(op, Trait.SLIDING):
+        axes = zip(receptive_fields(op), op.operands[0].shape[1:3], strict=True)
         return any(isinstance(dim, Length) and not window.is_trivial for window, dim in axes)
     return False
 

@@ -21,7 +21,5 @@ class ImportOptions:
     """--allow-code. Whether code that the file holds may run."""
     custom_objects: tuple[str | Mapping[str, object], ...] = ()
     """--custom-objects. Python files or module names that define custom layers, or those objects by name."""
-    spends_memory: bool = False
-    """For the models that a program imports: whether the target trades memory for speed."""
     signature: str | None = None
     """--signature. Which function of a TFLite file or a SavedModel to import."""

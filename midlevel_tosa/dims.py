@@ -1,4 +1,15 @@
-"""Dimensions: plain integers, or lengths that depend on the one symbol, the number of input frames T."""
+"""Dimensions: plain integers, or lengths that depend on the one symbol, the number of input frames T.
+
+A model that is free in time has shapes that depend on T, and streaming needs them exactly: they say on which frame each
+output exists. Layers only add, multiply and floor-divide by constants, so every such length repeats with some period
+while it grows. A convolution with kernel 3 and stride 2 gives (T - 3) // 2 + 1 outputs:
+
+    T         2  3  4  5  6  7
+    outputs   0  1  1  2  2  3        Length(table=(-1, 0), growth=1): one more output for every two frames
+
+Arithmetic evaluates both sides over a common period and tabulates the result, so there are no expressions to simplify.
+What leaves this form, such as T * T, is refused.
+"""
 
 from __future__ import annotations
 
@@ -199,3 +210,7 @@ def _tabulate(function: Callable[[int], int], period: int) -> Dim:
         if all(values[i + size] - values[i] == growth for i in range(period)):
             break
     return values[0] if size == 1 and growth == 0 else Length(tuple(values[:size]), growth)
+
+
+def replaced(items: tuple[Any, ...], index: int, item: Any) -> tuple[Any, ...]:
+    return (*items[:index], item, *items[index + 1 :])

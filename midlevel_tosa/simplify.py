@@ -1,33 +1,35 @@
 """Local identities that the builder applies to each new operation. All are exact, and none adds work."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TypeAlias
 
-from midlevel_tosa.dims import Dim
+from midlevel_tosa.composer import Composer
+from midlevel_tosa.dims import Dim, replaced
 from midlevel_tosa.ir import Operation, Value
-from midlevel_tosa.ops import definition
-from midlevel_tosa.ops.layout import replaced
+from midlevel_tosa.ops import Rules, Trait, definition
 
-if TYPE_CHECKING:
-    from midlevel_tosa.builder import Builder
-
-_NOTHING_IF_SAME_TYPE = ("reshape", "slice", "pad", "tile", "broadcast", "cast")
+_Rule: TypeAlias = Callable[[Composer, Operation], Value | None]
+_RULES = Rules[_Rule]()
 
 
-def simplify(b: Builder, op: Operation) -> list[Value] | None:
+def simplify(b: Composer, op: Operation) -> list[Value] | None:
     """Simpler values that equal the operation's results, if there are any."""
-    if op.name in _NOTHING_IF_SAME_TYPE and op.result.type == op.operands[0].type:
-        return [op.operands[0]]
-    result = _into_ring(b, op) or (_RULES[op.name](b, op) if op.name in _RULES else None)
-    return [result] if result else None
+    for rule in _RULES.of(op):
+        if result := rule(b, op):
+            return [result]
+    return None
 
 
-def _into_ring(b: Builder, op: Operation) -> Value | None:
+@_RULES.register("reshape", "slice", "pad", "tile", "broadcast", "cast")
+def _same_type(b: Composer, op: Operation) -> Value | None:
+    return op.operands[0] if op.result.type == op.operands[0].type else None
+
+
+@_RULES.register(Trait.RELAYOUT, "slice")
+def _into_ring(b: Composer, op: Operation) -> Value | None:
     """Layouts go before a `cyclic_slice`, where they are views, so that a kernel can read the ring in place."""
-    read = op.operands[0].made_by("cyclic_slice") if op.name in ("reshape", "transpose", "slice") else None
+    read = op.operands[0].made_by("cyclic_slice")
     if not read:
         return None
     (ring, start), axis, attrs = read.operands, read.attrs["axis"], op.attrs
@@ -42,18 +44,21 @@ def _into_ring(b: Builder, op: Operation) -> Value | None:
     return b.op("cyclic_slice", ring, start, axis=moved, size=op.result.shape[moved])
 
 
-def _cyclic_slice(b: Builder, op: Operation) -> Value | None:
+@_RULES.register("cyclic_slice")
+def _cyclic_slice(b: Composer, op: Operation) -> Value | None:
     (ring, start), axis, size = op.operands, op.attrs["axis"], op.attrs["size"]
     first = None if start.constant is None else int(start.constant) % ring.type.static_shape[axis]
     return b.slice(ring, axis, first, size) if first is not None and first + size <= ring.shape[axis] else None
 
 
-def _reshape(b: Builder, op: Operation) -> Value | None:
+@_RULES.register("reshape")
+def _reshape(b: Composer, op: Operation) -> Value | None:
     inner = op.operands[0].made_by("reshape")
     return b.reshape(inner.operands[0], op.result.shape) if inner else None
 
 
-def _transpose(b: Builder, op: Operation) -> Value | None:
+@_RULES.register("transpose")
+def _transpose(b: Composer, op: Operation) -> Value | None:
     (x,), perm = op.operands, op.attrs["perm"]
     if inner := x.made_by("transpose"):
         return b.transpose(inner.operands[0], [inner.attrs["perm"][axis] for axis in perm])
@@ -71,7 +76,8 @@ def _transpose(b: Builder, op: Operation) -> Value | None:
     return None
 
 
-def _slice(b: Builder, op: Operation) -> Value | None:
+@_RULES.register("slice")
+def _slice(b: Composer, op: Operation) -> Value | None:
     (x,), start, size, stride = op.operands, op.attrs["start"], op.attrs["size"], op.attrs["stride"]
     if inner := x.made_by("slice"):
         first, step = inner.attrs["start"], inner.attrs["stride"]
@@ -93,7 +99,8 @@ def _slice(b: Builder, op: Operation) -> Value | None:
     return None
 
 
-def _concat(b: Builder, op: Operation) -> Value | None:
+@_RULES.register("concat")
+def _concat(b: Composer, op: Operation) -> Value | None:
     axis = op.attrs["axis"]
     parts = [part for part in op.operands if part.shape[axis] != 0] or op.operands[:1]
     if len(parts) == 1:
@@ -101,14 +108,16 @@ def _concat(b: Builder, op: Operation) -> Value | None:
     return b.concat(parts, axis) if len(parts) < len(op.operands) else None
 
 
-def _reverse(b: Builder, op: Operation) -> Value | None:
+@_RULES.register("reverse")
+def _reverse(b: Composer, op: Operation) -> Value | None:
     (x,), axis = op.operands, op.attrs["axis"]
     if (inner := x.made_by("reverse")) and inner.attrs["axis"] == axis:
         return inner.operands[0]
     return x if x.shape[axis] == 1 else None
 
 
-def _take(b: Builder, op: Operation) -> Value | None:
+@_RULES.register("take")
+def _take(b: Composer, op: Operation) -> Value | None:
     """Constant, evenly spaced indices are a slice."""
     (x, indices), axis = op.operands, op.attrs["axis"]
     if indices.constant is None:
@@ -124,15 +133,16 @@ def _take(b: Builder, op: Operation) -> Value | None:
     return b.reshape(b.slice(x, axis, positions[0], len(positions), stride), op.result.shape)
 
 
-def _select(b: Builder, op: Operation) -> Value | None:
+@_RULES.register("select")
+def _select(b: Composer, op: Operation) -> Value | None:
     condition, chosen, other = op.operands
     if condition.constant is not None and (condition.constant.all() or not condition.constant.any()):
         return b.broadcast(chosen if condition.constant.all() else other, op.result.shape)
     return None
 
 
-def _neutral(number: int, *positions: int) -> Callable[[Builder, Operation], Value | None]:
-    def rule(b: Builder, op: Operation) -> Value | None:
+def _neutral(number: int, *positions: int) -> _Rule:
+    def rule(b: Composer, op: Operation) -> Value | None:
         for position in positions:
             constant, other = op.operands[position].constant, op.operands[1 - position]
             fits = other.type == op.result.type and not op.attrs.get("shift")
@@ -143,19 +153,7 @@ def _neutral(number: int, *positions: int) -> Callable[[Builder, Operation], Val
     return rule
 
 
-_RULES: dict[str, Callable[[Builder, Operation], Value | None]] = {
-    "reshape": _reshape,
-    "transpose": _transpose,
-    "slice": _slice,
-    "concat": _concat,
-    "reverse": _reverse,
-    "take": _take,
-    "cyclic_slice": _cyclic_slice,
-    "select": _select,
-    "add": _neutral(0, 0, 1),
-    "sub": _neutral(0, 1),
-    "mul": _neutral(1, 0, 1),
-    "div": _neutral(1, 1),
-    "logical_and": _neutral(1, 0, 1),
-    "logical_or": _neutral(0, 0, 1),
-}
+_RULES.register("add", "logical_or")(_neutral(0, 0, 1))
+_RULES.register("mul", "logical_and")(_neutral(1, 0, 1))
+_RULES.register("sub")(_neutral(0, 1))
+_RULES.register("div")(_neutral(1, 1))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import Graph, Operation, types_of
-from midlevel_tosa.ops import definition
+from midlevel_tosa.ops import attributes, definition
 
 
 class VerificationError(Exception):
@@ -12,7 +12,7 @@ class VerificationError(Exception):
 
 
 def verify(graph: Graph, may_look_ahead: Callable[[Operation, int], bool] = lambda op, operand: False) -> None:
-    """Every value is defined once and before its use, regions are isolated, and every type follows its rule.
+    """Every value is defined once and before its use, regions are isolated, and attributes and types follow the rules.
 
     `may_look_ahead` names the operands, such as the second of a `fby`, that may be defined later.
     """
@@ -25,7 +25,10 @@ def verify(graph: Graph, may_look_ahead: Callable[[Operation, int], bool] = lamb
         if any(result.op is not op or result in defined for result in op.results):
             raise VerificationError(f"{op} does not own its results")
         try:
+            attributes.check(op.name, definition(op).attrs, op.attrs)
             expected = definition(op).infer(op)
+        except attributes.WrongAttribute as error:
+            raise VerificationError(f"{op}: {error}") from None
         except Refusal as refusal:
             raise VerificationError(f"{op}: {refusal.problem}") from None
         if expected != types_of(op.results):

@@ -16,12 +16,12 @@ from midlevel_tosa.cost import op_macs
 from midlevel_tosa.dims import at
 from midlevel_tosa.ir import F32, I32, Array, Value
 from midlevel_tosa.rewrite import inline
-from reactive.clocks import Calculus
-from reactive.explicit_state import Role, Tick, pure_tick
-from reactive.lowering import to_machine
 from reactive.lus import Node, NodeBuilder, Program
+from reactive.lus.clocks import Calculus
 from reactive.machine import Guard, Machine, Pacing, StepPort
-from reactive.rhythm import trace
+from reactive.machine.explicit_state import Role, Tick, pure_tick
+from reactive.machine.lowering import to_machine
+from reactive.sync.periods import tick_costs
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,7 +152,7 @@ def _busiest_frame(machine: Machine) -> int:
     costs: Counter[Guard] = Counter()
     for op in machine.step.ops:
         costs[machine.guard(op)] += at(op_macs(op), 0)
-    lead, cycle = trace(machine, dict(+costs)) or ([], [])
+    lead, cycle = tick_costs(machine, dict(+costs)) or ([], [])
     return max(map(sum, lead + cycle), default=0)
 
 

@@ -1,1 +1,22 @@
-"""Kernels: Python functions that write the loop IR of one task, for any target."""
+"""How each operator is compiled. A kernel is a Python function that writes the loop IR of one task, for any target.
+
+Importing this package registers every rule: see `rules`.
+"""
+
+from codegen.kernels import custom, fourier, indexing, reduction, rewrites, sliding, sorting, strided, unsigned
+from codegen.kernels.pointwise import operators
+from codegen.kernels.product import layers
+
+__all__ = [
+    "custom",
+    "fourier",
+    "indexing",
+    "layers",
+    "operators",
+    "reduction",
+    "rewrites",
+    "sliding",
+    "sorting",
+    "strided",
+    "unsigned",
+]

@@ -3,13 +3,15 @@
 import numpy as np
 
 from codegen.kernels.kernel import Kernel, Span, Tensor, in_memory
+from codegen.kernels.rules import kernel
 from codegen.loops.expr import WORD, const
 from codegen.loops.function import Call
-from codegen.planning.tasks import Task
-from codegen.planning.views import View
+from codegen.tasks.tree import Task
+from codegen.tasks.views import View
 from midlevel_tosa.ir import U8
 
 
+@kernel("custom", fuses=False)
 def call(k: Kernel, task: Task, symbol: str = "", runtime: View | None = None) -> None:
     """An OpenCL kernel is reached through `symbol`, which first takes the state's field for the `runtime`."""
     assert task.anchor

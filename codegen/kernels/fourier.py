@@ -8,9 +8,10 @@ from typing import TypeAlias
 import numpy as np
 
 from codegen.kernels.kernel import Kernel, Span, Tensor
+from codegen.kernels.rules import kernel
 from codegen.loops.expr import Expr, Operand, fma, index
-from codegen.planning.tasks import Task
-from codegen.planning.views import View
+from codegen.tasks.tree import Task
+from codegen.tasks.views import View
 from midlevel_tosa.ir import F32
 
 Complex: TypeAlias = tuple[Expr, Expr]
@@ -18,6 +19,7 @@ Planes: TypeAlias = Sequence[tuple[Expr, int]]
 """The address and the stride of the real parts, and of the imaginary ones."""
 
 
+@kernel("fft", fuses=False)
 def fft(k: Kernel, task: Task) -> None:
     real, imaginary = k.tensor(task.sources[0], "real"), k.tensor(task.sources[1], "imaginary")
     view = task.writes[0][1]

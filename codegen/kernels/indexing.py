@@ -3,18 +3,23 @@
 from dataclasses import replace
 
 from codegen.kernels import copies
-from codegen.kernels.chain import Chain
 from codegen.kernels.kernel import Kernel, Span, Tensor
+from codegen.kernels.pointwise.chain import Chain
+from codegen.kernels.rules import kernel
 from codegen.loops.expr import FLAG, Expr, clamp, const, index
-from codegen.planning.tasks import Task
+from codegen.tasks.tree import Task
 
 
 def _position(k: Kernel, indices: Tensor, at: list[Expr], last: int) -> Expr:
     return k.let(index(clamp(k.read(indices.at(*at), indices.dtype, Span(index(0))), 0, last)), "position")
 
 
+def _largest_source(task: Task) -> int:
+    return max(view.size for view in task.sources)
+
+
+@kernel("take", "gather", "dynamic_slice", "cyclic_slice", most_touched=lambda task: task.writes[0][1].size)
 def gather(k: Kernel, task: Task) -> None:
-    """`take`, `gather`, `dynamic_slice` and `cyclic_slice`."""
     op = task.anchor
     assert op
     x, indices, chain = k.tensor(task.sources[0], "x"), k.tensor(task.sources[1], "indices"), Chain(k, task)
@@ -37,8 +42,9 @@ def gather(k: Kernel, task: Task) -> None:
                 chain.along(range(len(task.shape)), outer, span, k.read(x.at(*at), x.dtype, span, x.strides[-1]))
 
 
+@kernel("scatter", "dynamic_update", fuses=False, most_touched=_largest_source)
 def scatter(k: Kernel, task: Task) -> None:
-    """`scatter` and `dynamic_update`, on a result that already holds the old values."""
+    """The result already holds the old values."""
     op = task.anchor
     assert op
     is_scatter, out = op.name == "scatter", k.tensor(task.writes[0][1], "out", writable=True)
@@ -59,6 +65,7 @@ def scatter(k: Kernel, task: Task) -> None:
                 k.write(out.at(*at), value, span, out.strides[-1])
 
 
+@kernel("step.output", fuses=False, most_touched=_largest_source, label="append")
 def append(k: Kernel, task: Task) -> None:
     """Adds the frames that exist to those that an output already holds, and counts them."""
     assert task.anchor

@@ -1,4 +1,14 @@
-"""What every kernel is written with: its parameters, and loops over vectors."""
+"""What every kernel is written with: its parameters, and loops over vectors.
+
+A kernel runs at convert time. Its Python `for` over `k.range` or `k.spans` takes one turn, and writes a loop:
+
+    x, out = k.tensor(task.sources[0], "x"), k.tensor(task.writes[0][1], "out", writable=True)
+    for (span,) in k.spans(100, "i"):
+        k.write(out.at(span.start), k.read(x.at(span.start), F32, span) * 2.0, span)
+
+With 8 lanes that gives a loop over 12 whole vectors, and takes a second turn to write the last 4 elements. With no
+vectors it gives a scalar loop. Shapes and strides are constants in the code, and only addresses are parameters.
+"""
 
 from __future__ import annotations
 
@@ -28,9 +38,10 @@ from codegen.loops.expr import (
     splat,
 )
 from codegen.loops.function import FunctionBuilder
-from codegen.planning.tasks import Task
-from codegen.planning.views import Buffer, Counter, View, merged
-from codegen.targets import Target
+from codegen.policy import Policy
+from codegen.targets.description import Target
+from codegen.tasks.tree import Task
+from codegen.tasks.views import Buffer, Counter, View, merged
 from midlevel_tosa.ir import BOOL, I32, I64, U8, Array, DType
 
 _Choice = TypeVar("_Choice")
@@ -127,9 +138,9 @@ def unravel(rest: Expr, counts: Sequence[int]) -> list[Expr]:
 class Kernel(FunctionBuilder):
     """`arguments` holds what the caller passes for each parameter."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, policy: Policy) -> None:
         super().__init__()
-        self.target = target
+        self.target, self.policy = target, policy
         self.arguments: list[View] = []
         self.workspaces: list[Buffer] = []
         self.overread = 0
@@ -140,8 +151,8 @@ class Kernel(FunctionBuilder):
         """The names of what `choose` was offered, by key."""
 
     def choose(self, key: str, candidates: Sequence[_Choice]) -> _Choice:
-        """The first, unless the target's choices name another of them. Each must give correct code."""
-        names, wanted = list(map(str, candidates)), self.target.choices.get(key)
+        """The first, unless the policy's choices name another of them. Each must give correct code."""
+        names, wanted = list(map(str, candidates)), self.policy.choices.get(key)
         if len(names) > 1:
             self.candidates[key] = names
         return candidates[names.index(wanted) if wanted in names else 0]
@@ -191,7 +202,7 @@ class Kernel(FunctionBuilder):
 
     def unrolled(self, count: int, name: str, times: int) -> Iterator[Expr]:
         """A loop that does `times` turns at once, and then the turns left over."""
-        times = times if self.target.unrolls else 1
+        times = times if self.policy.unrolls else 1
         for start in self.range(count - count % times, name, step=times):
             yield from (start + turn for turn in range(times))
         yield from map(index, range(count - count % times, count))

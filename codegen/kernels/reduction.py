@@ -5,16 +5,16 @@ from functools import partial
 
 import numpy as np
 
-from codegen.kernels import operators
-from codegen.kernels.chain import Chain, joined_axes
 from codegen.kernels.kernel import Kernel, Span, in_register
+from codegen.kernels.pointwise import operators
+from codegen.kernels.pointwise.chain import Chain, joined_axes
+from codegen.kernels.rules import kernel
 from codegen.loops.expr import Const, Expr, Type, apply, const, convert, fence, index, select, shuffle
-from codegen.planning.tasks import Task
+from codegen.tasks.tree import Task
 from midlevel_tosa.ir import BOOL, F32, I32, DType
 from midlevel_tosa.ops.pooling import lowest
 
 Combine = Callable[[Expr, Expr], Expr]
-_PRIMITIVES = {"sum": "add", "product": "mul", "all": "and", "any": "or", "max": "max", "min": "min"}
 # A long float sum is added up in blocks, so that its rounding error does not grow with its length.
 _BLOCK = 256
 
@@ -37,9 +37,10 @@ def _neutral(name: str, dtype: DType) -> float:
     return int(name in ("mul", "and"))
 
 
-def reduce(k: Kernel, task: Task) -> None:
+def reduce(name: str, k: Kernel, task: Task) -> None:
+    """`name` is the primitive that combines two partial results."""
     assert task.anchor
-    axis, name, view = task.anchor.attrs["axis"], _PRIMITIVES[task.anchor.name.removeprefix("reduce_")], task.sources[0]
+    axis, view = task.anchor.attrs["axis"], task.sources[0]
     x, chain, length = k.tensor(view, "x"), Chain(k, task), view.shape[axis]
     combine: Combine = partial(operators.extreme if name in ("min", "max") else apply, name)
     neutral, stride = _neutral(name, x.dtype), x.strides[axis]
@@ -81,6 +82,15 @@ def reduce(k: Kernel, task: Task) -> None:
                 )
 
 
+kernel("reduce_sum")(partial(reduce, "add"))
+kernel("reduce_product")(partial(reduce, "mul"))
+kernel("reduce_all")(partial(reduce, "and"))
+kernel("reduce_any")(partial(reduce, "or"))
+kernel("reduce_max")(partial(reduce, "max"))
+kernel("reduce_min")(partial(reduce, "min"))
+
+
+@kernel("argmax")
 def argmax(k: Kernel, task: Task) -> None:
     """As in NumPy, the first NaN wins."""
     assert task.anchor

@@ -1,4 +1,8 @@
-"""Recognises a product that differs from an earlier one only in its weights and buffers, and so needs no new code."""
+"""Recognises a product that differs from an earlier one only in its weights and buffers, and so needs no new code.
+
+The library would merge the two kernels anyway, but only after writing both. In a ResNet, whose blocks repeat, that
+writing would take much of the conversion's time.
+"""
 
 from collections.abc import Hashable
 from dataclasses import replace
@@ -7,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from codegen.kernels.kernel import Kernel
-from codegen.planning.tasks import Task
-from codegen.planning.views import View
+from codegen.tasks.tree import Task
+from codegen.tasks.views import View
 from midlevel_tosa.ir import Value
 
 

@@ -2,10 +2,12 @@
 
 import numpy as np
 
-from codegen.kernels import operators
-from codegen.kernels.chain import Chain
 from codegen.kernels.kernel import Kernel, Span, Tensor, in_register
-from codegen.kernels.weights import centred
+from codegen.kernels.pointwise import operators
+from codegen.kernels.pointwise.chain import Chain
+from codegen.kernels.pointwise.fixed_point import centred
+from codegen.kernels.rewrites import on_padded_input
+from codegen.kernels.rules import kernel
 from codegen.loops.expr import (
     FLAG,
     Expr,
@@ -21,11 +23,14 @@ from codegen.loops.expr import (
     select,
     splat,
 )
-from codegen.planning.tasks import Task
-from codegen.planning.views import View
-from midlevel_tosa.ir import F32, I8, I16, I32
+from codegen.targets.description import Target
+from codegen.tasks.tree import Task
+from codegen.tasks.views import View
+from midlevel_tosa.builder import Builder
+from midlevel_tosa.ir import F32, I8, I16, I32, Array, Operation, Value
+from midlevel_tosa.ops import definition
 from midlevel_tosa.ops.pooling import lowest
-from midlevel_tosa.ops.window import Window, windows
+from midlevel_tosa.ops.receptive_field import ReceptiveField, receptive_fields
 
 # Registers that the sum, the input and the chain need beside weights that are kept in registers.
 _WORKING_REGISTERS = 7
@@ -35,11 +40,27 @@ Taps = tuple[Expr, Expr, Expr]
 """The input position of tap 0, the first tap inside the image, and the tap after the last."""
 
 
+def first_read(task: Task, x: View, pixels: Array) -> Array:
+    """The top left corner of each one's window."""
+    assert task.anchor
+    n, *at = np.unravel_index(pixels, task.shape[:3])
+    top, left = (np.maximum(i * w.stride - w.before, 0) for i, w in zip(at, receptive_fields(task.anchor), strict=True))
+    return np.asarray(((n * x.shape[1] + top) * x.shape[2] + left) * x.shape[3])
+
+
+def _padded(target: Target, b: Builder, op: Operation, operands: list[Value]) -> Value:
+    pad_value = definition(op).pad_value
+    assert pad_value
+    return on_padded_input(b, op.name, operands, op.attrs, pad_value(op))
+
+
+@kernel("depthwise_conv2d", "max_pool2d", reads_rings=True, first_read=first_read, prepare=_padded)
+@kernel("avg_pool2d", reads_rings=True, first_read=first_read)  # its padding must not count
 def sliding(k: Kernel, task: Task) -> None:
     _Sliding(k, task).emit()
 
 
-def _taps(k: Kernel, window: Window, output: Expr, length: int) -> Taps:
+def _taps(k: Kernel, window: ReceptiveField, output: Expr, length: int) -> Taps:
     origin, round_up = k.let(output * window.stride - window.before, "origin"), window.dilation - 1
     first = (maximum(0 - origin, 0) + round_up) // window.dilation if window.before else index(0)
     stop = minimum((length - origin + round_up) // window.dilation, window.kernel) if window.after else window.kernel
@@ -50,7 +71,11 @@ class _Sliding:
     def __init__(self, k: Kernel, task: Task) -> None:
         assert task.anchor
         self.k, self.op, self.shape = k, task.anchor, task.shape
-        (self.x, sources), self.chain, (self.rows, self.columns) = k.operands(task), Chain(k, task), windows(self.op)
+        (self.x, sources), self.chain, (self.rows, self.columns) = (
+            k.operands(task),
+            Chain(k, task),
+            receptive_fields(self.op),
+        )
         self.dtype, self.is_padded = in_register(self.op.result.dtype), any(self.op.attrs["pad"])
         self.input_zp, self.weight_zp = self.op.attrs.get("input_zp", 0), self.op.attrs.get("weight_zp", 0)
         self.in_low_halves = self.in_words = False
@@ -94,7 +119,7 @@ class _Sliding:
         widest = 1 if self.dtype.itemsize == 8 else k.target.lanes
         taps = [(index(i), index(j)) for i, j in np.ndindex(self.rows.kernel, self.columns.kernel)]
         holds_weights = self.weights and not self.is_padded and len(taps) + _WORKING_REGISTERS <= k.target.registers
-        holds_weights = holds_weights and width > 1 and widest > 1 and k.target.unrolls
+        holds_weights = holds_weights and width > 1 and widest > 1 and k.policy.unrolls
         k.slack = width - 1 if holds_weights else 0
         for n, oy in k.positions([batch, height]):
             rows = _taps(k, self.rows, oy, self.x.shape[1])
@@ -116,7 +141,7 @@ class _Sliding:
         totals = [k.variable(const(0, Type(self.dtype, span.lanes)), "total") for span in spans]
         whole = self.rows.kernel * self.columns.kernel
         is_small = bool(self.held) or (
-            max(self.rows.kernel, self.columns.kernel) <= _UNROLLED_TAPS and k.target.unrolls
+            max(self.rows.kernel, self.columns.kernel) <= _UNROLLED_TAPS and k.policy.unrolls
         )
         # A small window that is wholly inside the image has its taps written out.
         for is_inside in k.branch(count >= whole if is_small or not self.is_padded else const(False, FLAG)):

@@ -6,14 +6,16 @@ from typing import TypeAlias
 import numpy as np
 
 from codegen.kernels.kernel import Kernel, Span, in_register
+from codegen.kernels.rules import kernel
 from codegen.loops.expr import WORD, Expr, Type, apply, bitcast, const, convert, index, load, minimum, select
-from codegen.planning.tasks import Task
+from codegen.tasks.tree import Task
 from midlevel_tosa.ir import F32, I32
 
 Entry: TypeAlias = tuple[Expr, Expr]
 """An integer key, and the element's position."""
 
 
+@kernel("top_k", fuses=False)
 def top_k(k: Kernel, task: Task) -> None:
     assert task.anchor
     x, out = k.tensor(task.sources[0], "x"), k.tensor(task.writes[0][1], "out", writable=True)

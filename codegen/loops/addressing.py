@@ -1,6 +1,7 @@
 """Writes vector accesses as a pointer and a short offset, for targets whose instructions reach only so far.
 
-Left alone, GCC computes every address apart, hoists them all out of the loop, and runs out of registers.
+Loads from `w + i + 512` and `w + i + 516` become loads from one pointer near them, each with its offset in the
+instruction. Left alone, GCC computes every address apart, hoists them all out of the loop, and runs out of registers.
 """
 
 from dataclasses import replace

@@ -1,1 +1,10 @@
-"""Decides what runs and where its data lies: fused tasks on strided views, with copies removed."""
+"""Decides which kernels run, in which order, and where their data lies. In the order in which they run:
+
+1. `legalize` rewrites the operations that have no kernel.
+2. `bufferize` turns the operations into tasks, which `fusion` groups, and gives each result a buffer.
+3. `coalesce` removes copies.
+4. `ordering` reorders independent tasks to need less memory.
+5. `arena` gives each buffer its offset, with some results `overwriting` their operands.
+
+Where the policy spends memory, tasks keep their order and overwrite nothing.
+"""

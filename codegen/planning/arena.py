@@ -1,4 +1,15 @@
-"""Places temporary buffers in one arena, from their lifetimes."""
+"""Places the temporary buffers in one block of memory, the arena. Buffers that are never live together may share bytes.
+
+A buffer is live from the first task that uses it to the last. In `a = f(x); b = g(a); c = h(b); y = k(c)`, `a` is dead
+before `c` is written:
+
+    offset 0      | a a a | c c c |
+    offset 100        | b b b |             time ->
+
+The best packing is hard to find, so buffers are placed one by one, each in the first gap that is free for all its life.
+A result may also lie over part of its operand, if it starts at least a *lead* before it: see `overwriting`. `check`
+proves the placement sound, apart from how it was found.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -8,10 +19,10 @@ from typing import TypeAlias
 import numpy as np
 
 from codegen.planning.overwriting import Leads
-from codegen.planning.tasks import Control, Item, accesses, walk
-from codegen.planning.views import Buffer
+from codegen.tasks.tree import Control, Item, accesses, walk
+from codegen.tasks.views import Buffer
 
-Spans: TypeAlias = Mapping[Buffer, tuple[int, int]]
+LiveRanges: TypeAlias = Mapping[Buffer, tuple[int, int]]
 
 
 @dataclass(frozen=True)
@@ -24,8 +35,8 @@ class Placement:
     offset: int
 
 
-def lifetimes(block: list[Item], workspaces: Mapping[Item, Sequence[Buffer]]) -> dict[Buffer, tuple[int, int]]:
-    spans: dict[Buffer, tuple[int, int]] = {}
+def live_ranges(block: list[Item], workspaces: Mapping[Item, Sequence[Buffer]]) -> dict[Buffer, tuple[int, int]]:
+    live: dict[Buffer, tuple[int, int]] = {}
     loops: list[tuple[int, int, list[Buffer]]] = []
     position = 0
 
@@ -35,7 +46,7 @@ def lifetimes(block: list[Item], workspaces: Mapping[Item, Sequence[Buffer]]) ->
         for item in items:
             start = position = position + 2  # odd ones are for the ends of loops
             for buffer in [view.buffer for view, _ in accesses(item)] + list(workspaces.get(item, ())):
-                spans[buffer] = (spans.get(buffer, (start,))[0], start)
+                live[buffer] = (live.get(buffer, (start,))[0], start)
                 touched.append(buffer)
             if isinstance(item, Control):
                 inner = [buffer for nested in item.blocks for buffer in visit(nested)]
@@ -48,47 +59,45 @@ def lifetimes(block: list[Item], workspaces: Mapping[Item, Sequence[Buffer]]) ->
     # What a loop shares with the code around it must survive all of its turns.
     for start, end, buffers in loops:
         for buffer in buffers:
-            first, last = spans[buffer]
+            first, last = live[buffer]
             if first <= start or last > end:
-                spans[buffer] = (min(first, start), max(last, end))
-    return {buffer: span for buffer, span in spans.items() if buffer.home == "temporary"}
+                live[buffer] = (min(first, start), max(last, end))
+    return {buffer: life for buffer, life in live.items() if buffer.home == "temporary"}
 
 
-def usable(leads: Leads, block: list[Item], spans: Spans) -> dict[tuple[Buffer, Buffer], int]:
+def usable(leads: Leads, block: list[Item], live: LiveRanges) -> dict[tuple[Buffer, Buffer], int]:
     """The leads of the results that are born where their operand dies."""
     positions = {item: 2 * number + 2 for number, item in enumerate(walk(block))}
     return {
         (old, new): lead
         for task, pairs in leads.items()
         for (old, new), lead in pairs.items()
-        if old in spans and new in spans and spans[old][1] == positions[task] == spans[new][0]
+        if old in live and new in live and live[old][1] == positions[task] == live[new][0]
     }
 
 
-def place(spans: Spans, alignment: int, leads: Mapping[tuple[Buffer, Buffer], int]) -> list[Placement]:
+def place(live: LiveRanges, alignment: int, leads: Mapping[tuple[Buffer, Buffer], int]) -> list[Placement]:
     """Largest first packs gaps best. Oldest first lets each result slide in under its operand."""
-    orders = [sorted(spans, key=lambda buffer: -buffer.nbytes)]
-    orders += [sorted(orders[0], key=lambda buffer: spans[buffer][0])] if leads else []
-    depths = min(
-        (_depths(order, spans, alignment, leads) for order in orders), key=lambda d: max(d.values(), default=0)
-    )
+    orders = [sorted(live, key=lambda buffer: -buffer.nbytes)]
+    orders += [sorted(orders[0], key=lambda buffer: live[buffer][0])] if leads else []
+    depths = min((_depths(order, live, alignment, leads) for order in orders), key=lambda d: max(d.values(), default=0))
     top = -(-max(depths.values(), default=0) // alignment) * alignment
-    return [Placement(buffer, *spans[buffer], top - depth) for buffer, depth in depths.items()]
+    return [Placement(buffer, *live[buffer], top - depth) for buffer, depth in depths.items()]
 
 
 def _depths(
-    order: list[Buffer], spans: Spans, alignment: int, leads: Mapping[tuple[Buffer, Buffer], int]
+    order: list[Buffer], live: LiveRanges, alignment: int, leads: Mapping[tuple[Buffer, Buffer], int]
 ) -> dict[Buffer, int]:
     """How far below the top each starts, in the highest gap that is free all its life. Large ones are aligned."""
     numbers = {buffer: number for number, buffer in enumerate(order)}
-    firsts, lasts = np.array([spans[buffer] for buffer in order], np.int64).reshape(-1, 2).T
+    firsts, lasts = np.array([live[buffer] for buffer in order], np.int64).reshape(-1, 2).T
     sizes, depths = np.array([buffer.nbytes for buffer in order], np.int64), np.zeros(len(order), np.int64)
     partners: defaultdict[Buffer, set[Buffer]] = defaultdict(set)
     for old, new in leads:
         partners[old].add(new)
         partners[new].add(old)
     for count, buffer in enumerate(order):
-        (first, last), size = spans[buffer], buffer.nbytes
+        (first, last), size = live[buffer], buffer.nbytes
         unit = max(min(alignment, 1 << (max(size, 1).bit_length() - 1)), buffer.dtype.itemsize)
         starts, ends = depths[:count] - sizes[:count], depths[:count] + size  # open ranges of barred depths
         for other in partners[buffer]:

@@ -1,26 +1,32 @@
-"""Turns a machine's operations into tasks on views. Every result gets a buffer of its own, and is then copied to
-wherever it belongs: `coalesce` removes the copies that are not needed."""
+"""Turns a machine's operations on values into tasks on memory.
+
+It does so in the way that is plainly right: every result gets a new buffer, and is then copied to where it belongs.
+A recurrent layer's `h = tanh(linear(concat(x, h)))`, which is also the output, becomes
+
+    t0 = state.h                        a copy
+    t1 = tanh(linear(x, t0))            one task; the dense layer reads the two parts where they lie
+    state.h = t1                        a copy
+    output = t1                         a copy
+
+and `coalesce` then removes the copies that it can. Concatenations, the results of branches and the carries of loops
+are copies too. Operations under the same clock share a branch.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-import numpy as np
-
-from codegen.planning.fusion import ANCHOR_OPS, even_steps, groups, is_view
-from codegen.planning.tasks import Control, Item, Task
-from codegen.planning.views import Counter, View
+from codegen.kernels.rules import KernelRule, rule_for, view_rule
+from codegen.planning.fusion import groups, is_fusible
+from codegen.tasks.tree import Control, Item, Task
+from codegen.tasks.views import Counter, View
 from midlevel_tosa.errors import NOWHERE, Location, Refusal
 from midlevel_tosa.ir import Graph, Operation, Value
-from midlevel_tosa.ops import definition
+from midlevel_tosa.ops import Trait, has
 from midlevel_tosa.ops.control import scan_parts
-from midlevel_tosa.ops.window import WINDOW_OPS
 from reactive.machine import Machine, Slot
-
-# Beyond this, a dense layer's input is joined in memory: reading each piece in place takes a loop of its own.
-MAX_PIECES = 4
 
 
 @dataclass
@@ -49,7 +55,7 @@ def step_tasks(machine: Machine, places: Places) -> list[Item]:
             update, ring = Operation("dynamic_update", op.operands, {"axis": 0}), places.slots[op.attrs["slot"]]
             scope.block.append(Task([], [(op.operands[0], ring)], [], update, views, op.location))
         elif index in places.counts:
-            append = replace(op, name="append", attrs={"axis": machine.outputs[index].time_axis})
+            append = replace(op, attrs={"axis": machine.outputs[index].time_axis})
             writes = [(op.operands[0], view) for view in (places.outputs[index], places.counts[index])]
             scope.block.append(Task([], writes, [], append, views, op.location))
         else:
@@ -99,7 +105,7 @@ class _Scope:
     def __init__(self, graph: Graph, arguments: Sequence[View], block: list[Item]) -> None:
         self.block, self.users = block, graph.users()
         self.views = dict(zip(graph.arguments, arguments, strict=True))
-        self.pieces: dict[Value, list[View]] = {}
+        self.parts: dict[Value, list[View]] = {}
         self.rings: dict[Value, Operation] = {}
         for op in graph.ops:
             if op.name == "const":
@@ -123,52 +129,33 @@ class _Scope:
             first = group[0]
             if self.is_read_as_ring(first):
                 self.rings[first.result] = first
-            elif is_view(first):
-                self.views[first.result] = self.view(first, self.views[first.operands[0]])
-            elif definition(first).pointwise or first.name in ANCHOR_OPS:
+            elif rule := view_rule(first):
+                self.views[first.result] = rule.show(first, [self.views[v] for v in first.operands], self.block)
+            elif is_fusible(first):
                 self.fused(group)
-            elif first.name == "concat" and self.is_read_in_pieces(first):
-                self.pieces[first.result] = [self.views[operand] for operand in first.operands]
+            elif self.is_read_in_parts(first):
+                self.parts[first.result] = [self.views[operand] for operand in first.operands]
             else:
                 results = self.whole(first, [self.views[operand] for operand in first.operands])
                 self.views.update(zip(first.results, results, strict=True))
 
     def is_read_as_ring(self, op: Operation) -> bool:
-        if op.name != "cyclic_slice" or op.attrs["axis"] not in (1, 2):
-            return False
-        users = [user for user in self.users[op.result] if user and user.name in WINDOW_OPS]
-        only_slid_over = len(users) == len(self.users[op.result])
-        return only_slid_over and all(op.result not in user.operands[1:] for user in users)
+        is_ring = op.name == "cyclic_slice" and op.attrs["axis"] in (1, 2)
+        return is_ring and self.is_only_input_of(op.result, lambda kernel: kernel.reads_rings)
 
-    def is_read_in_pieces(self, op: Operation) -> bool:
-        joins_features = op.attrs["axis"] == op.result.rank - 1 and len(op.operands) <= MAX_PIECES
-        return joins_features and all(
-            user and user.name == "linear" and op.result not in user.operands[1:] for user in self.users[op.result]
+    def is_read_in_parts(self, op: Operation) -> bool:
+        joins_features = op.name == "concat" and op.attrs["axis"] == op.result.rank - 1
+        return joins_features and self.is_only_input_of(op.result, lambda kernel: len(op.operands) <= kernel.parts)
+
+    def is_only_input_of(self, value: Value, suits: Callable[[KernelRule], bool]) -> bool:
+        """Whether every use of it is as the first operand of a kernel that suits."""
+        return all(
+            user and (kernel := rule_for(user, KernelRule)) and suits(kernel) and value not in user.operands[1:]
+            for user in self.users[value]
         )
 
-    def view(self, op: Operation, x: View) -> View:
-        shape = op.result.type.static_shape
-        if op.name == "reshape":
-            return x.reshaped(shape) or View.whole(self.copied(x, op.location).buffer, shape)
-        if op.name == "slice":
-            for axis, size in enumerate(shape):
-                x = x.sliced(axis, op.attrs["start"][axis], size, op.attrs["stride"][axis])
-            return x
-        if op.name == "take" and (steps := even_steps(op)) is not None:
-            axis, indices = op.attrs["axis"], np.asarray(op.operands[1].constant)
-            x, stride = x.sliced(axis, int(indices.flat[0]), 1), x.strides[axis]
-            strides = (*x.strides[:axis], *(step * stride for step in steps), *x.strides[axis + 1 :])
-            return replace(x, shape=shape, strides=strides)
-        if op.name == "take":
-            axis, counter = op.attrs["axis"], Counter(x.shape[op.attrs["axis"]])
-            self.block.append(Control("choose", sources=[self.views[op.operands[1]]], counter=counter))
-            return x.transposed([axis, *(other for other in range(len(x.shape)) if other != axis)]).element(counter)
-        if op.name == "transpose":
-            return x.transposed(op.attrs["perm"])
-        return x.reversed(op.attrs["axis"]) if op.name == "reverse" else x.broadcast(shape)
-
     def fused(self, group: list[Operation]) -> None:
-        anchor = None if definition(group[0]).pointwise else group[0]
+        anchor = None if has(group[0], Trait.POINTWISE) else group[0]
         chain, members, shape = group[bool(anchor) :], set(group), group[0].result.type.static_shape
         outside = dict.fromkeys(value for op in chain for value in op.operands if value.op not in members)
         task = Task([(value, self.views[value].broadcast(shape)) for value in outside], [], chain, anchor)
@@ -177,7 +164,7 @@ class _Scope:
             task.sources = [self.views[value] for value in (read.operands[0], *anchor.operands[1:], read.operands[1])]
             task.ring_axis = read.attrs["axis"]
         elif anchor:
-            task.sources = [view for v in anchor.operands for view in self.pieces.get(v) or [self.views[v]]]
+            task.sources = [view for v in anchor.operands for view in self.parts.get(v) or [self.views[v]]]
         for op in group:
             if not members.issuperset(self.users[op.result]):
                 self.views[op.result] = View.new(op.result.type, name=op.result.name)
@@ -192,10 +179,10 @@ class _Scope:
             for part in operands:
                 _assign(self.block, [part], [results[0].sliced(axis, start, part.shape[axis])], op.location)
                 start += part.shape[axis]
-        elif op.name in ("scatter", "dynamic_update"):
+        elif has(op, Trait.UPDATES):
             _assign(self.block, operands[:1], results, op.location)
             self.block.append(Task([], [(op.result, results[0])], [], op, operands[1:], op.location))
-        elif op.name in ("fft", "top_k", "custom"):
+        elif rule_for(op, KernelRule):
             self.block.append(Task([], list(zip(op.results, results, strict=True)), [], op, operands, op.location))
         elif op.name == "step.merge":
             branch = Control("if", [[], []], operands[:1])

@@ -1,14 +1,27 @@
-"""Removes copies, by moving a temporary buffer to where it is copied from or to.
+"""Removes copies, by placing a temporary buffer where it is copied from or to, as a register allocator coalesces moves.
 
-This one rule makes concatenations free, and lets kernels read and write state, outputs and loop carries in place.
+    t0 = relu(a)                          out[0:8] = relu(a)
+    t1 = tanh(b)             becomes      out[8:16] = tanh(b)
+    out[0:8] = t0
+    out[8:16] = t1
+
+A copy can go in two ways:
+
+- *Write in place*, as above: the source's writers write to the destination. Nothing may use the destination's old
+  contents from the first of them to the copy, except that a task may replace each element that it has just read, as in
+  `state = state + x`.
+- *Read in place*: the destination's readers read the source. Nothing may overwrite that before the last of them.
+
+Either way, every view of the moved buffer must still have even strides. This one rule makes concatenations free, and
+lets kernels read and write state, outputs and loop carries in place.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from codegen.planning.tasks import Control, Item, Task, accesses, walk
-from codegen.planning.views import Buffer, Relocation, View
+from codegen.tasks.tree import Control, Item, Task, accesses, walk
+from codegen.tasks.views import Buffer, Relocation, View
 
 # A move is checked against every use of both buffers. Copies stay where that would take too long.
 _MAX_USERS = 256

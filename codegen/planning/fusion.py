@@ -1,55 +1,35 @@
-"""Groups a straight run of operations into the tasks that will compute them.
+"""Groups a straight run of operations into the tasks that will compute them, so that fewer results go through memory.
 
-Each operation gets a stage. One that needs whole operands starts a new stage. A pointwise one joins the stage of its
-latest operand if it can take that operand from registers, and otherwise comes just after it. Connected operations of
-one stage form a group, so no group can depend on itself.
+A group is one operation with loops of its own, or none, and pointwise operations that take their operands from
+registers. Joining every such pair could make a group that depends on itself:
+
+    a = linear(x);  b = relu(a);  c = linear(b);  d = add(b, c)
+
+`d` could take `b` from registers, but it also needs `c`, which needs all of `b`. So operations are first numbered by
+*stage*. One that needs whole operands starts a new stage. A pointwise one joins the stage of its latest operand if it
+can take that from registers, and otherwise comes just after it. Only connected operations of one stage are grouped,
+which here gives {a, b} and {c, d}.
 """
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
+from codegen.kernels.rules import KernelRule, PointwiseRule, rule_for, view_rule
 from midlevel_tosa.ir import Operation, Value
-from midlevel_tosa.ops import definition
-
-VIEW_OPS = ("reshape", "transpose", "slice", "reverse", "broadcast")
-ANCHOR_OPS = (
-    *("linear", "matmul", "conv2d", "depthwise_conv2d", "max_pool2d", "avg_pool2d", "argmax", "take", "gather"),
-    *(
-        "reduce_sum",
-        "reduce_product",
-        "reduce_max",
-        "reduce_min",
-        "reduce_all",
-        "reduce_any",
-        "dynamic_slice",
-        "cyclic_slice",
-    ),
-)
+from midlevel_tosa.ops import Trait, has
 
 
-def is_view(op: Operation) -> bool:
-    """One element of a constant is read where it lies too, and so are evenly spaced ones, such as frames."""
-    if op.name != "take":
-        return op.name in VIEW_OPS
-    return (op.operands[0].constant is not None and op.operands[1].rank == 0) or even_steps(op) is not None
-
-
-def even_steps(take: Operation) -> list[int] | None:
-    """By how much constant indices grow along each of their axes, if they do so evenly."""
-    indices, length = take.operands[1].constant, take.operands[0].shape[take.attrs["axis"]]
-    if indices is None or not indices.size or indices.min() < 0 or indices.max() >= length:
-        return None
-    steps = [np.unique(np.diff(indices.astype(np.int64), axis=axis)) for axis in range(indices.ndim)]
-    return None if any(len(step) > 1 for step in steps) else [int(step.sum()) for step in steps]
+def is_fusible(op: Operation | None) -> bool:
+    """Whether its result comes out in registers, where a pointwise operation can take it."""
+    if op is None or view_rule(op):
+        return False
+    kernel = rule_for(op, KernelRule)
+    return kernel.fuses if kernel else rule_for(op, PointwiseRule) is not None
 
 
 def _flows(value: Value, user: Operation) -> bool:
     """Whether `user` could take `value` from registers."""
-    maker = value.op
-    computed = maker is not None and (definition(maker).pointwise or (maker.name in ANCHOR_OPS and not is_view(maker)))
-    return computed and definition(user).pointwise and value.shape == user.result.shape
+    return bool(rule_for(user, PointwiseRule)) and value.shape == user.result.shape and is_fusible(value.op)
 
 
 def _stages(ops: Sequence[Operation]) -> dict[Operation, int]:
@@ -57,15 +37,15 @@ def _stages(ops: Sequence[Operation]) -> dict[Operation, int]:
     stored: dict[Value, int] = {}  # the first stage that can read each value from memory
     latest = 0
     for op in ops:
-        if definition(op).pointwise:
+        if has(op, Trait.POINTWISE):
             ready = [stages[v.op] if v.op in stages and _flows(v, op) else stored.get(v, 0) for v in op.operands]
             stages[op] = max(ready)
-        elif op.name in VIEW_OPS:
+        elif has(op, Trait.VIEW):
             stages[op] = stored.get(op.operands[0], 0)
         else:
             # The gap leaves stages for the pointwise operations that follow this one.
             stages[op] = latest = latest + len(ops) + 1
-        stored |= dict.fromkeys(op.results, stages[op] + (op.name not in VIEW_OPS))
+        stored |= dict.fromkeys(op.results, stages[op] + (not has(op, Trait.VIEW)))
     return stages
 
 
@@ -75,7 +55,7 @@ def _postpone(
     """Moves a pointwise operation to its users' stage, where that leaves less to store."""
     # For each operation: the fewest bytes for each element from which a later stage could compute it.
     needed: dict[Operation, int] = {}
-    for op in (op for op in ops if definition(op).pointwise):
+    for op in (op for op in ops if has(op, Trait.POINTWISE)):
         fused = {v.op: v for v in op.operands if v.op and stages.get(v.op) == stages[op] and _flows(v, op)}
         sizes = {maker: v.dtype.itemsize for maker, v in fused.items()}
         needed[op] = sum(min(n, needed.get(m, n)) if len(users[fused[m]]) == 1 else n for m, n in sizes.items())
@@ -104,5 +84,5 @@ def groups(ops: Sequence[Operation], users: Mapping[Value, list[Operation | None
     found: defaultdict[Operation, list[Operation]] = defaultdict(list)
     for op in ops:
         found[leader(op)].append(op)
-    ordered = [sorted(group, key=lambda op: definition(op).pointwise) for group in found.values()]
-    return sorted(ordered, key=lambda group: (stages[group[0]], group[0].name not in VIEW_OPS))
+    ordered = [sorted(group, key=lambda op: has(op, Trait.POINTWISE)) for group in found.values()]
+    return sorted(ordered, key=lambda group: (stages[group[0]], not has(group[0], Trait.VIEW)))

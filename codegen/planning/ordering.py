@@ -1,10 +1,14 @@
-"""Orders the tasks of parallel branches so that the most memory in use at once is least."""
+"""Orders independent tasks so that the most memory in use at once is least.
+
+If two branches each expand their input to a large tensor and then reduce it, running both expansions first keeps two
+large tensors live. Finishing one branch before starting the other keeps one. A beam search looks for such orders.
+"""
 
 from collections import Counter, defaultdict
 from itertools import groupby, islice
 
-from codegen.planning.tasks import Control, Item, Task, accesses, walk
-from codegen.planning.views import Buffer
+from codegen.tasks.tree import Control, Item, Task, accesses, walk
+from codegen.tasks.views import Buffer
 
 # The search keeps this many partial orders, and leaves longer runs of tasks as they are.
 _BEAM, _MAX_TASKS = 24, 400

@@ -1,17 +1,23 @@
 """How far a task's result may lie over an operand that nothing reads afterwards.
 
-A kernel that works row by row has finished with the start of its operands long before it ends. So the result need only
-start a few rows before them: a convolution then takes little more memory than the larger of its two images.
+A kernel that works row by row has finished with the start of its operand long before it ends. A 3x3 convolution with
+padding reads the image's rows r - 1 to r + 1 for row r of its result. So if the result starts a little over one row
+before the operand, each write lands on bytes that will not be read again:
+
+    operand        | 0 | 1 | 2 | 3 |
+    result   | 0 | 1 | 2 | 3 |
+
+That distance is the *lead*. The layer then takes little more memory than the larger of its images, not their sum.
+In the code, a row is a run along the last axis: for an image, one pixel's channels.
 """
 
 from typing import TypeAlias
 
 import numpy as np
 
-from codegen.planning.tasks import Task, accesses
-from codegen.planning.views import Buffer, View
-from midlevel_tosa.ir import Array
-from midlevel_tosa.ops.window import WINDOW_OPS, windows
+from codegen.kernels.rules import KernelRule, rule_for
+from codegen.tasks.tree import Task, accesses
+from codegen.tasks.views import Buffer
 
 Leads: TypeAlias = dict[Task, dict[tuple[Buffer, Buffer], int]]
 
@@ -24,7 +30,9 @@ def leads(task: Task, slack: int) -> dict[tuple[Buffer, Buffer], int]:
     width, size = task.shape[-1] if task.anchor else 1, task.writes[0][1].size
     rows = np.arange(size // width) if task.anchor else np.array([0, size - 1])
     firsts = [(view, rows * width if view.is_dense else None) for _, view in task.reads]
-    firsts += [(view, None if i else _first_read(task, view, rows)) for i, view in enumerate(task.sources)]
+    first_read = kernel.first_read if (kernel := rule_for(task.anchor, KernelRule)) else None
+    for i, view in enumerate(task.sources):
+        firsts.append((view, first_read(task, view, rows) if first_read and i == 0 and view.is_dense else None))
     barred = {view.buffer for view, first in firsts if first is None or view.shifts}
     barred |= {view.buffer for view, writes in accesses(task) if writes}
     found: dict[tuple[Buffer, Buffer], int] = {}
@@ -35,15 +43,3 @@ def leads(task: Task, slack: int) -> dict[tuple[Buffer, Buffer], int]:
                 lead = int((written - (view.offset + first) * view.dtype.itemsize).max())
                 found[view.buffer, out.buffer] = max(lead, found.get((view.buffer, out.buffer), 0))
     return found
-
-
-def _first_read(task: Task, x: View, rows: Array) -> Array | None:
-    """For each row of the result, an element of `x` before which it reads none."""
-    assert task.anchor
-    if not x.is_dense or task.anchor.name not in ("linear", *WINDOW_OPS):
-        return None
-    if task.anchor.name == "linear":
-        return rows * x.shape[-1]
-    n, *at = np.unravel_index(rows, task.shape[:3])
-    top, left = (np.maximum(i * w.stride - w.before, 0) for i, w in zip(at, windows(task.anchor), strict=True))
-    return np.asarray(((n * x.shape[1] + top) * x.shape[2] + left) * x.shape[3])

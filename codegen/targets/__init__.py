@@ -1,48 +1,33 @@
-"""The processors that we generate code for."""
+"""The processors that we generate code for.
 
-from dataclasses import replace
-from functools import cache
+A target is one module in `processors/`, which defines `TARGET`, a `description.Target`. The file's name is the
+target's: `cortex_m4.py` is `--target cortex-m4`. Nothing else lists them. A variant takes most of its description from
+its instruction set's module in `families/`.
 
-from codegen.targets import arm
-from codegen.targets.description import Target
-from codegen.targets.x86 import x86
+This module imports none of them until asked, so `--help` can list `NAMES` without loading NumPy or LLVM.
+"""
 
-__all__ = ["NAMES", "Target", "resolve"]
+import os
+import re
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-_RV32IMC = Target(
-    "rv32imc",
-    "riscv32-unknown-none-elf",
-    features="+m,+c",
-    cflags=("-march=rv32imc", "-mabi=ilp32"),
-    pointer_bits=32,
-    registers=24,
-    float_registers=10,
-    unaligned_words=False,
-)
-_CROSS = (arm.aarch64("aarch64", "aarch64-unknown-linux-gnu"), arm.CORTEX_M0, arm.CORTEX_M4, arm.CORTEX_M7)
-_FIXED = {target.name: target for target in (*_CROSS, arm.CORTEX_M33, arm.CORTEX_M55, _RV32IMC)}
-NAMES = ("host", "generic", "x86-64-v3", *_FIXED)
+if TYPE_CHECKING:
+    from codegen.targets.description import Target
 
 
-@cache
-def resolve(name: str, optimize: str = "speed") -> Target:
-    if optimize == "size":
-        return replace(resolve(name), spends_memory=False, unrolls=False)
+def _rank(name: str) -> tuple[bool, bool, str]:
+    """The two that suit any machine come first, and cortex-m7 before cortex-m33."""
+    return name != "host", name != "generic", re.sub(r"\d+", lambda digits: digits[0].zfill(4), name)
+
+
+_FILES = os.listdir(os.path.join(os.path.dirname(__file__), "processors"))
+_MODULES = [file.removesuffix(".py") for file in _FILES if file.endswith(".py") and file[0].isalpha()]
+NAMES = tuple(sorted((module.replace("_", "-") for module in _MODULES), key=_rank))
+
+
+def resolve(name: str) -> "Target":
     if name not in NAMES:
         raise ValueError(f"unknown target {name!r}; the targets are {', '.join(NAMES)}")
-    if name in _FIXED:
-        return _FIXED[name]
-    from llvmlite import binding
-
-    triple = binding.get_process_triple()
-    on_x86 = triple.startswith("x86_64")
-    if name == "x86-64-v3":
-        return x86(name, triple if on_x86 else "x86_64-unknown-linux-gnu")
-    if name == "host" and on_x86:
-        has = binding.get_host_cpu_features()
-        if all(has.get(feature) for feature in ("avx2", "fma", "f16c")):
-            avx512 = all(has.get(f"avx512{part}") for part in ("f", "vl", "bw", "dq"))
-            return x86(name, triple, avx512, avx512 and bool(has.get("avx512vnni")))
-    if name == "host" and triple.startswith(("aarch64", "arm64")):
-        return arm.aarch64(name, triple, bool(binding.get_host_cpu_features().get("dotprod")))
-    return Target(name, triple)
+    target: Target = import_module(f"{__name__}.processors.{name.replace('-', '_')}").TARGET
+    return target

@@ -1,9 +1,11 @@
-"""What the kernels and the printers know about a processor."""
+"""All that we know about a processor. What the user wants of the code is apart, in `codegen.policy`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from codegen.loops.expr import Access, Op, Type
+from codegen.targets.board import Board
+from codegen.targets.stack import StackReader
 from midlevel_tosa.ir import DType
 
 
@@ -42,6 +44,45 @@ class Dot:
     """The largest (rows, vectors) that fit the registers, where the usual count does not tell."""
 
 
+SLOW_PRIMITIVES = {
+    **dict.fromkeys(("div_f32", "sqrt_f32"), 14),
+    **dict.fromkeys(("div_i32", "rem_i32", "div_i64", "rem_i64"), 7),
+    **{"sin_f32": 80, "cos_f32": 80, "pow_f32": 250, "rem_f32": 55},
+}
+"""A Cortex-M4's cycles for its dividers, and its instructions for newlib's functions. Others start from these."""
+SOFT_FLOATS = SLOW_PRIMITIVES | {
+    **dict.fromkeys(("lt_f32", "le_f32", "eq_f32", "ne_f32", "min_f32", "max_f32"), 35),
+    **{"add_f32": 65, "sub_f32": 90, "mul_f32": 115, "fma_f32": 180, "div_f32": 380, "sqrt_f32": 320},
+    **{"sin_f32": 2250, "cos_f32": 2250, "pow_f32": 9000},
+}
+"""Without a floating-point unit: about what libgcc and newlib take on a Cortex-M0, counted under QEMU."""
+
+
+@dataclass(frozen=True)
+class Costs:
+    """The prices of `codegen.cost`, in simple instructions. A slow instruction counts as several."""
+
+    load: int = 1
+    store: int = 1
+    branch: int = 1
+    loop: int = 2
+    """For each turn."""
+    call: int = 8
+    """Each argument adds 1."""
+    primitives: Mapping[str, int] = field(default_factory=SLOW_PRIMITIVES.copy)
+    """Those that cost more than 1, by their operands' type: "div_f32x8", or "div_f32" for any number of lanes."""
+    uncached_load: int = 16
+    """Of a vector of weights, where a layer's do not fit `Target.cache`."""
+    handover: int = 1500
+    """Of a result, to another core."""
+    launch: int = 100_000
+    """Of an OpenCL kernel, with the wait for its results: some tens of microseconds, whatever it does."""
+
+    def of(self, primitive: str, type: Type) -> int:
+        name = primitive.removesuffix("_now")
+        return self.primitives.get(f"{name}_{type}") or self.primitives.get(f"{name}_{type.element}", 1)
+
+
 @dataclass(frozen=True, eq=False)
 class Target:
     name: str
@@ -68,20 +109,19 @@ class Target:
     """Independent sums needed to hide the latency of a multiply-add."""
     alignment: int = 8
     """Bytes, for weights and large buffers."""
-    spends_memory: bool = False
-    """Whether whole tensors may be kept a second time, padded or converted, to make the kernels simpler and faster."""
+    has_ample_memory: bool = False
+    """Whether it is an application processor, on which memory is worth trading for speed."""
     cache: int = 1 << 19
-    """Bytes of the largest cache that a core has to itself. It matters only if it `spends_memory`."""
-    half_weights: bool = False
-    """Whether to store float weights in 16 bits where that loses nothing."""
-    unrolls: bool = True
-    """Whether code may be written out several times over, to save loops and calls."""
+    """Bytes of the largest cache that a core has to itself. It matters only if it `has_ample_memory`."""
     dots: tuple[Dot, ...] = ()
     """Best first."""
     natives: dict[str, Native] = field(default_factory=dict)
     """By `native_key`."""
-    choices: Mapping[str, str] = field(default_factory=dict)
-    """Measured choices that override the cost models', as `Kernel.choose` names them."""
+    costs: Costs = field(default_factory=Costs)
+    stack_reader: StackReader | None = None
+    """Without one, the stack that an object needs is not reported."""
+    board: Board | None = None
+    """Without one, its code can be run only on a machine of its own kind."""
 
     @property
     def lanes(self) -> int:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from converter.report.markup import Markup, bar, short, table, tag
 
 if TYPE_CHECKING:
-    from converter.divergence import LayerError
+    from converter.validation.divergence import LayerError
 
 _DECADES = 8  # float32 rounding is about 1e-7
 

@@ -2,16 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 
-from converter.report.dataflow import Node
+from converter.report.dataflow import DataflowNode
 from converter.report.markup import Markup, layer, tag
 from reactive.machine import Guard
 
 _ROW, _LANE, _MOST_WIDTH = 24, 14, 420  # pixels
 
 
-def draw(nodes: Sequence[Node], colours: Mapping[Guard, str], clocks: Mapping[Guard, str]) -> Markup:
+def draw(nodes: Sequence[DataflowNode], colours: Mapping[Guard, str], clocks: Mapping[Guard, str]) -> Markup:
     rows = {node: row for row, node in enumerate(nodes)}
-    readers: dict[tuple[Node, bool], list[int]] = {}
+    readers: dict[tuple[DataflowNode, bool], list[int]] = {}
     for node in nodes:
         for source in node.sources:
             readers.setdefault((source, node.role == "state"), []).append(rows[node])
@@ -68,7 +68,7 @@ def _edge(x: int, reach: float, start: int, end: int) -> str:
     return f"M{x} {top}Q{lane} {top} {lane} {top + turn}V{bottom - turn}Q{lane} {bottom} {x} {bottom}"
 
 
-def _mark(node: Node, x: int, y: int, colour: str) -> Markup:
+def _mark(node: DataflowNode, x: int, y: int, colour: str) -> Markup:
     if node.role == "layer":
         return tag("circle", cx=x, cy=y, r=5, fill=colour)
     if node.role == "state":

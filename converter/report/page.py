@@ -7,16 +7,16 @@ from fractions import Fraction
 from pathlib import Path
 
 from codegen.program import Program
-from converter.files import write_all
+from converter.artifacts.files import write_all
 from converter.options import UsageError
 from converter.report import arena, graph, schedule
 from converter.report.dataflow import is_counter, nodes_of
 from converter.report.markup import Markup, bar, layer, short, table, tag
-from converter.work import clock_rates
 from midlevel_tosa.cost import op_macs
 from midlevel_tosa.dims import at
 from midlevel_tosa.errors import Location, Refusal
 from reactive.machine import Guard, Machine, Slot
+from reactive.work import clock_rates
 
 _COLOURS = ("#1f62b4", "#c25700", "#1a8046", "#a23bb0", "#c22f45", "#00808c", "#80661a", "#5b52d6", "#5d7a00")
 _REMEDY = "Give --report a file that you can write."

@@ -3,12 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from codegen.lowering import Entries
+from codegen.drivers.step import Entries
+from codegen.drivers.threads.jobs import jobs_of
 from codegen.program import Program
-from codegen.threads.jobs import jobs_of
 from converter.report.markup import Markup, tag
 from reactive.machine import Guard, Machine
-from reactive.rhythm import trace
+from reactive.sync.periods import tick_costs
 
 _WIDTH, _HEIGHT, _LEFT, _TOP, _LANE = 1000, 200, 76, 10, 30
 _MAX_BARS, _LETTER = 200, 6.6
@@ -29,10 +29,11 @@ def section(machine: Machine, program: Program) -> list[Markup]:
 
 def step_loads(machine: Machine, program: Program) -> list[dict[str, int]] | None:
     """For each step of a cycle: the cost model's instructions for each clock, named after its dearest layers."""
-    entries, layers = Entries(machine, program.name, program.target), defaultdict[Guard, Counter[str]](Counter)
+    entries = Entries(machine, program.name, program.target, program.policy)
+    layers = defaultdict[Guard, Counter[str]](Counter)
     for job in jobs_of(entries.tick):
         layers[job.guard][job.name or "copies"] += entries.library.cost(job.item)
-    if (found := trace(entries.machine, {guard: 1 << i for i, guard in enumerate(layers)})) is None:
+    if (found := tick_costs(entries.machine, {guard: 1 << i for i, guard in enumerate(layers)})) is None:
         return None
     (lead, cycle), frames = found, machine.pacing.frames
     clocks = [(", ".join(name for name, _ in costs.most_common(3)), costs.total()) for costs in layers.values()]

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from converter.files import write_all
+from converter.artifacts.files import write_all
 from converter.zoo.jobs import Job, Measured
 from converter.zoo.sources import sha256
 from midlevel_tosa.errors import Refusal
@@ -66,7 +66,7 @@ class Shelf:
 
 def may_be_cached(job: Job) -> bool:
     """The user's code may read anything."""
-    return not (job.entry.options.custom_objects or job.entry.options.allow_code)
+    return not any(map(job.entry.options.get, ("custom_objects", "allow_code", "link")))
 
 
 def _digest(*facts: object) -> str:
@@ -78,9 +78,9 @@ def _files(folder: Path) -> list[Path]:
 
 
 def _tools(target: str) -> list[str | None]:
-    from converter.runners.boards import BOARDS
+    from codegen import targets
 
     programs = (shlex.split(os.environ.get("CC", "")) or ["cc"])[:1]
-    if board := BOARDS.get(target):
+    if board := targets.resolve(target).board:
         programs = [board.toolchain.compiler.program, board.emulator.program]
     return [(path := shutil.which(program)) and sha256(Path(path)) for program in programs]

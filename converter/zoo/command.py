@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from converter.files import write_all
+from converter.artifacts.files import write_all
+from converter.exits import FAILED, PROGRAM, WRONG_USAGE, fail
 from converter.options import UsageError
 from midlevel_tosa.errors import Refusal
 
@@ -55,7 +56,6 @@ def zoo(
     as_json: Annotated[bool, Option("--json", help="Print the results as JSON.")] = False,
 ) -> None:
     """Convert each model of MANIFEST, compare it with its source runtime and labels, and hold it to its budgets."""
-    from converter.cli import FAILED, PROGRAM, WRONG_USAGE, _fail
     from converter.zoo import reports, verdict
     from converter.zoo.baseline import read_baseline, regressions, updated
     from converter.zoo.jobs import Job, Places
@@ -86,7 +86,7 @@ def zoo(
                 result.failures += regressions(result, record, slack / 100)
             elif baseline and result.reply.measured:
                 warnings.append(f"{baseline} has no record of {result.job.key!r}.")
-            if strict or result.job.entry.options.strict:
+            if strict or result.job.entry.options.get("strict"):
                 result.failures += [f"a warning, which is a failure when strict: {text}" for text in warnings]
             else:
                 result.warnings = warnings
@@ -96,9 +96,9 @@ def zoo(
         if save_baseline:
             write_all(save_baseline.parent, {save_baseline.name: updated(saved, results).encode()})
     except UsageError as error:
-        _fail(WRONG_USAGE, str(error), as_json)
+        fail(WRONG_USAGE, str(error), as_json)
     except Refusal as refusal:
-        _fail(FAILED, str(refusal), as_json)
+        fail(FAILED, str(refusal), as_json)
     print(reports.as_json(results).rstrip() if as_json else reports.as_text(results), flush=True)
     for warning in reports.warnings(results):
         print(f"{PROGRAM}: warning: {warning}", file=sys.stderr)

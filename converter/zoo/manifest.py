@@ -6,45 +6,33 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from converter.options import UsageError, parse_size
+from codegen.targets import NAMES
+from converter.options import SCHEMA, Place, UsageError, parse_size
 from converter.zoo.stored import Table, hint, read_text, validated
 
 Metric = Literal["top-1", "snr", "max-error"]
 
 
 def _target(name: str) -> str:
-    from codegen.targets import NAMES
-
     if name not in NAMES:
         raise ValueError(f"unknown target {name!r}. {hint(name, NAMES)}")
     return name
 
 
+def _options(keywords: dict[str, Any]) -> dict[str, Any]:
+    """Keywords of `converter.convert`."""
+    kinds = {name: option.kind for name, option in SCHEMA.items() if Place.ZOO in option.places}
+    for key, value in keywords.items():
+        if key not in kinds:
+            raise ValueError(f"unknown key {key!r}. {hint(key, kinds)}")
+        if not kinds[key].fits(value):
+            raise ValueError(f"{key} cannot be {value!r}. Give {kinds[key].wanted}.")
+    return keywords
+
+
 _Count = Annotated[int, Field(ge=1)]
 _Size = Annotated[int, BeforeValidator(lambda size: parse_size("the budget", size))]
 _Target = Annotated[str, AfterValidator(_target)]
-
-
-class Options(Table):
-    """Keywords of `converter.convert`."""
-
-    emit: str | list[str] = "c"
-    optimize: Literal["speed", "size"] = "speed"
-    weights: Literal["float32", "float16", "int8"] = "float32"
-    signature: str | None = None
-    streaming: bool = False
-    time_axis: int | dict[str, int] | None = None
-    hop: _Count | None = None
-    continuous: bool = False
-    frames_per_step: _Count | None = None
-    reset_each_window: bool = False
-    state: dict[str, str] = Field(default={})
-    no_state: bool = False
-    input_shape: dict[str, list[int | Literal["T"]]] = Field(default={})
-    fix: dict[str, Any] = Field(default={})
-    allow_code: bool = False
-    custom_objects: list[str] = Field(default=[])
-    strict: bool = False
 
 
 class Data(Table):
@@ -73,7 +61,7 @@ class Entry(Table):
     path: str | None = None
     url: str | None = None
     sha256: Annotated[str, Field(pattern="^[0-9a-fA-F]{64}$"), AfterValidator(str.lower)] | None = None
-    options: Options = Options()
+    options: Annotated[dict[str, Any], AfterValidator(_options)] = Field(default={})
     targets: Annotated[list[_Target], Field(min_length=1)] = Field(default=["host"])
     data: Data | None = None
     frames: _Count | None = None

@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from converter.arbitration import Opinion, Ruling, arbitrate, results_of
-from converter.checking import narrowed_reference
-from converter.comparing import TOLERANCE, Expectation, expectations, given_frames
-from converter.conversion import Conversion, convert
-from converter.options import UsageError
-from converter.references import Reference, reference_for
-from converter.runners import Runner, Stream, board_for, runners_for
-from converter.runners.emulated import EmulatedRunner
-from converter.workload import Trial, make_trials, replayed, variety
+from converter.api import Conversion, convert
+from converter.execution.runners import Runner, Stream, board_for, runners_for
+from converter.execution.runners.emulated import EmulatedRunner
+from converter.options import SCHEMA, UsageError
+from converter.validation.arbitration import Opinion, Ruling, arbitrate, results_of
+from converter.validation.checking import narrowed_reference
+from converter.validation.comparing import TOLERANCE, Expectation, expectations, given_frames
+from converter.validation.references import Reference, reference_for
+from converter.validation.workload import Trial, make_trials, replayed, variety
 from converter.zoo import metrics
 from converter.zoo.jobs import Difference, Job, Measured
 from converter.zoo.manifest import Metric
@@ -35,10 +35,8 @@ class _Mismatch(Refusal):
 
 def converted(job: Job, model: Path) -> Conversion:
     """`strict` is applied to the measurement, so that a warning hides none of its figures."""
-    keywords = job.entry.options.model_dump(exclude={"strict"})
-    keywords["custom_objects"] = [
-        job.places.base / item if item.endswith(".py") else item for item in job.entry.options.custom_objects
-    ]
+    given = job.entry.options | {"strict": False}
+    keywords = {name: SCHEMA[name].kind.in_folder(job.places.base, value) for name, value in given.items()}
     return convert(model, name="model", target=job.target, **keywords)
 
 

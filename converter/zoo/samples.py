@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from converter.execution.runners import Stream
+from converter.execution.signals import looks_transposed
 from converter.options import UsageError
 from converter.pipeline import Compiled
-from converter.runners import Stream
-from converter.signals import looks_transposed
 from converter.zoo.labels import read_labels
 from converter.zoo.manifest import Data
 from converter.zoo.stored import hint

@@ -109,7 +109,7 @@ def _check_origins(model: Layer, options: ImportOptions) -> None:
     """What --custom-objects defines takes the place of a built-in, unless the file shows that it used the built-in."""
     if not options.custom_objects:
         return
-    from frontends.tensorflow.custom_objects import redefined, supplied
+    from frontends.keras.custom_objects import redefined, supplied
 
     names = redefined(supplied(options, "keras" if model.version == 3 else "tf_keras"))
     for layer in model.walk():

@@ -10,10 +10,9 @@ from frontends.layers import convolution, padding
 from frontends.layers.tensors import along, fixed
 from frontends.layers.upsampling import upsample
 from midlevel_tosa.builder import Builder
-from midlevel_tosa.dims import product
+from midlevel_tosa.dims import product, replaced
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import F32, I32, Value
-from midlevel_tosa.ops.layout import replaced
 
 
 @lowers("Flatten", mask="ends")

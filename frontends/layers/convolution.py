@@ -13,16 +13,16 @@ from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import Dim, Length
 from midlevel_tosa.errors import Refusal, require
 from midlevel_tosa.ir import Attrs, Value
-from midlevel_tosa.ops.window import Window
+from midlevel_tosa.ops.receptive_field import ReceptiveField
 
-_UNIT = Window(kernel=1, stride=1, dilation=1, before=0, after=0)
+_UNIT = ReceptiveField(kernel=1, stride=1, dilation=1, before=0, after=0)
 
 
 @dataclass(frozen=True)
 class Geometry:
     """A window for each spatial axis."""
 
-    windows: tuple[Window, ...]
+    windows: tuple[ReceptiveField, ...]
 
     @staticmethod
     def of(kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int]) -> "Geometry":
@@ -30,7 +30,7 @@ class Geometry:
             raise Refusal(f"a window over {len(kernel)} axes is not supported", "Use 1-D, 2-D or 3-D layers.")
         require(len(kernel) == len(strides) == len(dilations), "kernel, strides and dilations differ in length")
         require(min(*kernel, *strides, *dilations) > 0, "kernel, strides and dilations are positive")
-        return Geometry(tuple(Window(*sizes, 0, 0) for sizes in zip(kernel, strides, dilations, strict=True)))
+        return Geometry(tuple(ReceptiveField(*sizes, 0, 0) for sizes in zip(kernel, strides, dilations, strict=True)))
 
     def padded(self, pads: Sequence[tuple[int, int]]) -> "Geometry":
         require(len(pads) == len(self.windows), "the padding does not fit the kernel")
@@ -60,7 +60,7 @@ class Geometry:
         }
 
 
-def _same(window: Window, length: Dim, extra_first: bool) -> tuple[int, int]:
+def _same(window: ReceptiveField, length: Dim, extra_first: bool) -> tuple[int, int]:
     sizes = range(1, window.stride + 1) if isinstance(length, Length) else [length]
     totals = [max(window.span - 1 - (size - 1) % window.stride, 0) for size in sizes]
     starts = {(total + extra_first) // 2 for total in totals}

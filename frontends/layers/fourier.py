@@ -8,10 +8,10 @@ from frontends.layers.matmul import dense
 from frontends.layers.tensors import fixed
 from midlevel_tosa import limits
 from midlevel_tosa.builder import Builder
+from midlevel_tosa.dims import replaced
 from midlevel_tosa.errors import require
 from midlevel_tosa.ir import F32, Array, Value
 from midlevel_tosa.ops.fourier import is_fft_length
-from midlevel_tosa.ops.layout import replaced
 
 Complex: TypeAlias = tuple[Value, Value]
 # Up to this length a product with the transform's matrix is as fast as an FFT, and its weights are few.

@@ -3,8 +3,8 @@
 from frontends.layers.tensors import holds_lengths
 from midlevel_tosa import regions
 from midlevel_tosa.builder import Builder
+from midlevel_tosa.dims import replaced
 from midlevel_tosa.ir import F32, Value
-from midlevel_tosa.ops.layout import replaced
 
 
 def floor_mod(b: Builder, x: Value, divisor: Value) -> Value:

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 from frontends.layers.tensors import fixed
 from midlevel_tosa.builder import Builder
-from midlevel_tosa.dims import Dim, Length
+from midlevel_tosa.dims import Dim, Length, replaced
 from midlevel_tosa.errors import require
 from midlevel_tosa.ir import Value
-from midlevel_tosa.ops.layout import replaced
 
 MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 

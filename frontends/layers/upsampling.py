@@ -10,9 +10,8 @@ import numpy as np
 from frontends.layers.padding import pad
 from frontends.layers.tensors import along
 from midlevel_tosa.builder import Builder
-from midlevel_tosa.dims import Dim, Length
+from midlevel_tosa.dims import Dim, Length, replaced
 from midlevel_tosa.ir import F32, Array, Value
-from midlevel_tosa.ops.layout import replaced
 
 
 def whole_factor(old: Dim, new: Dim) -> int | None:

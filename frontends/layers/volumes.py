@@ -2,11 +2,10 @@
 
 from midlevel_tosa import limits
 from midlevel_tosa.builder import Builder
-from midlevel_tosa.dims import Length
+from midlevel_tosa.dims import Length, replaced
 from midlevel_tosa.errors import require
 from midlevel_tosa.ir import Value
-from midlevel_tosa.ops.layout import replaced
-from midlevel_tosa.ops.window import Window
+from midlevel_tosa.ops.receptive_field import ReceptiveField
 
 
 def as_images(b: Builder, x: Value) -> Value:
@@ -17,7 +16,7 @@ def as_volumes(b: Builder, images: Value, like: Value) -> Value:
     return b.reshape(images, (*like.shape[:2], *images.shape[1:]))
 
 
-def stacked_depth(b: Builder, x: Value, window: Window, groups: int, fill: float) -> Value:
+def stacked_depth(b: Builder, x: Value, window: ReceptiveField, groups: int, fill: float) -> Value:
     """Each window's planes, side by side within each group of channels. Negative padding crops."""
     count, before = window.outputs(x.shape[1]), window.before
     require(isinstance(count, Length) or count > 0, f"a window of {window.span} does not fit in {x.shape[1]} elements")

@@ -1,26 +1,29 @@
 """Reads Lustre source into a lus program. docs/lustre.md describes the language."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from frontends.lustre.elaboration import Module
+from frontends.lustre.elaboration import Importing, Module
 from frontends.lustre.fixing import with_fixed
 from frontends.lustre.parser import parse
 from frontends.lustre.syntax import NodeDeclaration, SourceError
-from frontends.options import ImportOptions
 from midlevel_tosa.errors import Refusal
-from reactive import reading
-from reactive.causality import ordered
-from reactive.inlining import flatten
-from reactive.lus import Node, Program
+from reactive.lus import MAX_OUTPUTS, Node, Program, reading
+from reactive.lus.causality import ordered
+from reactive.lus.inlining import flatten
 from reactive.phases import Costing
-from reactive.streaming.program import MAX_OUTPUTS
 
 __all__ = ["load", "read"]
 
 
 def load(
-    path: str | Path, node: str | None = None, options: ImportOptions | None = None, cost: Costing | None = None
+    path: str | Path,
+    node: str | None = None,
+    fixed: Mapping[str, Any] | None = None,
+    importing: Importing | None = None,
+    cost: Costing | None = None,
 ) -> Program:
     """Lustre source, or what `--emit lus` printed."""
     try:
@@ -28,8 +31,8 @@ def load(
     except OSError as error:
         raise Refusal(f"cannot read the file: {error.strerror}", "Check the path.") from None
     if not reading.is_printed(text):
-        return read(text, str(path), node, options, cost)
-    if node or (options and options.fixed):
+        return read(text, str(path), node, fixed, importing, cost)
+    if node or fixed:
         raise Refusal("a printed program has its main node and ports fixed", "Give --node and --fix with its source.")
     return reading.parse(text, str(path))
 
@@ -38,12 +41,14 @@ def read(
     text: str,
     file: str = "program.lus",
     node: str | None = None,
-    options: ImportOptions | None = None,
+    fixed: Mapping[str, Any] | None = None,
+    importing: Importing | None = None,
     cost: Costing | None = None,
 ) -> Program:
     """The program whose main node is `node`, or the last one. Files that it names are relative to `file`.
 
-    Every declaration is checked, used or not. `cost` weighs tasks whose phases are open. Raises Refusal.
+    Every declaration is checked, used or not. The inputs in `fixed` become constants, and `cost` weighs tasks whose
+    phases are open. Raises Refusal.
     """
     declarations = parse(text, file)
     nodes = {item.name: item for item in declarations if isinstance(item, NodeDeclaration)}
@@ -51,7 +56,7 @@ def read(
         raise Refusal("the file has no node", "Write one: node f(x: int) returns (y: int) let y = x; tel")
     if node is not None and node not in nodes:
         raise Refusal(f"there is no node {node}", f"Give --node one of {', '.join(nodes)}.")
-    module, main = Module(declarations, Path(file).parent, options, cost), nodes[node or list(nodes)[-1]]
+    module, main = Module(declarations, Path(file).parent, importing, cost), nodes[node or list(nodes)[-1]]
     for item in declarations:
         module.build(item.name)
     if len(main.outputs) > MAX_OUTPUTS:
@@ -62,5 +67,5 @@ def read(
     for root in built:
         if root not in called:  # the others are checked as its parts
             ordered(flatten(root))
-    program = Program.of(with_fixed(module.build(main.name), options.fixed if options else {}))
+    program = Program.of(with_fixed(module.build(main.name), fixed or {}))
     return replace(program, warnings=tuple(module.warnings))

@@ -1,11 +1,11 @@
 """Turns a file's declarations into lus nodes. Each is built when first used, so their order is free."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,13 +16,16 @@ from frontends.lustre.functions import WITH_MEMORY
 from frontends.lustre.initialisation import check_initialisation
 from frontends.lustre.syntax import Declaration, Expr, SourceError
 from frontends.lustre.typing_rules import SCALARS, fitted, known, mistyped
-from frontends.options import ImportOptions
 from midlevel_tosa.errors import Location, Refusal
 from midlevel_tosa.ir import F32, I32, Array, TensorType, Value
 from midlevel_tosa.limits import check_tensor
 from midlevel_tosa.ops.control import CONDITION
 from reactive import phases
+from reactive.embedding import ModelNode
 from reactive.lus import Node
+
+Importing: TypeAlias = Callable[[Path, Mapping[str, Any]], ModelNode]
+"""Compiles a model file, with the options of its `import`, as far as a node."""
 
 _CALLABLE = (syntax.NodeDeclaration, syntax.External, syntax.Import)
 _QUANTIZATION = re.compile(r"(\w+)_((?:in|out)put\d+_(?:scale|zero_point))")
@@ -33,7 +36,7 @@ class Module:
         self,
         declarations: list[Declaration],
         folder: Path,
-        importing: ImportOptions | None = None,
+        importing: Importing | None = None,
         cost: phases.Costing | None = None,
     ) -> None:
         _require_distinct(declarations)
@@ -124,15 +127,14 @@ class Module:
             return TensorType(element.dtype, shape)
 
     def _imported(self, item: syntax.Import) -> Node:
-        from frontends.lustre import models
-
+        if not self._importing:
+            raise Refusal("this reader imports no models", "Read the program with `converter.convert`.")
         try:
-            node = models.import_node(item.path, item.options, self.folder, self._importing)
+            node = self._importing(self.folder / item.path, item.options)
         except Refusal as refusal:
             places = [str(place) for place in (refusal.file or item.path, refusal.location) if place]
-            problem, remedy = ": ".join([*places, refusal.problem]), models.as_import_options(refusal.remedy)
-            raise SourceError(problem, remedy, item.place) from None
-        self.warnings += [f"In the import {item.name}: {models.as_import_options(text)}" for text in node.warnings]
+            raise SourceError(": ".join([*places, refusal.problem]), refusal.remedy, item.place) from None
+        self.warnings += [f"In the import {item.name}: {text}" for text in node.warnings]
         return replace(node, name=item.name)
 
     def _inputs(self, scope: Expressions, variables: list[syntax.Variable]) -> None:

@@ -1,9 +1,7 @@
 """Turns expressions into lus operations, and checks their types."""
 
 import inspect
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
@@ -11,14 +9,15 @@ import numpy as np
 from frontends.lustre import multirate, operators
 from frontends.lustre.functions import FUNCTIONS
 from frontends.lustre.kernels import Offloaded
+from frontends.lustre.scope import Scope
 from frontends.lustre.syntax import Expr
 from frontends.lustre.typing_rules import alike, fitted, mistyped, require_kind, same, spelled, whole
-from midlevel_tosa.errors import InvalidOperation, Place, Refusal
+from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import BOOL, F32, I32, I64, Array, Value
 from midlevel_tosa.ops.control import CONDITION
 from midlevel_tosa.ops.pointwise import LOGICAL, NUMBER
-from reactive.lus import Node, NodeBuilder
-from reactive.words import Word
+from reactive.lus import Node
+from reactive.lus.words import PeriodicWord
 
 
 class Globals(Protocol):
@@ -33,40 +32,13 @@ class Globals(Protocol):
     def load(self, path: str) -> Array: ...
 
 
-class Expressions:
-    """An expression gives a list of values, since a tuple or a call may stand for several."""
+class Expressions(Scope):
+    """Has a method for each kind of expression."""
 
     def __init__(self, globals: Globals) -> None:
-        self.globals, self.b = globals, NodeBuilder()
-        self.variables: dict[str, Value] = {}
-        self._words: dict[Word, Value] = {}
-
-    @contextmanager
-    def at(self, place: Place) -> Iterator[None]:
-        with self.b.at(replace(self.b.location, place=place)):
-            try:
-                yield
-            except InvalidOperation as error:
-                raise mistyped(error.problem, "Check the operands' types and sizes.") from None
-
-    def values(self, expr: Expr) -> list[Value]:
-        with self.at(expr.place):
-            result = getattr(self, f"_{expr.kind}")(expr, *expr.operands)
-        return [result] if isinstance(result, Value) else list(result)
-
-    def one(self, expr: Expr) -> Value:
-        values = self.values(expr)
-        if len(values) != 1:
-            with self.at(expr.place):
-                raise mistyped(f"{len(values)} values stand where one is needed", "Name them: (a, b) = ...")
-        return values[0]
-
-    def all(self, exprs: Sequence[Expr]) -> list[Value]:
-        return [value for expr in exprs for value in self.values(expr)]
-
-    def number(self, expr: Expr, what: str, least: int | None = None) -> int:
-        with self.at(expr.place):
-            return whole(self.b, self.one(expr), what, least)
+        super().__init__()
+        self.globals = globals
+        self._words: dict[PeriodicWord, Value] = {}
 
     def condition(self, expr: Expr) -> Value:
         with self.at(expr.place):
@@ -77,15 +49,9 @@ class Expressions:
         if (expr := as_word(expr)).kind != "word":
             return self.condition(expr)
         with self.at(expr.place):
-            if (word := Word.parse(expr.text)) not in self._words:
+            if (word := PeriodicWord.parse(expr.text)) not in self._words:
                 self._words[word] = self.one(expr)
         return self._words[word]
-
-    def pairs(self, left: Expr, right: Expr, what: str) -> list[tuple[Value, Value]]:
-        lefts, rights = self.values(left), self.values(right)
-        if len(lefts) != len(rights):
-            raise mistyped(f"{what} has {len(lefts)} and {len(rights)} values on its sides", "Give both as many.")
-        return list(zip(lefts, rights, strict=True))
 
     def _int(self, expr: Expr) -> Value:
         if (number := int(expr.text)) > np.iinfo(I64).max:
@@ -102,7 +68,7 @@ class Expressions:
         return self.b.const(expr.text == "true", BOOL)
 
     def _word(self, expr: Expr) -> Value:
-        bits = self.b.periodic(Word.parse(expr.text))
+        bits = self.b.periodic(PeriodicWord.parse(expr.text))
         bits.name = expr.text
         return bits
 

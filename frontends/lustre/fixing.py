@@ -6,8 +6,8 @@ from dataclasses import replace
 from frontends.inputs import Declared, fixed_values
 from frontends.options import ImportOptions
 from midlevel_tosa.ir import Array
-from reactive.clocks import Calculus
 from reactive.lus import Node, NodeBuilder
+from reactive.lus.clocks import Calculus
 
 
 def with_fixed(main: Node, fixed: Mapping[str, Array | float]) -> Node:

@@ -10,9 +10,9 @@ from frontends.lustre.syntax import Kernel
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Location, Refusal
 from midlevel_tosa.ir import Attrs, Graph, TensorType, Value
-from reactive.causality import ordered
-from reactive.inlining import flatten
 from reactive.lus import Node, NodeBuilder
+from reactive.lus.causality import ordered
+from reactive.lus.inlining import flatten
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 

@@ -1,23 +1,17 @@
 """Reads the multi-rate operators, periods and latency bounds. reactive/phases gives them their meaning."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
+from frontends.lustre.scope import Scope
 from frontends.lustre.syntax import Expr, SourceError
 from frontends.lustre.typing_rules import known, mistyped, same
 from midlevel_tosa.errors import Location
 from midlevel_tosa.ir import Value
 from reactive.phases import operators as ops
 
-if TYPE_CHECKING:
-    from frontends.lustre.expressions import Expressions
-
 CALLS = {"delay": "delay(ticks, x)", "buffer": "buffer(x)", "current": "current(ratio, first, x)"}
 """These are no keywords, so variables and nodes may have their names."""
 
 
-def expression(scope: Expressions, expr: Expr, *operands: Expr) -> list[Value]:
+def expression(scope: Scope, expr: Expr, *operands: Expr) -> list[Value]:
     b, name = scope.b, expr.text
     match name, operands:
         case "delay", [ticks, x]:
@@ -41,7 +35,7 @@ def expression(scope: Expressions, expr: Expr, *operands: Expr) -> list[Value]:
     raise mistyped(f"{name} cannot take {len(operands)} values", f"Write {usage}.")
 
 
-def declare_clock(scope: Expressions, variable: Value, clock: Expr) -> None:
+def declare_clock(scope: Scope, variable: Value, clock: Expr) -> None:
     """`:: [phase, period]`, where the phase may be left open."""
     *given, last = clock.operands
     period = _count(scope, last, "a period", 1)
@@ -50,7 +44,7 @@ def declare_clock(scope: Expressions, variable: Value, clock: Expr) -> None:
         scope.b.build(ops.CLOCK, [variable], {"period": period, "phase": phase})
 
 
-def bound_latency(scope: Expressions, bound: Expr, node: str) -> None:
+def bound_latency(scope: Scope, bound: Expr, node: str) -> None:
     call, most = bound.operands
     if call.text != "latency" or len(call.operands) < 2:
         raise SourceError("this is no equation and no latency bound", "Write latency(a, b, c) <= 4;", call.place)
@@ -62,15 +56,15 @@ def bound_latency(scope: Expressions, bound: Expr, node: str) -> None:
         scope.b.build(ops.LATENCY, scope.all(call.operands), attrs)
 
 
-def _links(scope: Expressions, name: str, operand: Expr, **attrs: int) -> list[Value]:
+def _links(scope: Scope, name: str, operand: Expr, **attrs: int) -> list[Value]:
     return [scope.b.op(name, x, **attrs) for x in scope.values(operand)]
 
 
-def _pairs(scope: Expressions, first: Expr, then: Expr, name: str) -> list[list[Value]]:
+def _pairs(scope: Scope, first: Expr, then: Expr, name: str) -> list[list[Value]]:
     return [list(same(scope.b, pair, f"`{name}`")) for pair in scope.pairs(first, then, f"`{name}`")]
 
 
-def _count(scope: Expressions, expr: Expr, what: str, least: int, most: int = ops.MAX_PERIOD) -> int:
+def _count(scope: Scope, expr: Expr, what: str, least: int, most: int = ops.MAX_PERIOD) -> int:
     if (number := scope.number(expr, what, least)) > most:
         raise SourceError(f"{what} cannot be {number}", f"Give {least} to {most}.", expr.place)
     return number

@@ -5,7 +5,7 @@ import math
 from frontends.layers import activations, indexing
 from frontends.layers.matmul import matmul
 from frontends.layers.tensors import arange, fixed, reduce, split, split_evenly
-from frontends.onnx.node import Node, lowers
+from frontends.onnx.node import OnnxNode, lowers
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import Dim
 from midlevel_tosa.errors import require
@@ -27,7 +27,7 @@ def barred(b: Builder, allowed: Value, bias: Value | None, fill: float = -math.i
     return b.pointwise("select", allowed, bias or b.const(0, F32), fill)
 
 
-def _in_heads(b: Builder, node: Node, index: int, attribute: str) -> Value:
+def _in_heads(b: Builder, node: OnnxNode, index: int, attribute: str) -> Value:
     x = node[index]
     if x.rank != 4:
         return split_heads(b, x, node.need(attribute))
@@ -35,7 +35,7 @@ def _in_heads(b: Builder, node: Node, index: int, attribute: str) -> Value:
     return x
 
 
-def _bias(b: Builder, node: Node, queries: Dim, keys: Dim) -> Value | None:
+def _bias(b: Builder, node: OnnxNode, queries: Dim, keys: Dim) -> Value | None:
     """What the mask, the windows and the valid lengths add to the scores."""
     bias, past, lengths = node.optional(3), node.optional(4), node.optional(6)
     if bias:
@@ -73,7 +73,7 @@ def _grouped_product(b: Builder, x: Value, shared: Value) -> Value:
 
 
 @lowers("Attention")
-def _attention(b: Builder, node: Node) -> list[Value]:
+def _attention(b: Builder, node: OnnxNode) -> list[Value]:
     node.one_of("softmax_precision", 1, 11)  # double differs from float32 only by rounding
     q, k, v = (_in_heads(b, node, i, f"{side}_num_heads") for i, side in enumerate(("q", "kv", "kv")))
     if node.optional(4) or node.optional(5):
@@ -94,7 +94,7 @@ def _attention(b: Builder, node: Node) -> list[Value]:
 
 
 @lowers("RotaryEmbedding")
-def _rotary(b: Builder, node: Node) -> Value:
+def _rotary(b: Builder, node: OnnxNode) -> Value:
     x = _in_heads(b, node, 0, "num_heads")
     size = node.get("rotary_embedding_dim", 0) or x.shape[3]
     x, rest = split(b, x, 3, [size, x.shape[3] - size])

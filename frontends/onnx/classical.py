@@ -10,7 +10,7 @@ import numpy as np
 from frontends.layers import activations, indexing
 from frontends.layers.matmul import dense
 from frontends.layers.tensors import along, convert, fixed
-from frontends.onnx.node import ML, Node, lowers
+from frontends.onnx.node import ML, OnnxNode, lowers
 from frontends.onnx.tracking import TrackingBuilder
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Refusal, require
@@ -68,7 +68,7 @@ def transformed(b: Builder, scores: Value, transform: str) -> Value:
     return activations.sigmoid(b, scores) if transform == "LOGISTIC" else activations.softmax(b, scores)
 
 
-def class_labels(node: Node) -> list[int]:
+def class_labels(node: OnnxNode) -> list[int]:
     """Strings that only leave the model have become positions by now."""
     if (strings := node.get("classlabels_strings", [])) and node.used[0]:
         raise Refusal("its labels are strings, and the model computes with them", "Train it with integer labels.")
@@ -76,7 +76,7 @@ def class_labels(node: Node) -> list[int]:
 
 
 @lowers(ML + "LinearRegressor")
-def _linear_regressor(b: Builder, node: Node) -> Value:
+def _linear_regressor(b: Builder, node: OnnxNode) -> Value:
     x, targets, intercepts = samples(b, node[0]), node.get("targets", 1), node.get("intercepts", [])
     require(len(intercepts) in (0, targets), f"there are {len(intercepts)} intercepts for {targets} targets")
     weights = matrix(b, node.need("coefficients"), targets, x)
@@ -85,7 +85,7 @@ def _linear_regressor(b: Builder, node: Node) -> Value:
 
 
 @lowers(ML + "LinearClassifier")
-def _linear_classifier(b: Builder, node: Node) -> list[Value | None]:
+def _linear_classifier(b: Builder, node: OnnxNode) -> list[Value | None]:
     node.without_effect("multi_class")  # it tells how the model was trained
     labels = class_labels(node)
     x, coefficients = samples(b, node[0]), node.need("coefficients")
@@ -121,13 +121,13 @@ def _per_feature(b: Builder, numbers: list[float], x: Value) -> Value:
 
 
 @lowers(ML + "Scaler")
-def _scaler(b: Builder, node: Node) -> Value:
+def _scaler(b: Builder, node: OnnxNode) -> Value:
     x = convert(b, node[0], F32)
     return b.mul(b.sub(x, _per_feature(b, node.get("offset", [0]), x)), _per_feature(b, node.get("scale", [1]), x))
 
 
 @lowers(ML + "Normalizer")
-def _normalizer(b: Builder, node: Node) -> Value:
+def _normalizer(b: Builder, node: OnnxNode) -> Value:
     """A row whose norm is zero stays as it is. MAX takes the largest value, not the largest magnitude."""
     x, kind = samples(b, node[0]), node.one_of("norm", "MAX", "L1", "L2")
     if kind == "MAX":
@@ -139,13 +139,13 @@ def _normalizer(b: Builder, node: Node) -> Value:
 
 
 @lowers(ML + "Binarizer")
-def _binarizer(b: Builder, node: Node) -> Value:
+def _binarizer(b: Builder, node: OnnxNode) -> Value:
     x = node[0]
     return b.cast(b.pointwise("greater", convert(b, x, F32), node.get("threshold", 0.0)), x.dtype)
 
 
 @lowers(ML + "Imputer")
-def _imputer(b: Builder, node: Node) -> Value:
+def _imputer(b: Builder, node: OnnxNode) -> Value:
     x = node[0]
     own, other = ("float", "int64") if x.dtype == F32 else ("int64", "float")
     node.without_effect(f"replaced_value_{other}")
@@ -155,7 +155,7 @@ def _imputer(b: Builder, node: Node) -> Value:
 
 
 @lowers(ML + "ArrayFeatureExtractor")
-def _features(b: Builder, node: Node) -> Value:
+def _features(b: Builder, node: OnnxNode) -> Value:
     require(node[0].rank, "it cannot take a scalar")
     x = b.with_rank(node[0], 2)
     return indexing.take(b, x, b.reshape(node[1], (-1,)), x.rank - 1)

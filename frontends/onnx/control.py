@@ -8,7 +8,7 @@ import onnx
 from frontends import loops
 from frontends.layers.tensors import axis_of, fixed
 from frontends.onnx.element_types import DOUBLE, Emulated, code_of, like, plain, unsupported
-from frontends.onnx.node import Bundle, Node, flattened, lowers, refilled, tensor_only
+from frontends.onnx.node import Bundle, OnnxNode, flattened, lowers, refilled, tensor_only
 from frontends.onnx.precision import NeedsDouble, moved
 from frontends.onnx.tracking import TrackingBuilder
 from midlevel_tosa import limits, regions
@@ -22,7 +22,7 @@ def _outline(values: Sequence[Value]) -> list[object]:
 
 
 @lowers("If")
-def _if(b: Builder, node: Node) -> list[Value]:
+def _if(b: Builder, node: OnnxNode) -> list[Value]:
     graphs = node.need("then_branch"), node.need("else_branch")
     if (condition := node[0].constant) is not None:
         require(condition.size == 1, "the condition is not one boolean")
@@ -44,7 +44,7 @@ def _if(b: Builder, node: Node) -> list[Value]:
 class _RolledBody:
     """Builds a body on the graph's values, and remembers the file's types of what it gives."""
 
-    def __init__(self, node: Node, sources: Sequence[Value]) -> None:
+    def __init__(self, node: OnnxNode, sources: Sequence[Value]) -> None:
         """`sources` has, for each argument, the value that it starts from or is an element of."""
         self._node, self._sources = node, sources
         self.results: list[Value] = []
@@ -66,7 +66,7 @@ def _stacked(b: Builder, rows: Sequence[Sequence[Value]]) -> list[Value]:
     return [moved(b, column, stack) for column in columns]
 
 
-def copy_body(b: Builder, node: Node, arguments: Sequence[Value]) -> list[Value]:
+def copy_body(b: Builder, node: OnnxNode, arguments: Sequence[Value]) -> list[Value]:
     """One iteration, with operations of its own."""
     assert isinstance(b, TrackingBuilder)
     b.facts.unrolled += 1
@@ -75,7 +75,7 @@ def copy_body(b: Builder, node: Node, arguments: Sequence[Value]) -> list[Value]
 
 
 @lowers("Loop")
-def _loop(b: Builder, node: Node) -> Sequence[Value | None]:
+def _loop(b: Builder, node: OnnxNode) -> Sequence[Value | None]:
     if any(isinstance(x, Bundle) for x in node.inputs[2:]):
         return _unrolled(b, node)
     try:
@@ -89,7 +89,7 @@ def _loop(b: Builder, node: Node) -> Sequence[Value | None]:
             raise refusal from None
 
 
-def _unrolled(b: Builder, node: Node) -> list[Value]:
+def _unrolled(b: Builder, node: OnnxNode) -> list[Value]:
     """For a loop whose sequences, shapes or float64 constants change from one iteration to the next."""
     limit = fixed(node.scalar(0, "the number of iterations"), "a loop over a sequence") if node.optional(0) else None
     going, carried = node.optional(1) or b.const(True, BOOL), [x or node[i] for i, x in enumerate(node.inputs[2:], 2)]
@@ -106,7 +106,7 @@ def _unrolled(b: Builder, node: Node) -> list[Value]:
     return carried + _stacked(b, rows)
 
 
-def _rolled(b: Builder, node: Node) -> list[Value | None]:
+def _rolled(b: Builder, node: OnnxNode) -> list[Value | None]:
     """The iteration number and the condition are two more carried values."""
     limit, flag = node.optional(0), node.optional(1) or b.const(True, BOOL)
     initial = [b.const(0, I64), flag, *map(node.typed, range(2, len(node.inputs)))]
@@ -129,7 +129,7 @@ def _rolled(b: Builder, node: Node) -> list[Value | None]:
 
 
 @lowers("Scan")
-def _batched_scan(b: Builder, node: Node) -> list[Value]:
+def _batched_scan(b: Builder, node: OnnxNode) -> list[Value]:
     """In opset 8, every input and output has a batch axis."""
     if node.opset >= 9:
         return _scan(b, node, [node.typed(i) for i in range(len(node.inputs))], "scan_input_directions")
@@ -147,7 +147,7 @@ def _batched_scan(b: Builder, node: Node) -> list[Value]:
     return regions.scan(b, [], operands, batch, operands[0].shape[0])
 
 
-def _scan(b: Builder, node: Node, operands: list[Value], directions: str) -> list[Value]:
+def _scan(b: Builder, node: OnnxNode, operands: list[Value], directions: str) -> list[Value]:
     graph, count = node.need("body"), node.need("num_scan_inputs")
     carried = len(operands) - count
     require(count > 0 and carried >= 0, "num_scan_inputs does not fit the inputs")
@@ -175,7 +175,7 @@ def _scan(b: Builder, node: Node, operands: list[Value], directions: str) -> lis
     ]
 
 
-def _steps(b: Builder, node: Node, carried: list[Value], sequences: list[Value], reverse: bool) -> list[Value]:
+def _steps(b: Builder, node: OnnxNode, carried: list[Value], sequences: list[Value], reverse: bool) -> list[Value]:
     """A scan along axis 0. One that computes in float64 is unrolled, which folds it if its inputs are constants."""
     length, rolled = sequences[0].shape[0], _RolledBody(node, carried + sequences)
     try:

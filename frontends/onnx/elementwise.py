@@ -8,7 +8,7 @@ from frontends.layers import activations, numeric, transcendental
 from frontends.layers.tensors import holds_lengths
 from frontends.onnx import precision
 from frontends.onnx.element_types import code_of, dtype_of
-from frontends.onnx.node import OPERATORS, Lowering, Node, lowers
+from frontends.onnx.node import OPERATORS, Lowering, OnnxNode, lowers
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Refusal, require
 from midlevel_tosa.ir import BOOL, F32, Value
@@ -87,28 +87,28 @@ OPERATORS.update(_SHORT)
 
 
 @lowers(*_DIRECT)
-def _direct(b: Builder, node: Node) -> Value:
+def _direct(b: Builder, node: OnnxNode) -> Value:
     return b.pointwise(_DIRECT[node.kind], *node.operands)
 
 
 @lowers(*ACTIVATIONS)
-def _activation(b: Builder, node: Node) -> Value:
+def _activation(b: Builder, node: OnnxNode) -> Value:
     function, defaults = ACTIVATIONS[node.kind]
     return function(b, node[0], *(node.get(name, default) for name, default in defaults.items()))
 
 
 @lowers("Floor", "Ceil", "Round")
-def _rounding(b: Builder, node: Node) -> Value:
+def _rounding(b: Builder, node: OnnxNode) -> Value:
     return node[0] if holds_lengths(node[0]) else b.op(node.kind.lower(), node[0])
 
 
 @lowers("Min", "Max")
-def _extreme(b: Builder, node: Node) -> Value:
+def _extreme(b: Builder, node: OnnxNode) -> Value:
     return reduce(lambda x, y: b.pointwise("minimum" if node.kind == "Min" else "maximum", x, y), node.operands)
 
 
 @lowers("Clip")
-def _clip(b: Builder, node: Node) -> Value:
+def _clip(b: Builder, node: OnnxNode) -> Value:
     if node.opset < 11:
         return activations.clip(b, node[0], node.get("min", None), node.get("max", None))
     x, limits = node[0], [node.optional(1), node.optional(2)]
@@ -121,13 +121,13 @@ def _clip(b: Builder, node: Node) -> Value:
 
 
 @lowers("Mod")
-def _mod(b: Builder, node: Node) -> Value:
+def _mod(b: Builder, node: OnnxNode) -> Value:
     x, divisor = node.operands
     return b.pointwise("rem", x, divisor) if node.get("fmod", 0) else numeric.floor_mod(b, x, divisor)
 
 
 @lowers("BitShift")
-def _shift(b: Builder, node: Node) -> Value:
+def _shift(b: Builder, node: OnnxNode) -> Value:
     """A count that is negative, or not below the width, shifts every bit out."""
     (x, count), direction = node.operands, node.need("direction")
     require(direction in ("LEFT", "RIGHT") and x.dtype.kind in "iu", "it shifts integers LEFT or RIGHT")
@@ -139,7 +139,7 @@ def _shift(b: Builder, node: Node) -> Value:
 
 
 @lowers("BitCast")
-def _reinterpret(b: Builder, node: Node) -> Value:
+def _reinterpret(b: Builder, node: OnnxNode) -> Value:
     x, dtype = node[0], dtype_of(node.need("to"))
     require(x.dtype.itemsize == dtype.itemsize, f"{x.dtype} and {dtype} differ in size")
     if x.dtype != dtype and F32 in (x.dtype, dtype):
@@ -148,7 +148,7 @@ def _reinterpret(b: Builder, node: Node) -> Value:
 
 
 @lowers("IsInf")
-def _is_infinite(b: Builder, node: Node) -> Value:
+def _is_infinite(b: Builder, node: OnnxNode) -> Value:
     found = b.broadcast(b.const(False, BOOL), node[0].shape)
     for name, infinity in (("detect_positive", math.inf), ("detect_negative", -math.inf)):
         if node.get(name, 1):
@@ -157,13 +157,13 @@ def _is_infinite(b: Builder, node: Node) -> Value:
 
 
 @lowers("Cast", "CastLike")
-def _cast(b: Builder, node: Node) -> Value:
+def _cast(b: Builder, node: OnnxNode) -> Value:
     node.without_effect("saturate", "round_mode")  # they concern casts to 8-bit floats, which are refused
     return precision.cast(b, node.typed(0), node.need("to") if node.kind == "Cast" else code_of(node.typed(1)))
 
 
 @lowers("Dropout")
-def _dropout(b: Builder, node: Node) -> list[Value]:
+def _dropout(b: Builder, node: OnnxNode) -> list[Value]:
     node.without_effect("ratio", "seed")
     drops = not node.optional(1) or node[1].constant is None or node[1].constant.any()
     if drops and node.optional(2) and node.scalar(2, "the training mode"):

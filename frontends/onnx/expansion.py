@@ -8,7 +8,7 @@ import onnx
 from onnx import helper
 
 from frontends.onnx.files import subgraphs
-from frontends.onnx.node import OPERATORS, Node
+from frontends.onnx.node import OPERATORS, OnnxNode
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import InvalidOperation, Refusal
 from midlevel_tosa.ir import Value
@@ -35,7 +35,7 @@ def _type(value: Value | None) -> onnx.TypeProto:
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), shape)
 
 
-def _definition(node: Node, schema: Any) -> onnx.FunctionProto:
+def _definition(node: OnnxNode, schema: Any) -> onnx.FunctionProto:
     """The newest body that the model's opset knows. Some depend on the node's attributes and types."""
     plain, dependent = schema.function_opset_versions, schema.context_dependent_function_opset_versions
     versions = [*plain, *dependent]
@@ -72,7 +72,7 @@ def _bind(nodes: Iterable[onnx.NodeProto], attributes: Mapping[str, onnx.Attribu
             _bind(graph.node, attributes, absent)
 
 
-def expand(b: Builder, node: Node) -> list[Value | None]:
+def expand(b: Builder, node: OnnxNode) -> list[Value | None]:
     """Lowers the body in place of the node."""
     schema = onnx.defs.get_schema(node.kind, node.opset)
     function = _definition(node, schema)

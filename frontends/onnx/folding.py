@@ -13,7 +13,7 @@ from midlevel_tosa import limits
 from midlevel_tosa.dims import Length
 from midlevel_tosa.interpreter import evaluate
 from midlevel_tosa.ir import F32, Array, DType, Graph, Operation, TensorType, Value
-from midlevel_tosa.ops import definition
+from midlevel_tosa.ops import Trait, definition, has
 from midlevel_tosa.ordering import post_order
 
 F64: DType = np.dtype("float64")
@@ -69,7 +69,7 @@ class DoubleBuilder(TrackingBuilder):
         arrays = [array for operand in op.operands if (array := operand.constant) is not None]
         if op.name == "const" or len(arrays) < len(op.operands) or not _can_fold(op):
             return None
-        if op.name.endswith("conv2d"):  # their meaning is float32's
+        if has(op, Trait.IMAGE) and has(op, Trait.CONTRACTION):  # their meaning is float32's
             return None
         return [self.const(array, x.dtype) for array, x in zip(_in_double(op, arrays), op.results, strict=True)]
 

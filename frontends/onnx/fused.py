@@ -7,7 +7,7 @@ from frontends.layers.matmul import matmul
 from frontends.layers.tensors import arange, split
 from frontends.onnx.attention import barred, join_heads, split_heads
 from frontends.onnx.elementwise import ACTIVATIONS
-from frontends.onnx.node import MICROSOFT, Node, lower_as, lowers
+from frontends.onnx.node import MICROSOFT, OnnxNode, lower_as, lowers
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Refusal, require
 from midlevel_tosa.ir import I32, Value
@@ -20,7 +20,7 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Value], dict[str, float]]] = {
 }
 
 
-def _activated(b: Builder, node: Node, x: Value) -> Value:
+def _activated(b: Builder, node: OnnxNode, x: Value) -> Value:
     if not (name := node.get("activation", "")):
         return x
     if name not in _FUNCTIONS:
@@ -40,13 +40,13 @@ def _plus(b: Builder, x: Value, term: Value | None) -> Value:
 
 
 @lowers(MICROSOFT + "FusedConv", MICROSOFT + "FusedGemm")
-def _layer(b: Builder, node: Node) -> Value:
+def _layer(b: Builder, node: OnnxNode) -> Value:
     (y,) = lower_as(node.kind.removeprefix("Fused"), b, node, *node.inputs[:3])
     return _activated(b, node, _plus(b, y, node.optional(3)))
 
 
 @lowers(MICROSOFT + "FusedMatMul", MICROSOFT + "TransposeMatMul")
-def _matmul(b: Builder, node: Node) -> Value:
+def _matmul(b: Builder, node: OnnxNode) -> Value:
     def oriented(x: Value, side: str) -> Value:
         batch, swapped = node.get(f"transBatch{side}", 0), node.get(f"trans{side}", 0)
         require(x.rank > 2 or not batch, "there is no batch to transpose")
@@ -57,17 +57,17 @@ def _matmul(b: Builder, node: Node) -> Value:
 
 
 @lowers(*(MICROSOFT + kind for kind in ("Gelu", "BiasGelu", "FastGelu")))
-def _gelu(b: Builder, node: Node) -> Value:
+def _gelu(b: Builder, node: OnnxNode) -> Value:
     return activations.gelu(b, _plus(b, node[0], node.optional(1)), node.kind == "FastGelu")
 
 
 @lowers(MICROSOFT + "QuickGelu")
-def _quick_gelu(b: Builder, node: Node) -> Value:
+def _quick_gelu(b: Builder, node: OnnxNode) -> Value:
     return activations.swish(b, node[0], node.get("alpha", 1.702))
 
 
 @lowers(MICROSOFT + "SkipLayerNormalization", MICROSOFT + "SkipSimplifiedLayerNormalization")
-def _skip_norm(b: Builder, node: Node) -> list[Value | None]:
+def _skip_norm(b: Builder, node: OnnxNode) -> list[Value | None]:
     simplified = "Simplified" in node.kind
     total = _plus(b, b.add(node[0], node[1]), node.optional(3 if simplified else 4))
     axes, epsilon = [total.rank - 1], node.get("epsilon", 1e-12)
@@ -79,7 +79,7 @@ def _skip_norm(b: Builder, node: Node) -> list[Value | None]:
 
 
 @lowers(MICROSOFT + "Attention")
-def _self_attention(b: Builder, node: Node) -> Value:
+def _self_attention(b: Builder, node: OnnxNode) -> Value:
     """With its three projections. The mask is a length for each row, or a flag for each key or pair."""
     if any(node.inputs[6:]) or node.optional(4):
         raise Refusal("a past is not supported here", "Convert the model from before it was optimised.")

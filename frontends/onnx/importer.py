@@ -36,7 +36,7 @@ from frontends.onnx.element_types import Emulated, dtype_of, unsupported
 from frontends.onnx.files import DAMAGED, subgraphs
 from frontends.onnx.functions import MIXED_NOTE, check_expansion, inline_functions, mixes_opsets, own_opset
 from frontends.onnx.labels import with_tensor_outputs
-from frontends.onnx.node import ML, OPERATORS, Bundle, Node, tensor_only
+from frontends.onnx.node import ML, OPERATORS, Bundle, OnnxNode, tensor_only
 from frontends.onnx.tracking import TrackingBuilder
 from frontends.onnx.versions import STANDARD, newer_format, opset_of
 from frontends.options import ImportOptions
@@ -200,7 +200,7 @@ def _lower_graph(b: Builder, graph: onnx.GraphProto, scope: Scope, opset: int, s
             if proto.domain in STANDARD or kind.startswith(ML):
                 _check_schema(proto, version)
             operands = [_lookup(scope, name) if name else None for name in proto.input]
-            node = Node(proto, version, operands, [name in used for name in proto.output], subgraph, function)
+            node = OnnxNode(proto, version, operands, [name in used for name in proto.output], subgraph, function)
             node.streaming = streaming
             node.stays_in_float = proto.output[0] in in_float
             results = precision.lower(kind, b, node)

@@ -6,7 +6,7 @@ import numpy as np
 
 from frontends.layers import indexing, numeric
 from frontends.layers.tensors import along, axes_of, convert, fixed, python_slice
-from frontends.onnx.node import Node, lowers
+from frontends.onnx.node import OnnxNode, lowers
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import require
 from midlevel_tosa.ir import I64, Value
@@ -15,7 +15,7 @@ _COMBINATIONS = {"none": None, "add": "add", "mul": "mul", "max": "maximum", "mi
 
 
 @lowers("Slice")
-def _slice(b: Builder, node: Node) -> Value:
+def _slice(b: Builder, node: OnnxNode) -> Value:
     x, starts, ends = node[0], node.need_dims(1, "starts"), node.need_dims(2, "ends")
     axes = axes_of(node.ints(3, "axes") or range(len(starts)), x.rank)
     steps = node.ints(4, "steps") or [1] * len(starts)
@@ -28,36 +28,36 @@ def _slice(b: Builder, node: Node) -> Value:
 
 
 @lowers("Gather")
-def _gather(b: Builder, node: Node) -> Value:
+def _gather(b: Builder, node: OnnxNode) -> Value:
     return indexing.take(b, node[0], node[1], node.axis(0))
 
 
 @lowers("GatherElements")
-def _gather_elements(b: Builder, node: Node) -> Value:
+def _gather_elements(b: Builder, node: OnnxNode) -> Value:
     return indexing.take_along(b, node[0], node[1], node.axis(0))
 
 
 @lowers("GatherND")
-def _gather_nd(b: Builder, node: Node) -> Value:
+def _gather_nd(b: Builder, node: OnnxNode) -> Value:
     return indexing.gather_nd(b, node[0], node[1], node.get("batch_dims", 0))
 
 
-def _combination(node: Node) -> str | None:
+def _combination(node: OnnxNode) -> str | None:
     return _COMBINATIONS[node.one_of("reduction", *_COMBINATIONS)]
 
 
 @lowers("ScatterND")
-def _scatter_nd(b: Builder, node: Node) -> Value:
+def _scatter_nd(b: Builder, node: OnnxNode) -> Value:
     return indexing.scatter_nd(b, node[0], node[1], node[2], _combination(node))
 
 
 @lowers("ScatterElements", "Scatter")
-def _scatter_elements(b: Builder, node: Node) -> Value:
+def _scatter_elements(b: Builder, node: OnnxNode) -> Value:
     return indexing.put_along(b, node[0], node[1], node[2], node.axis(0), _combination(node))
 
 
 @lowers("TensorScatter")
-def _update_cache(b: Builder, node: Node) -> Value:
+def _update_cache(b: Builder, node: OnnxNode) -> Value:
     cache, update, axis = node[0], node[1], node.axis(-2)
     require(axis > 0 and update.rank == cache.rank, "the update does not fit the cache")
     outer, length, count = cache.type.static_shape[:axis], cache.type.static_shape[axis], update.type.static_shape[axis]
@@ -71,19 +71,19 @@ def _update_cache(b: Builder, node: Node) -> Value:
 
 
 @lowers("Compress")
-def _compress(b: Builder, node: Node) -> Value:
+def _compress(b: Builder, node: OnnxNode) -> Value:
     x = b.reshape(node[0], (-1,)) if node.get("axis", None) is None else node[0]
     kept = np.flatnonzero(node.constant(1, "the condition, which decides the result's shape,"))
     return indexing.take(b, x, b.const(kept, I64), node.axis(0, x.rank))
 
 
 @lowers("NonZero")
-def _non_zero(b: Builder, node: Node) -> Value:
+def _non_zero(b: Builder, node: OnnxNode) -> Value:
     return b.const(np.nonzero(np.atleast_1d(node.constant(0, "its input, which decides the result's shape,"))), I64)
 
 
 @lowers("OneHot")
-def _one_hot(b: Builder, node: Node) -> Value:
+def _one_hot(b: Builder, node: OnnxNode) -> Value:
     indices, depth = convert(b, node[0], I64), int(fixed(node.scalar(1, "the depth"), "the depth"))
     require(depth > 0 and node[2].shape == (2,), "it takes a positive depth and two values")
     indices = b.pointwise("select", b.pointwise("greater", 0, indices), b.add(indices, depth), indices)
@@ -92,7 +92,7 @@ def _one_hot(b: Builder, node: Node) -> Value:
 
 
 @lowers("ReverseSequence")
-def _reverse_sequence(b: Builder, node: Node) -> Value:
+def _reverse_sequence(b: Builder, node: OnnxNode) -> Value:
     x, lengths = node.operands
     time, batch = axes_of([node.get("time_axis", 0), node.get("batch_axis", 1)], x.rank)
     if lengths.constant is not None and all(length == x.shape[time] for length in lengths.constant.flat):

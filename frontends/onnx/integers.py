@@ -3,15 +3,13 @@
 import numpy as np
 
 from frontends.layers.tensors import fixed
-from frontends.onnx.tracking import MOVES, TrackingBuilder
+from frontends.onnx.tracking import TrackingBuilder
 from frontends.quantized import arithmetic, scaling, tables
 from frontends.quantized.scaling import Quantization, Quantized
 from midlevel_tosa.dims import product
 from midlevel_tosa.ir import F32, I8, I16, U8, Array, Operation, Value
-from midlevel_tosa.ops import definition
+from midlevel_tosa.ops import Trait, has
 
-# Rounding keeps the order, so it makes no difference whether it comes before these or after.
-_COMMUTING = (*MOVES, "max_pool2d", "reduce_max", "reduce_min", "maximum", "minimum", "clamp")
 # How many float operators the search goes back through, from one QuantizeLinear.
 _MAX_SEARCH = 64
 _POOLING_BITS = 8
@@ -39,7 +37,9 @@ class _Search:
         if not x.op or self.budget < 0:
             return None
         with self.b.at(x.op.location):
-            found = self._layer(x) or (self._commuted(x.op) if x.op.name in _COMMUTING else None)
+            # Rounding keeps the order, so it makes no difference whether it comes before these or after.
+            commutes = has(x.op, Trait.MOVES, Trait.SELECTS)
+            found = self._layer(x) or (self._commuted(x.op) if commutes else None)
             return found or self._mean(x.op) or self._table(x) or self._binary(x.op)
 
     def _number(self, real: float) -> int:
@@ -74,7 +74,7 @@ class _Search:
         return scaling.rescale(self.b, sums.build(self.b, bias), factor if np.ptp(factor) else factor[0], self.to)
 
     def _binary(self, op: Operation) -> Value | None:
-        if op.name not in ("add", "sub", "mul"):
+        if not has(op, Trait.RING):
             return None
         x, y = map(self.b.stored, op.operands)
         if not x or not y or (op.name == "mul" and x.value.dtype == y.value.dtype == I16):
@@ -115,7 +115,7 @@ class _Search:
                 continue
             if value.dtype == F32 and (source := b.facts.stored.get(value)):
                 sources.add(source)
-            elif value.op and definition(value.op).pointwise and len(inner) < _MAX_SEARCH:
+            elif value.op and has(value.op, Trait.POINTWISE) and len(inner) < _MAX_SEARCH:
                 inner.add(value)
                 stack += value.op.operands
             else:

@@ -6,7 +6,7 @@ from frontends.layers import convolution
 from frontends.layers.convolution import Geometry, channels_first, channels_last
 from frontends.layers.matmul import dense, einsum, matmul
 from frontends.layers.tensors import fixed
-from frontends.onnx.node import Node, lowers
+from frontends.onnx.node import OnnxNode, lowers
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import Dim
 from midlevel_tosa.errors import require
@@ -14,17 +14,17 @@ from midlevel_tosa.ir import Value
 
 
 @lowers("MatMul")
-def _matmul(b: Builder, node: Node) -> Value:
+def _matmul(b: Builder, node: OnnxNode) -> Value:
     return b.cast(matmul(b, node[0], node[1]), node[0].dtype)
 
 
 @lowers("Einsum")
-def _einsum(b: Builder, node: Node) -> Value:
+def _einsum(b: Builder, node: OnnxNode) -> Value:
     return b.cast(einsum(b, node.need("equation"), node.operands), node[0].dtype)
 
 
 @lowers("Gemm")
-def _gemm(b: Builder, node: Node) -> Value:
+def _gemm(b: Builder, node: OnnxNode) -> Value:
     x = node[0]
     require(node[1].rank == 2 and (x.rank == 2 or (x.rank and node.opset >= 29)), "it takes two matrices")
     x = b.move_axis(x, x.rank - 1, x.rank - 2) if node.get("transA", 0) and x.rank > 1 else x
@@ -41,7 +41,7 @@ def _gemm(b: Builder, node: Node) -> Value:
     return b.add(result, offset) if offset else result
 
 
-def _geometry(node: Node, kernel: Sequence[int], sizes: Sequence[Dim]) -> tuple[Geometry, str]:
+def _geometry(node: OnnxNode, kernel: Sequence[int], sizes: Sequence[Dim]) -> tuple[Geometry, str]:
     """The windows with their explicit padding, and the automatic padding that replaces it."""
     count = len(kernel)
     require(node.get("kernel_shape", list(kernel)) == list(kernel), "kernel_shape is not the weights' shape")
@@ -53,7 +53,7 @@ def _geometry(node: Node, kernel: Sequence[int], sizes: Sequence[Dim]) -> tuple[
     return geometry.padded(list(zip(pads[:count], pads[count:], strict=True))), auto
 
 
-def sliding(node: Node, kernel: Sequence[int], sizes: Sequence[Dim] | None = None) -> Geometry:
+def sliding(node: OnnxNode, kernel: Sequence[int], sizes: Sequence[Dim] | None = None) -> Geometry:
     """The windows over an image of these sizes, which are by default the first input's."""
     sizes = node[0].shape[2:] if sizes is None else sizes
     geometry, auto = _geometry(node, kernel, sizes)
@@ -61,14 +61,14 @@ def sliding(node: Node, kernel: Sequence[int], sizes: Sequence[Dim] | None = Non
 
 
 @lowers("Conv")
-def _conv(b: Builder, node: Node) -> Value:
+def _conv(b: Builder, node: OnnxNode) -> Value:
     geometry = sliding(node, node[1].type.static_shape[2:])
     x, weights = channels_last(b, node[0]), channels_last(b, node[1])
     return channels_first(b, convolution.convolve(b, x, weights, node.optional(2), geometry, node.get("group", 1)))
 
 
 @lowers("ConvTranspose")
-def _conv_transposed(b: Builder, node: Node) -> Value:
+def _conv_transposed(b: Builder, node: OnnxNode) -> Value:
     x, groups, kernel = node[0], node.get("group", 1), node[1].type.static_shape[2:]
     geometry, auto = _geometry(node, kernel, x.shape[2:])
     extras, sizes = node.get("output_padding", [0] * len(kernel)), node.get("output_shape", [])[-len(kernel) :]

@@ -44,7 +44,7 @@ def tensor_only(value: Value, what: str) -> Value:
     return value
 
 
-class Node:
+class OnnxNode:
     """Remembers which attributes were read, so that the importer can refuse any other."""
 
     def __init__(
@@ -153,7 +153,7 @@ def _decoded(item: Any) -> Any:
     return item.decode(errors="replace") if isinstance(item, bytes) else item
 
 
-Lowering: TypeAlias = Callable[[Builder, Node], Value | Sequence[Value | None]]
+Lowering: TypeAlias = Callable[[Builder, OnnxNode], Value | Sequence[Value | None]]
 OPERATORS: dict[str, Lowering] = {}
 
 
@@ -165,7 +165,7 @@ def lowers(*kinds: str) -> Callable[[Lowering], Lowering]:
     return register
 
 
-def lower_as(kind: str, b: Builder, node: Node, *inputs: Value | None) -> list[Value]:
+def lower_as(kind: str, b: Builder, node: OnnxNode, *inputs: Value | None) -> list[Value]:
     """The node as another operator, on other inputs. Its attributes still count as read."""
     twin = copy.copy(node)
     twin.kind, twin.inputs = kind, list(inputs)

@@ -2,7 +2,7 @@
 
 from frontends.layers import activations, normalization, padding
 from frontends.layers.tensors import along, axes_of, reduce
-from frontends.onnx.node import Node, lowers
+from frontends.onnx.node import OnnxNode, lowers
 from midlevel_tosa import limits
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import Dim
@@ -10,12 +10,12 @@ from midlevel_tosa.errors import require
 from midlevel_tosa.ir import F32, Value
 
 
-def _per_channel(b: Builder, node: Node) -> list[Value]:
+def _per_channel(b: Builder, node: OnnxNode) -> list[Value]:
     return [along(b, vector, min(1, node[0].rank - 1), node[0].rank) for vector in node.operands[1:]]
 
 
 @lowers("BatchNormalization")
-def _batch_norm(b: Builder, node: Node) -> list[Value]:
+def _batch_norm(b: Builder, node: OnnxNode) -> list[Value]:
     x, momentum, epsilon = node[0], node.get("momentum", 0.9), node.get("epsilon", 1e-5)
     scale, shift, *running = _per_channel(b, node) if node.get("spatial", 1) else node.operands[1:]
     if not node.get("training_mode", 0):
@@ -30,13 +30,13 @@ def _batch_norm(b: Builder, node: Node) -> list[Value]:
 
 
 @lowers("InstanceNormalization")
-def _instance_norm(b: Builder, node: Node) -> Value:
+def _instance_norm(b: Builder, node: OnnxNode) -> Value:
     x = normalization.standardize(b, node[0], range(2, node[0].rank), node.get("epsilon", 1e-5))[0]
     return normalization.scale_and_shift(b, x, *_per_channel(b, node))
 
 
 @lowers("GroupNormalization")
-def _group_norm(b: Builder, node: Node) -> Value:
+def _group_norm(b: Builder, node: OnnxNode) -> Value:
     node.one_of("stash_type", 1)
     x, groups = node[0], node.need("num_groups")
     require(x.rank >= 2, "the input has no channels")
@@ -48,7 +48,7 @@ def _group_norm(b: Builder, node: Node) -> Value:
 
 
 @lowers("LayerNormalization")
-def _layer_norm(b: Builder, node: Node) -> list[Value]:
+def _layer_norm(b: Builder, node: OnnxNode) -> list[Value]:
     node.one_of("stash_type", 1)
     axes = range(node.axis(-1), node[0].rank)
     x, mean, factor = normalization.standardize(b, node[0], axes, node.get("epsilon", 1e-5))
@@ -56,14 +56,14 @@ def _layer_norm(b: Builder, node: Node) -> list[Value]:
 
 
 @lowers("RMSNormalization", "SimplifiedLayerNormalization")
-def _rms_norm(b: Builder, node: Node) -> Value:
+def _rms_norm(b: Builder, node: OnnxNode) -> Value:
     node.one_of("stash_type", 1)
     factor = normalization.inverse_rms(b, node[0], range(node.axis(-1), node[0].rank), node.get("epsilon", 1e-5))
     return b.mul(b.mul(node[0], factor), node[1])
 
 
 @lowers("MeanVarianceNormalization")
-def _mean_variance_norm(b: Builder, node: Node) -> Value:
+def _mean_variance_norm(b: Builder, node: OnnxNode) -> Value:
     axes = axes_of(node.get("axes", [0, 2, 3]), node[0].rank)
     centred = b.sub(node[0], reduce(b, "reduce_mean", node[0], axes))
     deviation = b.op("sqrt", reduce(b, "reduce_mean", b.mul(centred, centred), axes))
@@ -71,7 +71,7 @@ def _mean_variance_norm(b: Builder, node: Node) -> Value:
 
 
 @lowers("LRN")
-def _local_response_norm(b: Builder, node: Node) -> Value:
+def _local_response_norm(b: Builder, node: OnnxNode) -> Value:
     x, size = node[0], node.need("size")
     require(x.rank >= 2 and size > 0, "it takes channels and a positive size")
     amounts: list[tuple[Dim, Dim]] = [(0, 0)] * x.rank

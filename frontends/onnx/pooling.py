@@ -9,16 +9,16 @@ from frontends.layers import activations, convolution, indexing
 from frontends.layers.convolution import Geometry, channels_first, channels_last
 from frontends.layers.tensors import fixed
 from frontends.onnx.network import sliding
-from frontends.onnx.node import Node, lowers
+from frontends.onnx.node import OnnxNode, lowers
 from midlevel_tosa import limits
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import Dim, product
 from midlevel_tosa.errors import require
 from midlevel_tosa.ir import F32, I32, I64, Array, TensorType, Value
-from midlevel_tosa.ops.window import Window
+from midlevel_tosa.ops.receptive_field import ReceptiveField
 
 
-def _places(windows: Sequence[Window], sizes: Sequence[int], counts: Sequence[int], order: str = "C") -> Array:
+def _places(windows: Sequence[ReceptiveField], sizes: Sequence[int], counts: Sequence[int], order: str = "C") -> Array:
     """[window, tap]: the position in the flattened image, or -1 in the padding."""
     kernel = [window.kernel for window in windows]
     limits.check_tensor([*counts, *kernel], limits.MAX_GENERATED)
@@ -44,12 +44,12 @@ def _winners(b: Builder, x: Value, geometry: Geometry, pooled: Value, order: str
     return b.reshape(b.add(found, np.arange(batch * channels)[:, None] * math.prod(sizes)), pooled.shape)
 
 
-def _rounds_up(node: Node) -> bool:
+def _rounds_up(node: OnnxNode) -> bool:
     return bool(node.get("ceil_mode", 0)) and not node.get("auto_pad", "").startswith("SAME")
 
 
 @lowers("MaxPool")
-def _max_pool(b: Builder, node: Node) -> list[Value]:
+def _max_pool(b: Builder, node: OnnxNode) -> list[Value]:
     geometry, round_up = sliding(node, node.need("kernel_shape")), _rounds_up(node)
     order = "CF"[node.one_of("storage_order", 0, 1)]
     pooled = channels_first(b, convolution.max_pool(b, channels_last(b, node[0]), geometry, round_up))
@@ -57,13 +57,13 @@ def _max_pool(b: Builder, node: Node) -> list[Value]:
 
 
 @lowers("AveragePool")
-def _average_pool(b: Builder, node: Node) -> Value:
+def _average_pool(b: Builder, node: OnnxNode) -> Value:
     geometry, options = sliding(node, node.need("kernel_shape")), (_rounds_up(node), node.get("count_include_pad", 0))
     return channels_first(b, convolution.average_pool(b, channels_last(b, node[0]), geometry, *options))
 
 
 @lowers("LpPool", "GlobalLpPool")
-def _norm_pool(b: Builder, node: Node) -> Value:
+def _norm_pool(b: Builder, node: OnnxNode) -> Value:
     p = node.get("p", 2)
     require(p > 0, "p is positive")
     x = activations.power(b, b.op("abs", node[0]), b.const(p, F32))
@@ -79,7 +79,7 @@ def _norm_pool(b: Builder, node: Node) -> Value:
 
 
 @lowers("MaxUnpool")
-def _max_unpool(b: Builder, node: Node) -> Value:
+def _max_unpool(b: Builder, node: OnnxNode) -> Value:
     x, windows = node[0], sliding(node, node.need("kernel_shape")).windows
     sizes = [(n - 1) * w.stride + w.span - w.before - w.after for n, w in zip(x.shape[2:], windows, strict=True)]
     shape: list[Dim] = node.dims(2, "output shape") or [*x.shape[:2], *sizes]
@@ -89,7 +89,7 @@ def _max_unpool(b: Builder, node: Node) -> Value:
 
 
 @lowers("Col2Im")
-def _columns_to_image(b: Builder, node: Node) -> Value:
+def _columns_to_image(b: Builder, node: OnnxNode) -> Value:
     x, sizes, kernel = node[0], node.ints(1, "image shape") or [], node.ints(2, "block shape") or []
     windows = sliding(node, kernel, sizes).windows
     counts = [fixed(window.outputs(size), "the image") for window, size in zip(windows, sizes, strict=True)]

@@ -30,7 +30,7 @@ from frontends.onnx.element_types import (
     unsupported,
 )
 from frontends.onnx.folding import F64, DoubleBuilder, converted, known
-from frontends.onnx.node import MICROSOFT, ML, OPERATORS, Node, flattened, refilled
+from frontends.onnx.node import MICROSOFT, ML, OPERATORS, OnnxNode, flattened, refilled
 from frontends.onnx.tracking import TrackingBuilder
 from midlevel_tosa.builder import MAX_FOLDED_GROWTH, Builder
 from midlevel_tosa.errors import Location, Refusal
@@ -84,7 +84,7 @@ class NeedsDouble(Refusal):
         )
 
 
-def lower(kind: str, b: Builder, node: Node) -> Values:
+def lower(kind: str, b: Builder, node: OnnxNode) -> Values:
     """The node's results, in the file's types."""
     code = node.get(*_TYPE_ATTRIBUTE[kind]) if kind in _TYPE_ATTRIBUTE else 0
     tensors = _tensors(node.inputs)
@@ -115,7 +115,7 @@ def lower(kind: str, b: Builder, node: Node) -> Values:
     return results
 
 
-def _plainly(kind: str, b: Builder, node: Node) -> Values:
+def _plainly(kind: str, b: Builder, node: OnnxNode) -> Values:
     if kind in _FUNCTIONS and isinstance(b, DoubleBuilder):
         return [b.const(_FUNCTIONS[kind](node.constant(0, "its input")))]
     results = OPERATORS[kind](b, node)

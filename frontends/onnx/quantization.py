@@ -9,19 +9,19 @@ from frontends.layers.matmul import dense
 from frontends.layers.tensors import along, axis_of, fixed, reduce
 from frontends.onnx import integers
 from frontends.onnx.element_types import FLOAT, HALVES, dtype_of
-from frontends.onnx.node import MICROSOFT, Node, lower_as, lowers
+from frontends.onnx.node import MICROSOFT, OnnxNode, lower_as, lowers
 from frontends.onnx.tracking import NARROW, TrackingBuilder, per_tensor
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import require
 from midlevel_tosa.ir import F32, I32, U8, U16, Array, DType, Value
 
-_Lowering = Callable[[TrackingBuilder, Node], Value | list[Value]]
+_Lowering = Callable[[TrackingBuilder, OnnxNode], Value | list[Value]]
 
 
 def _lowers(*kinds: str) -> Callable[[_Lowering], None]:
     def register(lowering: _Lowering) -> None:
         @lowers(*kinds)
-        def _checked(b: Builder, node: Node) -> Value | list[Value]:
+        def _checked(b: Builder, node: OnnxNode) -> Value | list[Value]:
             assert isinstance(b, TrackingBuilder)
             return lowering(b, node)
 
@@ -63,17 +63,17 @@ def _rounded(b: TrackingBuilder, x: Value, scale: Value, zero: Value, axis: int 
     return b.cast(b.add(steps, b.cast(_spread(b, zero, x, axis, block), F32)), zero.dtype)
 
 
-def _operand(b: TrackingBuilder, node: Node, first: int, axis: int = 1) -> Value:
+def _operand(b: TrackingBuilder, node: OnnxNode, first: int, axis: int = 1) -> Value:
     """From three inputs in a row: the integers, their scale and their zero point."""
     return _real(b, node[first], node[first + 1], node.optional(first + 2), axis)
 
 
-def _result(b: TrackingBuilder, node: Node, x: Value, first: int, axis: int = 1) -> Value:
+def _result(b: TrackingBuilder, node: OnnxNode, x: Value, first: int, axis: int = 1) -> Value:
     return _rounded(b, x, node[first], node.optional(first + 1) or b.const(0, node[0].dtype), axis)
 
 
 @_lowers("QuantizeLinear", MICROSOFT + "QuantizeLinear")
-def _quantize(b: TrackingBuilder, node: Node) -> Value:
+def _quantize(b: TrackingBuilder, node: OnnxNode) -> Value:
     node.without_effect("saturate")  # it concerns 8-bit floats, which are refused
     node.one_of("precision", 0, 1)
     code = node.get("output_dtype", 0)
@@ -83,7 +83,7 @@ def _quantize(b: TrackingBuilder, node: Node) -> Value:
 
 
 @_lowers("DequantizeLinear", MICROSOFT + "DequantizeLinear")
-def _dequantize(b: TrackingBuilder, node: Node) -> Value:
+def _dequantize(b: TrackingBuilder, node: OnnxNode) -> Value:
     node.one_of("output_dtype", 0, FLOAT, *HALVES)
     q, zero, place = node[0], node.optional(2), (node.get("axis", 1), node.get("block_size", 0))
     if q.dtype == F32:  # it was stored in 8 bits or fewer
@@ -92,18 +92,18 @@ def _dequantize(b: TrackingBuilder, node: Node) -> Value:
 
 
 @_lowers("QLinearConv")
-def _conv(b: TrackingBuilder, node: Node) -> Value:
+def _conv(b: TrackingBuilder, node: OnnxNode) -> Value:
     bias = _real(b, node[8], b.mul(node[1], node[4]), None, 0) if node.optional(8) else None
     return _result(b, node, lower_as("Conv", b, node, _operand(b, node, 0), _operand(b, node, 3, 0), bias)[0], 6)
 
 
 @_lowers("QLinearMatMul")
-def _matmul(b: TrackingBuilder, node: Node) -> Value:
+def _matmul(b: TrackingBuilder, node: OnnxNode) -> Value:
     return _result(b, node, lower_as("MatMul", b, node, _operand(b, node, 0, -2), _operand(b, node, 3, -1))[0], 6, -2)
 
 
 @_lowers(MICROSOFT + "QGemm")
-def _gemm(b: TrackingBuilder, node: Node) -> Value:
+def _gemm(b: TrackingBuilder, node: OnnxNode) -> Value:
     x, weights, bias = _operand(b, node, 0), _operand(b, node, 3, 0 if node.get("transB", 0) else 1), node.optional(6)
     if bias:
         bias = b.mul(b.cast(bias, F32), b.mul(b.mul(node[1], node[4]), node.get("alpha", 1.0)))
@@ -112,7 +112,7 @@ def _gemm(b: TrackingBuilder, node: Node) -> Value:
 
 
 @_lowers(MICROSOFT + "QLinearAdd", MICROSOFT + "QLinearMul")
-def _binary(b: TrackingBuilder, node: Node) -> Value:
+def _binary(b: TrackingBuilder, node: OnnxNode) -> Value:
     (y,) = lower_as(node.kind.removeprefix("QLinear"), b, node, _operand(b, node, 0), _operand(b, node, 3))
     return _result(b, node, y, 6)
 
@@ -120,7 +120,7 @@ def _binary(b: TrackingBuilder, node: Node) -> Value:
 @_lowers(
     *(f"{MICROSOFT}QLinear{kind}" for kind in ("Sigmoid", "LeakyRelu", "Softmax", "AveragePool", "GlobalAveragePool"))
 )
-def _unary(b: TrackingBuilder, node: Node) -> Value:
+def _unary(b: TrackingBuilder, node: OnnxNode) -> Value:
     x, turned = _operand(b, node, 0), node.kind.endswith("Pool") and node.get("channels_last", 0)
     if node.kind == "QLinearSoftmax":
         node.opset = node.need("opset")
@@ -129,7 +129,7 @@ def _unary(b: TrackingBuilder, node: Node) -> Value:
 
 
 @_lowers(MICROSOFT + "QLinearWhere")
-def _where(b: TrackingBuilder, node: Node) -> Value:
+def _where(b: TrackingBuilder, node: OnnxNode) -> Value:
     sides = [_rounded(b, _operand(b, node, first), node[7], node[8]) for first in (1, 4)]
     chosen = b.pointwise("select", node[0], *sides)
     if kind := per_tensor(node[7], node[8]):
@@ -138,13 +138,13 @@ def _where(b: TrackingBuilder, node: Node) -> Value:
 
 
 @_lowers(MICROSOFT + "QLinearConcat")
-def _concat(b: TrackingBuilder, node: Node) -> Value:
+def _concat(b: TrackingBuilder, node: OnnxNode) -> Value:
     parts = [_operand(b, node, first) for first in range(2, len(node.inputs), 3)]
     return _rounded(b, lower_as("Concat", b, node, *parts)[0], node[0], node[1])
 
 
 @_lowers("MatMulInteger", "ConvInteger")
-def _integer_product(b: TrackingBuilder, node: Node) -> Value:
+def _integer_product(b: TrackingBuilder, node: OnnxNode) -> Value:
     """An operand is float if it comes from a dynamic quantization that was left out."""
     dtype, one = F32 if F32 in (node[0].dtype, node[1].dtype) else I32, b.const(1, F32)
     operands = [
@@ -155,7 +155,7 @@ def _integer_product(b: TrackingBuilder, node: Node) -> Value:
 
 
 @_lowers("DynamicQuantizeLinear")
-def _dynamic_quantize(b: TrackingBuilder, node: Node) -> list[Value]:
+def _dynamic_quantize(b: TrackingBuilder, node: OnnxNode) -> list[Value]:
     x = node[0]
     if node.stays_in_float:
         b.facts.dynamic = True
@@ -168,14 +168,14 @@ def _dynamic_quantize(b: TrackingBuilder, node: Node) -> list[Value]:
 
 
 @_lowers(MICROSOFT + "DynamicQuantizeMatMul")
-def _dynamic_matmul(b: TrackingBuilder, node: Node) -> Value:
+def _dynamic_matmul(b: TrackingBuilder, node: OnnxNode) -> Value:
     b.facts.dynamic = True
     (y,) = lower_as("MatMul", b, node, node[0], _operand(b, node, 1, -1))
     return b.add(y, node[4]) if node.optional(4) else y
 
 
 @_lowers(MICROSOFT + "MatMulIntegerToFloat")
-def _matmul_to_float(b: TrackingBuilder, node: Node) -> Value:
+def _matmul_to_float(b: TrackingBuilder, node: OnnxNode) -> Value:
     x = node[0] if node[0].dtype == F32 else _real(b, node[0], node[2], node.optional(4), -2)
     (y,) = lower_as("MatMul", b, node, x, _real(b, node[1], node[3], node.optional(5), -1))
     return b.add(y, node[6]) if node.optional(6) else y
@@ -189,7 +189,7 @@ def _unpacked(packed: Array, bits: int, rows: int, columns: int) -> Array:
 
 
 @_lowers(MICROSOFT + "MatMulNBits")
-def _matmul_packed(b: TrackingBuilder, node: Node) -> Value:
+def _matmul_packed(b: TrackingBuilder, node: OnnxNode) -> Value:
     depth, units, block, bits = node.need("K"), node.need("N"), node.need("block_size"), node.one_of("bits", 4, 2, 8)
     require(min(depth, units, block) > 0 and node[1].dtype == U8, "K, N, block_size or the weights' type is wrong")
     require(not node.optional(4), "weights in reordered groups are not supported")
@@ -207,7 +207,7 @@ def _matmul_packed(b: TrackingBuilder, node: Node) -> Value:
 
 
 @_lowers(MICROSOFT + "DynamicQuantizeLSTM")
-def _dynamic_lstm(b: TrackingBuilder, node: Node) -> list[Value]:
+def _dynamic_lstm(b: TrackingBuilder, node: OnnxNode) -> list[Value]:
     """Its weights are [directions, inputs, gates], with a scale for each direction or for each gate of each."""
     b.facts.dynamic = True
     weights = []

@@ -6,7 +6,7 @@ from frontends.layers import activations, recurrent
 from frontends.layers.activations import Activation
 from frontends.layers.tensors import arange, split_evenly
 from frontends.onnx.elementwise import ACTIVATIONS
-from frontends.onnx.node import Node, lowers
+from frontends.onnx.node import OnnxNode, lowers
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Refusal, require
 from midlevel_tosa.ir import TensorType, Value
@@ -23,7 +23,7 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Value], dict[str, float]]] = {
 }
 
 
-def _functions(node: Node, directions: int) -> list[list[Activation]]:
+def _functions(node: OnnxNode, directions: int) -> list[list[Activation]]:
     """Each direction's activations. Those that have parameters take them from the two lists, in turn."""
     count = len(_DEFAULT_FUNCTIONS[node.kind])
     names = node.get("activations", []) or _DEFAULT_FUNCTIONS[node.kind] * directions
@@ -40,7 +40,7 @@ def _functions(node: Node, directions: int) -> list[list[Activation]]:
     return [[bind(name) for name in names[i * count : (i + 1) * count]] for i in range(directions)]
 
 
-def _cell(b: Builder, node: Node, direction: int, functions: list[Activation]) -> recurrent.Cell:
+def _cell(b: Builder, node: OnnxNode, direction: int, functions: list[Activation]) -> recurrent.Cell:
     parts = [b.index(node[i], 0, direction) for i in (1, 2)]
     if node.optional(3):
         parts += split_evenly(b, b.index(node[3], 0, direction), 0, 2)
@@ -70,7 +70,7 @@ def _mask(b: Builder, lengths: Value | None, frames: Value) -> Value | None:
 
 
 @lowers(*_GATES)
-def _layer(b: Builder, node: Node) -> list[Value]:
+def _layer(b: Builder, node: OnnxNode) -> list[Value]:
     direction = node.one_of("direction", "forward", "reverse", "bidirectional")
     backwards = [False, True] if direction == "bidirectional" else [direction == "reverse"]
     require(node[0].rank == node[1].rank == node[2].rank == 3, "the input and the weights have three axes")

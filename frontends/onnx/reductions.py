@@ -4,7 +4,7 @@ import numpy as np
 
 from frontends.layers import activations, indexing, numeric
 from frontends.layers.tensors import axes_of, axis_of, fixed, reduce
-from frontends.onnx.node import Node, lowers
+from frontends.onnx.node import OnnxNode, lowers
 from midlevel_tosa import limits
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import product
@@ -45,7 +45,7 @@ def _reduced(b: Builder, kind: str, x: Value, axes: list[int]) -> Value:
 
 
 @lowers(*(f"Reduce{kind}" for kind in (*_PLAIN, "Mean", "L1", "L2", "SumSquare", "LogSum", "LogSumExp")))
-def _reduce(b: Builder, node: Node) -> Value:
+def _reduce(b: Builder, node: OnnxNode) -> Value:
     x, default = node[0], [] if node.get("noop_with_empty_axes", 0) else range(node[0].rank)
     axes = sorted({axis_of(axis, x.rank) for axis in node.ints(1, "axes") or default})
     result = _reduced(b, node.kind.removeprefix("Reduce"), x, axes)
@@ -54,18 +54,18 @@ def _reduce(b: Builder, node: Node) -> Value:
 
 
 @lowers("GlobalAveragePool", "GlobalMaxPool")
-def _global_pool(b: Builder, node: Node) -> Value:
+def _global_pool(b: Builder, node: OnnxNode) -> Value:
     return _reduced(b, "Max" if node.kind == "GlobalMaxPool" else "Mean", node[0], list(range(2, node[0].rank)))
 
 
 @lowers("LpNormalization")
-def _unit_norm(b: Builder, node: Node) -> Value:
+def _unit_norm(b: Builder, node: OnnxNode) -> Value:
     norm = _reduced(b, f"L{node.one_of('p', 2, 1)}", node[0], [node.axis(-1)])
     return b.pointwise("select", b.pointwise("equal", norm, 0), 0, b.op("div", node[0], norm))
 
 
 @lowers("ArgMax", "ArgMin")
-def _position(b: Builder, node: Node) -> Value:
+def _position(b: Builder, node: OnnxNode) -> Value:
     x, axis = node[0], node.axis(0)
     if node.kind == "ArgMin":
         x = b.op("negate" if x.dtype == F32 else "bitwise_not", x)
@@ -78,7 +78,7 @@ def _position(b: Builder, node: Node) -> Value:
 
 
 @lowers("Softmax", "LogSoftmax", "Hardmax")
-def _softmax(b: Builder, node: Node) -> Value:
+def _softmax(b: Builder, node: OnnxNode) -> Value:
     x, axis = node[0], node.axis(-1 if node.opset >= 13 else 1)
     if 0 in x.shape:
         return x
@@ -93,13 +93,13 @@ def _softmax(b: Builder, node: Node) -> Value:
 
 
 @lowers("CumSum", "CumProd")
-def _running_sum(b: Builder, node: Node) -> Value:
+def _running_sum(b: Builder, node: OnnxNode) -> Value:
     (axis,), exclusive = axes_of([node.scalar(1, "the axis")], node[0].rank), node.get("exclusive", 0)
     return numeric.running_sum(b, node[0], axis, exclusive, node.get("reverse", 0), node.kind == "CumProd")
 
 
 @lowers("Det")
-def _determinant(b: Builder, node: Node) -> Value:
+def _determinant(b: Builder, node: OnnxNode) -> Value:
     """Gaussian elimination, with the largest element of each column as its pivot."""
     require(node[0].rank >= 2 and node[0].shape[-1] == node[0].shape[-2] != 0, "it takes square matrices")
     size = fixed(node[0].shape[-1], "the matrix")

@@ -9,7 +9,7 @@ import numpy as np
 from frontends.layers import numeric, resampling
 from frontends.layers.tensors import along, axes_of, convert, fixed
 from frontends.layers.upsampling import upsample, whole_factor
-from frontends.onnx.node import Node, lowers
+from frontends.onnx.node import OnnxNode, lowers
 from midlevel_tosa import limits
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import Dim, Length
@@ -48,7 +48,7 @@ class _Axis:
     crop: tuple[float, float]
 
 
-def _method(node: Node) -> _Method:
+def _method(node: OnnxNode) -> _Method:
     modern = node.opset >= 11
     return _Method(
         node.one_of("mode", "nearest", "linear", "cubic"),
@@ -68,7 +68,7 @@ def _scaled(old: Dim, scale: float) -> Dim:
     return int(np.float32(scale) * np.float32(fixed(old, "resizing by a fraction")))
 
 
-def _targets(node: Node, olds: list[Dim]) -> list[tuple[Dim, float]]:
+def _targets(node: OnnxNode, olds: list[Dim]) -> list[tuple[Dim, float]]:
     """The new length and the scale of each axis."""
     policy = node.one_of("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
     if not (sizes := node.dims(3, "sizes")):
@@ -134,7 +134,7 @@ def _interpolated(b: Builder, x: Value, axis: _Axis, method: _Method, positions:
 
 
 @lowers("Resize", "Upsample")
-def _resize(b: Builder, node: Node) -> Value:
+def _resize(b: Builder, node: OnnxNode) -> Value:
     x, method = node[0], _method(node)
     indices = axes_of(node.get("axes", range(x.rank)), x.rank)
     olds, count = [x.shape[index] for index in indices], len(indices)

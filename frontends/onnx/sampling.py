@@ -9,7 +9,7 @@ from frontends.layers.convolution import channels_first, channels_last
 from frontends.layers.matmul import matmul
 from frontends.layers.tensors import along, fixed
 from frontends.onnx.network import sliding
-from frontends.onnx.node import Node, lowers
+from frontends.onnx.node import OnnxNode, lowers
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import product
 from midlevel_tosa.errors import require
@@ -17,7 +17,7 @@ from midlevel_tosa.ir import Value
 
 
 @lowers("GridSample")
-def _grid_sample(b: Builder, node: Node) -> Value:
+def _grid_sample(b: Builder, node: OnnxNode) -> Value:
     x, grid, count = node[0], node[1], node[0].rank - 2
     require(grid.rank == x.rank and grid.shape[-1] == count, "the grid does not fit the image")
     names = ("linear", "nearest", "cubic") if node.opset >= 20 else ("bilinear", "nearest", "bicubic")
@@ -38,7 +38,7 @@ def _grid_sample(b: Builder, node: Node) -> Value:
 
 
 @lowers("DeformConv")
-def _deformable_conv(b: Builder, node: Node) -> Value:
+def _deformable_conv(b: Builder, node: OnnxNode) -> Value:
     (batch, channels, *sizes), (filters, _, *kernel) = node[0].type.static_shape, node[1].type.static_shape
     windows, groups, sets = sliding(node, kernel).windows, node.get("group", 1), node.get("offset_group", 1)
     outputs = [fixed(window.outputs(size), "the output") for window, size in zip(windows, sizes, strict=True)]

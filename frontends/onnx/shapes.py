@@ -7,7 +7,7 @@ from frontends.layers.tensors import axes_of, fixed
 from frontends.onnx import precision
 from frontends.onnx.constants import constant
 from frontends.onnx.element_types import DOUBLE, FLOAT, carrier_of
-from frontends.onnx.node import Node, lowers
+from frontends.onnx.node import OnnxNode, lowers
 from midlevel_tosa import limits
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import Dim, product
@@ -17,7 +17,7 @@ from midlevel_tosa.ops.pointwise import broadcast_shape
 
 
 @lowers("Constant")
-def _constant(b: Builder, node: Node) -> Value:
+def _constant(b: Builder, node: OnnxNode) -> Value:
     for name, dtype in (("value_float", F32), ("value_floats", F32), ("value_int", I64), ("value_ints", I64)):
         if (value := node.get(name, None)) is not None:
             return b.const(value, dtype)
@@ -27,21 +27,21 @@ def _constant(b: Builder, node: Node) -> Value:
 
 
 @lowers("ConstantOfShape")
-def _constant_of_shape(b: Builder, node: Node) -> Value:
+def _constant_of_shape(b: Builder, node: OnnxNode) -> Value:
     tensor = node.get("value", None)
     fill, shape = b.const(0, F32) if tensor is None else constant(b, tensor), node.need_dims(0, "shape")
     return precision.moved(b, [fill], lambda inner, xs: inner.broadcast(inner.reshape(xs[0], ()), shape))
 
 
 @lowers("EyeLike")
-def _eye(b: Builder, node: Node) -> Value:
+def _eye(b: Builder, node: OnnxNode) -> Value:
     require(node[0].rank == 2, "it takes a matrix")
     (rows, columns), code = node[0].type.static_shape, node.get("dtype", None)
     return b.const(np.eye(rows, columns, node.get("k", 0)), node[0].dtype if code is None else carrier_of(code))
 
 
 @lowers("Range")
-def _range(b: Builder, node: Node) -> Value:
+def _range(b: Builder, node: OnnxNode) -> Value:
     if node[0].dtype == F32:  # 16-bit floats are counted in this type
         node.one_of("stash_type", FLOAT, DOUBLE)
     node.without_effect("stash_type")
@@ -50,17 +50,17 @@ def _range(b: Builder, node: Node) -> Value:
 
 
 @lowers("Shape")
-def _shape(b: Builder, node: Node) -> Value:
+def _shape(b: Builder, node: OnnxNode) -> Value:
     return tensors.shape_constant(b, node[0].shape[node.get("start", 0) : node.get("end", None)], I64)
 
 
 @lowers("Size")
-def _size(b: Builder, node: Node) -> Value:
+def _size(b: Builder, node: OnnxNode) -> Value:
     return b.const(product(node[0].shape), I64)
 
 
 @lowers("Reshape")
-def _reshape(b: Builder, node: Node) -> Value:
+def _reshape(b: Builder, node: OnnxNode) -> Value:
     x, shape = node[0], node.need_dims(1, "shape")
     if not node.get("allowzero", 0):
         require(0 not in shape[x.rank :], f"cannot reshape {list(x.shape)} to {shape}")
@@ -69,14 +69,14 @@ def _reshape(b: Builder, node: Node) -> Value:
 
 
 @lowers("Flatten")
-def _flatten(b: Builder, node: Node) -> Value:
+def _flatten(b: Builder, node: OnnxNode) -> Value:
     x, axis = node[0], node.get("axis", 1)
     require(abs(axis) <= x.rank, f"there is no axis {axis} among {x.rank}")
     return b.reshape(x, (product(x.shape[:axis]), product(x.shape[axis:])))
 
 
 @lowers("Squeeze")
-def _squeeze(b: Builder, node: Node) -> Value:
+def _squeeze(b: Builder, node: OnnxNode) -> Value:
     x, given = node[0], node.ints(1, "axes")
     axes = axes_of(given, x.rank) if given else [axis for axis, dim in enumerate(x.shape) if dim == 1]
     require(all(x.shape[axis] == 1 for axis in axes), f"cannot drop the axes {axes} of {list(x.shape)}")
@@ -84,7 +84,7 @@ def _squeeze(b: Builder, node: Node) -> Value:
 
 
 @lowers("Unsqueeze")
-def _unsqueeze(b: Builder, node: Node) -> Value:
+def _unsqueeze(b: Builder, node: OnnxNode) -> Value:
     shape, axes = list(node[0].shape), node.ints(1, "axes") or []
     for axis in sorted(axes_of(axes, len(shape) + len(axes))):
         shape.insert(axis, 1)
@@ -92,18 +92,18 @@ def _unsqueeze(b: Builder, node: Node) -> Value:
 
 
 @lowers("Transpose")
-def _transpose(b: Builder, node: Node) -> Value:
+def _transpose(b: Builder, node: OnnxNode) -> Value:
     return b.transpose(node[0], node.get("perm", range(node[0].rank)[::-1]))
 
 
 @lowers("Concat")
-def _concat(b: Builder, node: Node) -> Value:
+def _concat(b: Builder, node: OnnxNode) -> Value:
     parts = [part for part in node.operands if 0 not in part.shape] or node.operands
     return b.concat(parts, node.axis(0, parts[0].rank))
 
 
 @lowers("Split")
-def _split(b: Builder, node: Node) -> list[Value]:
+def _split(b: Builder, node: OnnxNode) -> list[Value]:
     x, axis, count, sizes = node[0], node.axis(0), len(node.used), node.dims(1, "split")
     if node.get("num_outputs", None) is not None:
         require(node.need("num_outputs") == count, "num_outputs is not the number of outputs")
@@ -113,14 +113,14 @@ def _split(b: Builder, node: Node) -> list[Value]:
 
 
 @lowers("Expand")
-def _expand(b: Builder, node: Node) -> Value:
+def _expand(b: Builder, node: OnnxNode) -> Value:
     shape = node.need_dims(1, "shape")
     x = b.with_rank(node[0], len(shape))
     return b.broadcast(x, broadcast_shape([x.shape, (*[1] * (x.rank - len(shape)), *shape)]))
 
 
 @lowers("Tile")
-def _tile(b: Builder, node: Node) -> Value:
+def _tile(b: Builder, node: OnnxNode) -> Value:
     x, repeats = node[0], node.need_dims(1, "repeats")
     if len(repeats) == x.rank and all(1 in pair for pair in zip(x.shape, repeats, strict=True)):
         return b.broadcast(x, [dim * count for dim, count in zip(x.shape, repeats, strict=True)])
@@ -128,7 +128,7 @@ def _tile(b: Builder, node: Node) -> Value:
 
 
 @lowers("Pad")
-def _pad(b: Builder, node: Node) -> Value:
+def _pad(b: Builder, node: OnnxNode) -> Value:
     x, pads, given = node[0], node.need_dims(1, "pads"), node.ints(3, "axes")
     axes = range(x.rank) if given is None else axes_of(given, x.rank)
     require(len(pads) == 2 * len(axes), f"the pads {pads} do not fit the shape {list(x.shape)}")
@@ -141,7 +141,7 @@ def _pad(b: Builder, node: Node) -> Value:
 
 
 @lowers("Trilu")
-def _triangle(b: Builder, node: Node) -> Value:
+def _triangle(b: Builder, node: OnnxNode) -> Value:
     x, offset = node[0], b.reshape(node.optional(1) or b.const(0, I64), ())
     require(x.rank >= 2, "it takes matrices")
     rows, columns = (fixed(dim, "a triangular matrix") for dim in x.shape[-2:])
@@ -152,7 +152,7 @@ def _triangle(b: Builder, node: Node) -> Value:
 
 
 @lowers("DepthToSpace", "SpaceToDepth")
-def _blocks(b: Builder, node: Node) -> Value:
+def _blocks(b: Builder, node: OnnxNode) -> Value:
     x, size = node[0], node.need("blocksize")
     require(x.rank == 4 and size > 0, "it takes an image and a positive block size")
     (n, c, h, w), depth_first = x.shape, node.one_of("mode", "DCR", "CRD") == "DCR"

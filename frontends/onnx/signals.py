@@ -6,7 +6,7 @@ from frontends.layers import fourier
 from frontends.layers.fourier import Complex
 from frontends.layers.tensors import arange, axis_of, fixed
 from frontends.onnx.element_types import carrier_of
-from frontends.onnx.node import Node, lowers
+from frontends.onnx.node import OnnxNode, lowers
 from midlevel_tosa import limits
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import Length
@@ -30,7 +30,7 @@ def _complex(b: Builder, parts: list[Value]) -> Complex:
     return parts[0], parts[1] if parts[1:] else b.zeros(parts[0].type)
 
 
-def _size(node: Node, index: int, what: str) -> int:
+def _size(node: OnnxNode, index: int, what: str) -> int:
     size = fixed(node.scalar(index, what), what)
     require(isinstance(size, int) and size > 0, f"{what} must be a positive integer")
     limits.check_tensor([size], limits.MAX_GENERATED)
@@ -45,7 +45,7 @@ def _forward(b: Builder, parts: list[Value], axis: int, one_sided: bool) -> Valu
 
 
 @lowers("DFT")
-def _dft(b: Builder, node: Node) -> Value:
+def _dft(b: Builder, node: OnnxNode) -> Value:
     x, inverse, one_sided = node[0], node.get("inverse", 0), bool(node.get("onesided", 0))
     axis = node.axis(1) if node.opset < 20 else axis_of(node.scalar(2, "the axis") if node.optional(2) else -2, x.rank)
     require(axis < x.rank - 1, "the last axis holds the parts of a number, not a signal")
@@ -59,7 +59,7 @@ def _dft(b: Builder, node: Node) -> Value:
 
 
 @lowers("STFT")
-def _stft(b: Builder, node: Node) -> Value:
+def _stft(b: Builder, node: OnnxNode) -> Value:
     require(node[0].rank in (2, 3), f"the shape {list(node[0].shape)} is no batch of signals")
     parts, window = _parts(b, node[0]) if node[0].rank == 3 else [node[0]], node.optional(2)
     hop, length = _size(node, 1, "the frame step"), node[0].shape[1]
@@ -73,12 +73,12 @@ def _stft(b: Builder, node: Node) -> Value:
     return _forward(b, [b.mul(x, window) for x in frames] if window else frames, 2, bool(node.get("onesided", 1)))
 
 
-def _table(b: Builder, node: Node, array: Array) -> Value:
+def _table(b: Builder, node: OnnxNode, array: Array) -> Value:
     return b.const(array, carrier_of(node.get("output_datatype", 1)))
 
 
 @lowers(*_WINDOWS)
-def _window(b: Builder, node: Node) -> Value:
+def _window(b: Builder, node: OnnxNode) -> Value:
     size = _size(node, 0, "the size")
     period = size if node.get("periodic", 1) else size - 1
     require(period, "a symmetric window has at least two elements")
@@ -90,7 +90,7 @@ def _window(b: Builder, node: Node) -> Value:
 
 
 @lowers("MelWeightMatrix")
-def _mel_weights(b: Builder, node: Node) -> Value:
+def _mel_weights(b: Builder, node: OnnxNode) -> Value:
     """Triangles whose corners are rounded down to whole bins."""
     bands, n = _size(node, 0, "the number of bands"), _size(node, 1, "the transform's length")
     rate, edges = _size(node, 2, "the sample rate"), np.array([node.scalar(i, "an edge") for i in (3, 4)], float)

@@ -8,14 +8,14 @@ from frontends.layers import activations
 from frontends.layers.matmul import dense
 from frontends.layers.tensors import reduce
 from frontends.onnx.classical import TRANSFORMS, class_labels, matrix, samples, transformed
-from frontends.onnx.node import ML, Node, lowers
+from frontends.onnx.node import ML, OnnxNode, lowers
 from midlevel_tosa import limits
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Refusal, require
 from midlevel_tosa.ir import F32, I64, Value
 
 
-def _kernels(b: Builder, node: Node, count: int) -> Value:
+def _kernels(b: Builder, node: OnnxNode, count: int) -> Value:
     """[samples, count]. A model without support vectors is linear in the features themselves."""
     x, kind = samples(b, node[0]), node.one_of("kernel_type", "LINEAR", "POLY", "RBF", "SIGMOID")
     parameters, numbers = node.get("kernel_params", None) or [0.0] * 3, node.get("support_vectors", [])
@@ -34,7 +34,7 @@ def _kernels(b: Builder, node: Node, count: int) -> Value:
 
 
 @lowers(ML + "SVMRegressor")
-def _regressor(b: Builder, node: Node) -> Value:
+def _regressor(b: Builder, node: OnnxNode) -> Value:
     node.one_of("post_transform", "NONE")
     x = _kernels(b, node, node.get("n_supports", 0))
     score = dense(b, x, matrix(b, node.need("coefficients"), 1, x), b.const(node.need("rho"), F32))
@@ -44,7 +44,7 @@ def _regressor(b: Builder, node: Node) -> Value:
 
 
 @lowers(ML + "SVMClassifier")
-def _classifier(b: Builder, node: Node) -> list[Value]:
+def _classifier(b: Builder, node: OnnxNode) -> list[Value]:
     """Each pair of classes has a score, whose sign gives one of the two a vote."""
     if node.get("prob_a", []) + node.get("prob_b", []):
         raise Refusal("probabilities from pairs of classes are not supported", "Train it with probability=False.")

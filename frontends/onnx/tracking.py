@@ -20,11 +20,10 @@ from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Location
 from midlevel_tosa.interpreter import evaluate
 from midlevel_tosa.ir import F32, I8, I16, I32, U8, Array, Attrs, DType, Graph, Operation, TensorType, Value
+from midlevel_tosa.ops import Trait, has
 from midlevel_tosa.ops.contraction import accumulator
 
 NARROW = (I8, U8, I16)
-MOVES = ("reshape", "transpose", "slice", "reverse", "concat", "pad", "take", "tile", "broadcast")
-_LAYERS = ("linear", "conv2d", "depthwise_conv2d", "transpose_conv2d")
 # Weights whose scale changes more often than this along the input are cheaper as floats.
 _MAX_BLOCKS = 64
 
@@ -120,12 +119,12 @@ class TrackingBuilder(Builder):
         results = super().build(name, operands, attrs, regions)
         if not any(value in self.facts.stored or value in self.facts.weights for value in operands):
             return results
-        better = None
+        op, better = Operation(name, list(operands), attrs), None
         if results and results[0].constant is not None:
-            self._follow_weights(Operation(name, list(operands), attrs), results[0])
-        elif name in MOVES:
+            self._follow_weights(op, results[0])
+        elif has(op, Trait.MOVES):
             better = self._moved(name, operands, attrs)
-        elif name in _LAYERS and operands[1] in self.facts.weights:
+        elif has(op, Trait.WEIGHTED) and operands[1] in self.facts.weights:
             better = self._layer(name, operands[0], self.facts.weights[operands[1]], operands[2], attrs)
         elif name == "matmul" and (left := self.stored(operands[0])) and (right := self.stored(operands[1])):
             depth, zeros = operands[0].shape[2], np.zeros(1)
@@ -153,7 +152,7 @@ class TrackingBuilder(Builder):
             self.facts.weights[result] = Weights(np.pad(first.steps, padding), np.pad(first.scale, padding, "edge"))
         elif op.name == "mul" and result.dtype == F32 and result.shape == first.steps.shape:
             self.facts.weights[result] = Weights(first.steps, first.scale * others[0])
-        elif op.name in MOVES and op.name != "pad":
+        elif has(op, Trait.MOVES) and op.name != "pad":
             arrays = []
             for data in ([part.steps for part in parts], [part.scale for part in parts]):
                 op.results = [Value(TensorType(data[0].dtype, result.shape))]

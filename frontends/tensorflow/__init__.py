@@ -4,7 +4,6 @@ TensorFlow traces them to TFLite's builtin operators, which the TFLite front end
 not import TensorFlow.
 """
 
-import sys
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,16 +13,12 @@ from frontends.options import ImportOptions
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.model import Model
 
-__all__ = ["import_custom", "import_live", "import_traced", "is_live_model", "package_of"]
-
-
-def package_of(source: object) -> str | None:
-    """Which Keras a live model belongs to."""
-    imported = (name for name in ("keras", "tf_keras") if name in sys.modules)
-    return next((name for name in imported if isinstance(source, sys.modules[name].Model)), None)
+__all__ = ["import_custom", "import_live", "import_traced", "is_live_model"]
 
 
 def is_live_model(source: object) -> bool:
+    from frontends.tensorflow.live import package_of
+
     return package_of(source) is not None
 
 

@@ -10,9 +10,8 @@ import tensorflow as tf
 
 from frontends.keras.precision import check_policy
 from frontends.options import ImportOptions
-from frontends.tensorflow import package_of
 from frontends.tensorflow.function import Function, Keys
-from frontends.tensorflow.live import half_layers, in_float32
+from frontends.tensorflow.live import half_layers, in_float32, package_of
 from frontends.tensorflow.loading import Loaded
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Location, Refusal

@@ -9,8 +9,13 @@ from typing import Any
 
 from frontends.keras.precision import HALVES
 from frontends.keras.provenance import ACTIVATIONS
-from frontends.tensorflow import package_of
-from frontends.tensorflow.runtime import quietly
+from frontends.third_party import quietly
+
+
+def package_of(source: object) -> str | None:
+    """Which Keras a live model belongs to."""
+    imported = (name for name in ("keras", "tf_keras") if name in sys.modules)
+    return next((name for name in imported if isinstance(source, sys.modules[name].Model)), None)
 
 
 @contextmanager

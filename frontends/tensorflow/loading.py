@@ -16,13 +16,13 @@ from pathlib import Path
 from typing import Any
 
 from frontends.keras import activations, provenance
+from frontends.keras.custom_objects import redefined, supplied
 from frontends.keras.files import release_of
 from frontends.keras.layer import LAYERS, SUPPLY
 from frontends.keras.precision import HALVES, policy_name
 from frontends.keras.provenance import ACTIVATIONS, Origin, Release, Symbol
 from frontends.options import ImportOptions
-from frontends.tensorflow.custom_objects import redefined, supplied
-from frontends.tensorflow.runtime import optional, refusing_failures
+from frontends.third_party import optional, refusing_failures
 from midlevel_tosa.errors import Refusal
 
 _STORED_CODE = re.compile(r'"class_name": "(Lambda|__lambda__)"')

@@ -9,7 +9,7 @@ from frontends.options import ImportOptions
 from frontends.sniffing import detect_format
 from frontends.tensorflow.live import half_layers, saved_copy
 from frontends.tensorflow.loading import Loaded, load_keras
-from frontends.tensorflow.runtime import optional, refusing_failures
+from frontends.third_party import optional, refusing_failures
 from midlevel_tosa.errors import Refusal
 
 if TYPE_CHECKING:

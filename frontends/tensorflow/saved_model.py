@@ -11,7 +11,7 @@ from tensorflow.python.framework import op_def_registry
 from frontends import dependencies
 from frontends.options import ImportOptions
 from frontends.tensorflow.function import Function
-from frontends.tensorflow.runtime import refusing_failures
+from frontends.third_party import refusing_failures
 from midlevel_tosa.errors import Refusal
 
 # The operators with effects that a model has a use for: variables, control flow, random numbers and its checkpoint.

@@ -8,12 +8,11 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.lite.tools import flatbuffer_utils
 
-import frontends
-from frontends import dependencies
+from frontends import dependencies, tflite
 from frontends.keras import precision
 from frontends.options import ImportOptions
 from frontends.tensorflow.function import Function
-from frontends.tensorflow.runtime import refusing_failures
+from frontends.third_party import refusing_failures
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import Array
@@ -35,7 +34,7 @@ def trace(function: Function, options: ImportOptions) -> Model:
         path.write_bytes(content)
         try:
             with dependencies.recording():  # the file is ours, and is about to go
-                model = frontends.load(path, replace(function.by_own_names(options), signature=None))
+                model = tflite.import_model(tflite.read(path), replace(function.by_own_names(options), signature=None))
         except Refusal as refusal:
             refusal.file = ""
             raise

@@ -2,7 +2,7 @@
 
 from frontends import loops
 from frontends.tflite.files import DAMAGED
-from frontends.tflite.node import Node, State, lowering
+from frontends.tflite.node import State, TfliteNode, lowering
 from frontends.tflite.variables import resource_name
 from midlevel_tosa import regions
 from midlevel_tosa.builder import Builder
@@ -11,7 +11,7 @@ from midlevel_tosa.ir import BOOL, F32, Value
 
 
 @lowering("WHILE", any_type=True)
-def _while(b: Builder, node: Node) -> list[Value | None]:
+def _while(b: Builder, node: TfliteNode) -> list[Value | None]:
     """The variables are more carried values. Those that the body leaves alone drop out of the loop again."""
     state, call, count = node.context.state, node.context.call, len(node.inputs)
     condition, step = node.get("cond_subgraph_index"), node.get("body_subgraph_index")
@@ -35,7 +35,7 @@ def _while(b: Builder, node: Node) -> list[Value | None]:
 
 
 @lowering("IF", any_type=True)
-def _if(b: Builder, node: Node) -> list[Value]:
+def _if(b: Builder, node: TfliteNode) -> list[Value]:
     state, count = node.context.state, len(node.used)
     indices = node.get("then_subgraph_index"), node.get("else_subgraph_index")
     require(node[0].dtype == BOOL, "its condition is a boolean")
@@ -59,19 +59,19 @@ def _if(b: Builder, node: Node) -> list[Value]:
 
 
 @lowering("CALL_ONCE")
-def _call_once(b: Builder, node: Node) -> list[Value]:
+def _call_once(b: Builder, node: TfliteNode) -> list[Value]:
     node.without_effect("init_subgraph_index")  # it has given the variables their initial values already
     return []
 
 
 @lowering("VAR_HANDLE")
-def _handle(b: Builder, node: Node) -> Value:
+def _handle(b: Builder, node: TfliteNode) -> Value:
     """A handle is the resource's number. As a float it passes through loops without being taken for a counter."""
     name = resource_name(node.get("container", None), node.get("shared_name", None))
     return b.const(node.context.resources.index(name), F32)
 
 
-def _resource(node: Node) -> str:
+def _resource(node: TfliteNode) -> str:
     require(node.input(0).kind == "resource", "its first input is a resource")
     name = node.context.resources[int(node.scalar(0, "which variable is meant"))]
     if name not in node.context.state:
@@ -80,12 +80,12 @@ def _resource(node: Node) -> str:
 
 
 @lowering("READ_VARIABLE", any_type=True)
-def _read(b: Builder, node: Node) -> Value:
+def _read(b: Builder, node: TfliteNode) -> Value:
     return node.context.state[_resource(node)]
 
 
 @lowering("ASSIGN_VARIABLE", any_type=True)
-def _assign(b: Builder, node: Node) -> list[Value]:
+def _assign(b: Builder, node: TfliteNode) -> list[Value]:
     name, state = _resource(node), node.context.state
     if node[1].type != state[name].type:
         problem = f"the variable {name!r} changes from {state[name].type} to {node[1].type}"

@@ -5,7 +5,7 @@ import functools
 from frontends.layers import activations, numeric
 from frontends.layers.activations import Activation
 from frontends.layers.tensors import axis_of, convert, holds_lengths, reduce
-from frontends.tflite.node import LOWERINGS, Lowering, Node, lowering
+from frontends.tflite.node import LOWERINGS, Lowering, TfliteNode, lowering
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import product
 from midlevel_tosa.errors import require
@@ -46,51 +46,51 @@ _SHORT: dict[str, Lowering] = {
 LOWERINGS.update(_SHORT)
 
 
-def activate(b: Builder, node: Node, x: Value) -> Value:
+def activate(b: Builder, node: TfliteNode, x: Value) -> Value:
     """The fused activation. Outside the recurrent operators, the runtimes know only those that clip."""
     return ACTIVATIONS[node.one_of("fused_activation_function", "NONE", "RELU", "RELU_N1_TO_1", "RELU6")](b, x)
 
 
 @lowering(*_UNARY)
-def _unary(b: Builder, node: Node) -> Value:
+def _unary(b: Builder, node: TfliteNode) -> Value:
     return b.op(_UNARY[node.kind], node[0])
 
 
 @lowering(*_BINARY)
-def _binary(b: Builder, node: Node) -> Value:
+def _binary(b: Builder, node: TfliteNode) -> Value:
     return b.pointwise(_BINARY[node.kind], node[0], node[1])
 
 
 @lowering("MAXIMUM", "MINIMUM", any_type=True)
-def _extreme(b: Builder, node: Node) -> Value:
+def _extreme(b: Builder, node: TfliteNode) -> Value:
     return b.pointwise(node.kind.lower(), node[0], node[1])
 
 
 @lowering("ADD", "SUB", "MUL", "DIV")
-def _arithmetic(b: Builder, node: Node) -> Value:
+def _arithmetic(b: Builder, node: TfliteNode) -> Value:
     node.without_effect("pot_scale_int16")
     name = "intdiv" if node.kind == "DIV" and node[0].dtype != F32 else node.kind.lower()
     return activate(b, node, b.pointwise(name, node[0], node[1]))
 
 
 @lowering("RELU", "RELU6", "RELU_N1_TO_1")
-def _rectifier(b: Builder, node: Node) -> Value:
+def _rectifier(b: Builder, node: TfliteNode) -> Value:
     return ACTIVATIONS[node.kind](b, node[0])
 
 
 @lowering("FLOOR", "CEIL", "ROUND")
-def _rounding(b: Builder, node: Node) -> Value:
+def _rounding(b: Builder, node: TfliteNode) -> Value:
     return node[0] if holds_lengths(node[0]) else b.op(node.kind.lower(), node[0])
 
 
 @lowering("CAST", any_type=True)
-def _cast(b: Builder, node: Node) -> Value:
+def _cast(b: Builder, node: TfliteNode) -> Value:
     node.without_effect("in_data_type", "out_data_type")  # the runtimes go by the tensors' types
     return convert(b, node[0], node.output().dtype)
 
 
 @lowering("SELECT", "SELECT_V2", any_type=True)
-def _select(b: Builder, node: Node) -> Value:
+def _select(b: Builder, node: TfliteNode) -> Value:
     condition = node[0]
     if node.kind == "SELECT" and condition.rank == 1:  # it then picks whole rows
         condition = b.reshape(condition, (*condition.shape, *[1] * (node[1].rank - 1)))
@@ -98,7 +98,7 @@ def _select(b: Builder, node: Node) -> Value:
 
 
 @lowering("SOFTMAX", "LOG_SOFTMAX", "L2_NORMALIZATION")
-def _normalize(b: Builder, node: Node) -> Value:
+def _normalize(b: Builder, node: TfliteNode) -> Value:
     x, last = node[0], axis_of(-1, node[0].rank)
     if node.kind == "SOFTMAX":
         return activations.softmax(b, b.mul(x, node.get("beta")))
@@ -110,7 +110,7 @@ def _normalize(b: Builder, node: Node) -> Value:
 
 @lowering(*_REDUCTIONS, "REDUCE_ALL", "REDUCE_ANY")
 @lowering("REDUCE_MAX", "REDUCE_MIN", any_type=True)
-def _reduce(b: Builder, node: Node) -> Value:
+def _reduce(b: Builder, node: TfliteNode) -> Value:
     x, keep = node[0], node.get("keep_dims")
     axes = sorted({axis_of(axis, x.rank) for axis in node.ints(1, "the axes")}) if x.rank else []
     if node.is_quantized:
@@ -123,12 +123,12 @@ def _reduce(b: Builder, node: Node) -> Value:
 
 
 @lowering("ARG_MAX", "ARG_MIN", any_type=True)
-def _position(b: Builder, node: Node) -> Value:
+def _position(b: Builder, node: TfliteNode) -> Value:
     node.without_effect("output_type")  # the output tensor says the same
     x = node[0] if node.kind == "ARG_MAX" else b.op("negate" if node[0].dtype == F32 else "bitwise_not", node[0])
     return b.cast(b.op("argmax", x, axis=node.axis(1, x.rank)), node.output().dtype)
 
 
 @lowering("CUMSUM")
-def _running_sum(b: Builder, node: Node) -> Value:
+def _running_sum(b: Builder, node: TfliteNode) -> Value:
     return numeric.running_sum(b, node[0], node.axis(1, node[0].rank), node.get("exclusive"), node.get("reverse"))

@@ -9,7 +9,7 @@ from frontends.options import ImportOptions
 from frontends.tflite import signals, signatures
 from frontends.tflite.coverage import check_operators
 from frontends.tflite.files import DAMAGED, File, Operator, Signature, Subgraph
-from frontends.tflite.node import Context, Node, State, lowering_of
+from frontends.tflite.node import Context, State, TfliteNode, lowering_of
 from frontends.tflite.patterns import tidied
 from frontends.tflite.tensors import Tensor
 from frontends.tflite.variables import declared_variables, reached, resources_of, setup_subgraphs, unset_resources
@@ -144,7 +144,7 @@ class _Walker:
         for op in graph.operators:
             with b.at(op.location):
                 operands = [lookup(x) if x else None for x in op.inputs]
-                node = Node(op, operands, [x in used for x in op.outputs], context)
+                node = TfliteNode(op, operands, [x in used for x in op.outputs], context)
                 for x, result in _lower(b, op, node).items():
                     scope[x] = result
                     if index == self.main and x.kind != "complex64":
@@ -165,7 +165,7 @@ def _constant(b: Builder, x: Tensor) -> Value:
         return b.zeros(described) if x.data is None else b.const(x.data.astype(x.dtype, copy=False))
 
 
-def _lower(b: Builder, op: Operator, node: Node) -> dict[Tensor, Value]:
+def _lower(b: Builder, op: Operator, node: TfliteNode) -> dict[Tensor, Value]:
     function = lowering_of(op)
     assert function, "check_operators lets no other operator through"
     lowered = signals.apply(b, function, node)

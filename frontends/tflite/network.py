@@ -6,27 +6,27 @@ from frontends.layers.matmul import dense, matmul
 from frontends.layers.tensors import fixed
 from frontends.tflite import weights
 from frontends.tflite.elementwise import activate
-from frontends.tflite.node import Node, lowering
+from frontends.tflite.node import TfliteNode, lowering
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import Shape, product
 from midlevel_tosa.errors import require
 from midlevel_tosa.ir import F32, Value
 
 
-def _geometry(node: Node, kernel: Shape, axes: str = "hw") -> Geometry:
+def _geometry(node: TfliteNode, kernel: Shape, axes: str = "hw") -> Geometry:
     strides = [node.get(f"stride_{axis}") for axis in axes]
     dilations = [node.get(f"dilation_{axis}_factor", 1) for axis in axes]
     return Geometry.of([fixed(size, "the kernel") for size in kernel], strides, dilations)
 
 
-def geometry_of(node: Node, x: Value, kernel: Shape) -> Geometry:
+def geometry_of(node: TfliteNode, x: Value, kernel: Shape) -> Geometry:
     """The windows of a convolution or a pooling."""
     require(x.rank == 4 and len(kernel) == 2, f"the shape {list(x.shape)} does not fit the kernel")
     geometry = _geometry(node, kernel)
     return geometry.same(x.shape[1:3]) if node.one_of("padding", "SAME", "VALID") == "SAME" else geometry
 
 
-def transposed_geometry_of(node: Node) -> Geometry:
+def transposed_geometry_of(node: TfliteNode) -> Geometry:
     """TRANSPOSE_CONV crops what the matching convolution would pad at the start, and the rest at the end."""
     x, shape = node[2], node.dims(0, "the output's shape")
     require(x.rank == node[1].rank == len(shape) == 4, f"the shape {list(x.shape)} does not fit the kernel")
@@ -40,7 +40,7 @@ def transposed_geometry_of(node: Node) -> Geometry:
     return geometry.padded(crops)
 
 
-def _weighted(b: Builder, node: Node, layer: weights.Layer, axis: int, bias: int) -> Value:
+def _weighted(b: Builder, node: TfliteNode, layer: weights.Layer, axis: int, bias: int) -> Value:
     """A layer whose weights are input 1, with their output channels along `axis`."""
     require(node.output().dtype == F32, f"it cannot compute in {node.output().kind}")
     node.without_effect("asymmetric_quantize_inputs", "quantized_bias_type")
@@ -48,7 +48,7 @@ def _weighted(b: Builder, node: Node, layer: weights.Layer, axis: int, bias: int
 
 
 @lowering("FULLY_CONNECTED")
-def _dense(b: Builder, node: Node) -> Value:
+def _dense(b: Builder, node: TfliteNode) -> Value:
     x, keep = node[0], node.get("keep_num_dims")
     require(node[1].rank == 2, f"the weights {list(node[1].shape)} are no matrix")
     if x.shape[-1:] != node[1].shape[1:] and not keep:
@@ -58,7 +58,7 @@ def _dense(b: Builder, node: Node) -> Value:
 
 
 @lowering("BATCH_MATMUL")
-def _matmul(b: Builder, node: Node) -> Value:
+def _matmul(b: Builder, node: TfliteNode) -> Value:
     require(min(node[0].rank, node[1].rank) >= 2, "it takes matrices")
     node.without_effect("asymmetric_quantize_inputs")
 
@@ -71,7 +71,7 @@ def _matmul(b: Builder, node: Node) -> Value:
 
 
 @lowering("CONV_2D")
-def _convolution(b: Builder, node: Node) -> Value:
+def _convolution(b: Builder, node: TfliteNode) -> Value:
     x, shape = node[0], node[1].type.static_shape
     geometry = geometry_of(node, x, shape[1:-1])
     groups = fixed(x.shape[3], "the number of channels") // max(shape[3], 1)
@@ -80,7 +80,7 @@ def _convolution(b: Builder, node: Node) -> Value:
 
 
 @lowering("CONV_3D")
-def _convolution_3d(b: Builder, node: Node) -> Value:
+def _convolution_3d(b: Builder, node: TfliteNode) -> Value:
     x = node[0]
     require(x.rank == node[1].rank == 5, f"the shape {list(x.shape)} does not fit the kernel")
     geometry = _geometry(node, node[1].shape[:3], "dhw")
@@ -89,7 +89,7 @@ def _convolution_3d(b: Builder, node: Node) -> Value:
 
 
 @lowering("DEPTHWISE_CONV_2D")
-def _depthwise(b: Builder, node: Node) -> Value:
+def _depthwise(b: Builder, node: TfliteNode) -> Value:
     node.without_effect("depth_multiplier")  # the shapes say the same, and are right where old files get this wrong
     x, geometry = node[0], geometry_of(node, node[0], node[1].shape[1:-1])
     groups = fixed(x.shape[3], "the number of channels")
@@ -101,13 +101,13 @@ def _depthwise(b: Builder, node: Node) -> Value:
 
 
 @lowering("TRANSPOSE_CONV")
-def _transposed(b: Builder, node: Node) -> Value:
+def _transposed(b: Builder, node: TfliteNode) -> Value:
     geometry = transposed_geometry_of(node)
     return _weighted(b, node, lambda w, bias: convolution.convolve_transposed(b, node[2], w, bias, geometry), 0, 3)
 
 
 @lowering("AVERAGE_POOL_2D", "L2_POOL_2D", "MAX_POOL_2D")
-def _pool(b: Builder, node: Node) -> Value:
+def _pool(b: Builder, node: TfliteNode) -> Value:
     x = node[0]
     geometry = geometry_of(node, x, (node.get("filter_height"), node.get("filter_width")))
     if node.kind == "L2_POOL_2D":

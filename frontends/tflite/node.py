@@ -40,7 +40,7 @@ class Context:
     streaming: bool
 
 
-class Node:
+class TfliteNode:
     """`node[i]` is an input's Value, and `node.input(i)` its description. Options left unread must be defaults."""
 
     def __init__(self, op: Operator, inputs: list[Value | None], used: list[bool], context: Context) -> None:
@@ -132,7 +132,7 @@ class Node:
         return axis_of(self.integer(index, "the axis"), rank)
 
 
-Lowering: TypeAlias = Callable[[Builder, Node], Value | Sequence[Value | None]]
+Lowering: TypeAlias = Callable[[Builder, TfliteNode], Value | Sequence[Value | None]]
 LOWERINGS: dict[str, Lowering] = {}
 QUANTIZED_LOWERINGS: dict[str, Lowering] = {}
 ANY_TYPE: set[str] = set()

@@ -12,7 +12,7 @@ from frontends.layers.normalization import scale_and_shift, standardize
 from frontends.layers.tensors import reduce
 from frontends.tflite import weights
 from frontends.tflite.elementwise import ACTIVATIONS
-from frontends.tflite.node import Node, lowering
+from frontends.tflite.node import TfliteNode, lowering
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import require
 from midlevel_tosa.ir import F32, Value
@@ -54,15 +54,15 @@ class _Projected:
         return [activations.clip(b, h, -self.limit, self.limit) if self.limit > 0 else h, c]
 
 
-def _activation(node: Node) -> Activation:
+def _activation(node: TfliteNode) -> Activation:
     return ACTIVATIONS[node.one_of("fused_activation_function", *ACTIVATIONS)]
 
 
-def _present(node: Node, index: int) -> bool:
+def _present(node: TfliteNode, index: int) -> bool:
     return (x := node.optional(index)) is not None and 0 not in x.shape
 
 
-def _joined(b: Builder, node: Node, indices: list[int]) -> tuple[Value, Value | None]:
+def _joined(b: Builder, node: TfliteNode, indices: list[int]) -> tuple[Value, Value | None]:
     """The gates' matrices one above the other, and their scales. A vector stands for a diagonal matrix."""
     if node[indices[0]].rank == 1:
         diagonals = [weights.dequantized(b, node, i) for i in indices]
@@ -71,7 +71,7 @@ def _joined(b: Builder, node: Node, indices: list[int]) -> tuple[Value, Value | 
     return b.concat(matrices, 0), b.concat(scales, 0) if all(scales) else None
 
 
-def _cell(b: Builder, node: Node) -> recurrent.Cell:
+def _cell(b: Builder, node: TfliteNode) -> recurrent.Cell:
     order = _GATES if _present(node, _INPUT) else _GATES[1:]
 
     def each(first: int) -> list[int]:
@@ -107,7 +107,7 @@ def _cell(b: Builder, node: Node) -> recurrent.Cell:
 
 
 @lowering("UNIDIRECTIONAL_SEQUENCE_LSTM")
-def _lstm(b: Builder, node: Node) -> Value:
+def _lstm(b: Builder, node: TfliteNode) -> Value:
     node.without_effect("asymmetric_quantize_inputs", "diagonal_recurrent_tensors")
     x, time_axis = node[0], 0 if node.get("time_major") else 1
     require(x.rank == 3 and x.dtype == F32, f"a recurrent layer cannot take {x.type}")
@@ -120,7 +120,7 @@ def _lstm(b: Builder, node: Node) -> Value:
 
 
 @lowering("SVDF")
-def _svdf(b: Builder, node: Node) -> Value:
+def _svdf(b: Builder, node: TfliteNode) -> Value:
     """Each filter remembers its latest features, oldest first, and weighs them. `rank` filters make one unit."""
     node.without_effect("asymmetric_quantize_inputs")
     x, rank, over_time = node[0], node.get("rank"), weights.dequantized(b, node, 2)

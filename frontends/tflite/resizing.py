@@ -5,7 +5,7 @@ import numpy as np
 from frontends.layers import numeric
 from frontends.layers.tensors import along, fixed
 from frontends.layers.upsampling import upsample, whole_factor
-from frontends.tflite.node import Node, lowering
+from frontends.tflite.node import TfliteNode, lowering
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import Dim, Length
 from midlevel_tosa.errors import require
@@ -13,7 +13,7 @@ from midlevel_tosa.ir import F32, I32, Array, Value
 from midlevel_tosa.limits import MAX_ELEMENTS
 
 
-def _sizes(node: Node) -> list[tuple[int, Dim]]:
+def _sizes(node: TfliteNode) -> list[tuple[int, Dim]]:
     sizes = node.dims(1, "the size")
     positive = all(isinstance(size, Length) or 0 < size <= MAX_ELEMENTS for size in sizes)
     require(node[0].rank == 4 and len(sizes) == 2 and positive, "it takes an image, a height and a width")
@@ -21,7 +21,7 @@ def _sizes(node: Node) -> list[tuple[int, Dim]]:
     return [(axis, size) for axis, size in enumerate(sizes, 1) if size != node[0].shape[axis]]
 
 
-def _sources(node: Node, old: Dim, new: Dim) -> Array:
+def _sources(node: TfliteNode, old: Dim, new: Dim) -> Array:
     """Where each new pixel lies in the old image. Computed in float32, as the runtimes do, to round as they do."""
     old, new = fixed(old, "the size"), fixed(new, "the size")
     ends = int(node.get("align_corners") and new > 1)
@@ -34,7 +34,7 @@ def _picked(b: Builder, x: Value, axis: int, positions: Array) -> Value:
 
 
 @lowering("RESIZE_NEAREST_NEIGHBOR", any_type=True)
-def _nearest(b: Builder, node: Node) -> Value:
+def _nearest(b: Builder, node: TfliteNode) -> Value:
     x, aligned = node[0], node.get("align_corners")
     for axis, new in _sizes(node):
         old = x.shape[axis]
@@ -49,7 +49,7 @@ def _nearest(b: Builder, node: Node) -> Value:
 
 
 @lowering("RESIZE_BILINEAR")
-def _bilinear(b: Builder, node: Node) -> Value:
+def _bilinear(b: Builder, node: TfliteNode) -> Value:
     x, centred = node[0], node.get("half_pixel_centers")
     require(x.dtype == F32 and not (centred and node.get("align_corners")), "it takes floats, and one alignment")
     for axis, new in _sizes(node):

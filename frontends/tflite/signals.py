@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from frontends.layers import fourier
 from frontends.tflite.inlining import COPY
-from frontends.tflite.node import Lowering, Node, lowering
+from frontends.tflite.node import Lowering, TfliteNode, lowering
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import InvalidOperation, Refusal, require
 from midlevel_tosa.ir import Value
@@ -21,7 +21,7 @@ class ComplexValue(Value):
         self.parts = parts
 
 
-def apply(b: Builder, function: Lowering, node: Node) -> Value | Sequence[Value | None]:
+def apply(b: Builder, function: Lowering, node: TfliteNode) -> Value | Sequence[Value | None]:
     """Runs a lowering. One that only moves the elements of a complex tensor runs on each part."""
     if node.kind in (*_READERS, "SHAPE") or not any(isinstance(x, ComplexValue) for x in node.inputs):
         return function(b, node)
@@ -46,7 +46,7 @@ def _parts(x: Value) -> fourier.Complex:
 
 
 @lowering("RFFT2D")
-def _rfft2d(b: Builder, node: Node) -> Value:
+def _rfft2d(b: Builder, node: TfliteNode) -> Value:
     x, lengths = node[0], node.ints(1, "the transform's lengths")
     require(x.rank >= len(lengths) == 2 and min(lengths) > 0, f"cannot transform {list(x.shape)} to {lengths}")
     for axis, n in enumerate(lengths, x.rank - 2):
@@ -55,6 +55,6 @@ def _rfft2d(b: Builder, node: Node) -> Value:
 
 
 @lowering(*_READERS)
-def _read(b: Builder, node: Node) -> Value:
+def _read(b: Builder, node: TfliteNode) -> Value:
     parts = _parts(node[0])
     return fourier.magnitude(b, parts) if node.kind == "COMPLEX_ABS" else parts[node.kind == "IMAG"]

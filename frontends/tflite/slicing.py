@@ -6,7 +6,7 @@ from typing import TypeAlias
 from frontends.counting import whole_number
 from frontends.layers import indexing
 from frontends.layers.tensors import axis_of, fixed, python_slice
-from frontends.tflite.node import Node, lowering
+from frontends.tflite.node import TfliteNode, lowering
 from frontends.tflite.patterns import SPLICE
 from midlevel_tosa import limits
 from midlevel_tosa.builder import Builder
@@ -56,13 +56,13 @@ def _sliced(b: Builder, x: Value, starts: Sequence[Position], sizes: Sequence[Po
 
 
 @lowering("SLICE", any_type=True)
-def _slice(b: Builder, node: Node) -> Value:
+def _slice(b: Builder, node: TfliteNode) -> Value:
     starts, sizes = (_positions(b, node[i], node[0].rank) for i in (1, 2))
     return _sliced(b, node[0], starts, sizes)
 
 
 @lowering(SPLICE, any_type=True)
-def _splice(b: Builder, node: Node) -> Value:
+def _splice(b: Builder, node: TfliteNode) -> Value:
     x, part, axis = node[0], node[1], axis_of(node.get("axis"), node[0].rank)
     head_starts, head_sizes, tail_starts, tail_sizes = (_positions(b, node[i], x.rank) for i in range(2, 6))
     start, stop = head_sizes[axis], tail_starts[axis]
@@ -76,7 +76,7 @@ def _splice(b: Builder, node: Node) -> Value:
 
 
 @lowering("DYNAMIC_UPDATE_SLICE", any_type=True)
-def _update(b: Builder, node: Node) -> Value:
+def _update(b: Builder, node: TfliteNode) -> Value:
     """Cuts out the block axis by axis, and writes it back in the opposite order."""
     x, update = node[0], node[1]
     require(x.rank == update.rank, f"{update.type} does not fit in {x.type}")
@@ -92,7 +92,7 @@ def _update(b: Builder, node: Node) -> Value:
 
 
 @lowering("STRIDED_SLICE", any_type=True)
-def _strided_slice(b: Builder, node: Node) -> Value:
+def _strided_slice(b: Builder, node: TfliteNode) -> Value:
     """Python's indexing. Each entry is a range, unless a mask makes it an index, a new axis or an ellipsis."""
     x, steps, relative = node[0], node.ints(3, "the strides"), node.get("offset")
     starts, stops = (_positions(b, node[i], len(steps)) for i in (1, 2))
@@ -137,7 +137,7 @@ def _range(
 
 
 @lowering("GATHER", any_type=True)
-def _gather(b: Builder, node: Node) -> Value:
+def _gather(b: Builder, node: TfliteNode) -> Value:
     x, indices, axis, shared = node[0], node[1], axis_of(node.get("axis"), node[0].rank), node.get("batch_dims")
     shared += indices.rank if shared < 0 else 0
     require(0 <= shared <= axis and x.shape[:shared] == indices.shape[:shared], "batch_dims does not fit the shapes")
@@ -150,6 +150,6 @@ def _gather(b: Builder, node: Node) -> Value:
 
 
 @lowering("GATHER_ND", any_type=True)
-def _gather_nd(b: Builder, node: Node) -> Value:
+def _gather_nd(b: Builder, node: TfliteNode) -> Value:
     """A negative index does not count from the end here. It is out of range, and so is clamped."""
     return indexing.gather_nd(b, node[0], b.pointwise("maximum", node[1], 0))

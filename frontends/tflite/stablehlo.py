@@ -1,7 +1,7 @@
 """The StableHLO operators that exporters leave among the builtins, most often within a composite."""
 
 from frontends.layers import padding
-from frontends.tflite.node import Node, lowering
+from frontends.tflite.node import TfliteNode, lowering
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import require
 from midlevel_tosa.ir import BOOL, Value
@@ -17,12 +17,12 @@ _BINARY = {
 
 
 @lowering(*_BINARY)
-def _binary(b: Builder, node: Node) -> Value:
+def _binary(b: Builder, node: TfliteNode) -> Value:
     return b.pointwise(_BINARY[node.kind][node[0].dtype == BOOL], node[0], node[1])
 
 
 @lowering("STABLEHLO_PAD", any_type=True)
-def _pad(b: Builder, node: Node) -> Value:
+def _pad(b: Builder, node: TfliteNode) -> Value:
     """Padding goes between the elements too, and a negative amount crops."""
     x, fill = node[0], b.reshape(node[1], ())
     lows, highs, gaps = (node.get(name, []) for name in ("edge_padding_low", "edge_padding_high", "interior_padding"))

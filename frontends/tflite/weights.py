@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from frontends.layers.tensors import along
-from frontends.tflite.node import Node, lowering
+from frontends.tflite.node import TfliteNode, lowering
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Refusal, require
 from midlevel_tosa.ir import F32, I8, Array, Value
@@ -20,7 +20,7 @@ NOTE = (
 )
 
 
-def _scales(node: Node, index: int) -> Array:
+def _scales(node: TfliteNode, index: int) -> Array:
     tensor = node.input(index)
     fits = tensor.scales.size == 1 or tensor.shape[tensor.quantized_axis :][:1] == (tensor.scales.size,)
     if not tensor.is_quantized or not fits or tensor.quantized_axis < 0 or not np.isfinite(tensor.scales).all():
@@ -28,7 +28,7 @@ def _scales(node: Node, index: int) -> Array:
     return tensor.scales
 
 
-def dequantized(b: Builder, node: Node, index: int) -> Value:
+def dequantized(b: Builder, node: TfliteNode, index: int) -> Value:
     """An input's real values."""
     x, tensor = node[index], node.input(index)
     if x.dtype == F32:
@@ -40,7 +40,7 @@ def dequantized(b: Builder, node: Node, index: int) -> Value:
     return b.reshape(b.mul(b.sub(b.cast(x, F32), zero_points), scales), x.shape)
 
 
-def stored(b: Builder, node: Node, index: int, axis: int) -> tuple[Value, Value | None]:
+def stored(b: Builder, node: TfliteNode, index: int, axis: int) -> tuple[Value, Value | None]:
     """Weights as the file keeps them and, if they are integers, a scale for each channel along `axis`."""
     weights, tensor = node[index], node.input(index)
     if weights.dtype == F32:
@@ -64,18 +64,18 @@ def apply(b: Builder, layer: Layer, weights: Value, scales: Value | None, bias: 
     return b.add(result, bias) if bias else result
 
 
-def bias_of(b: Builder, node: Node, index: int) -> Value | None:
+def bias_of(b: Builder, node: TfliteNode, index: int) -> Value | None:
     bias = node.optional(index)
     return b.reshape(bias, (-1,)) if bias and 0 not in bias.shape else None
 
 
 @lowering("DEQUANTIZE")
-def _dequantize(b: Builder, node: Node) -> Value:
+def _dequantize(b: Builder, node: TfliteNode) -> Value:
     return dequantized(b, node, 0)
 
 
 @lowering("EMBEDDING_LOOKUP", any_type=True)
-def _embedding(b: Builder, node: Node) -> Value:
+def _embedding(b: Builder, node: TfliteNode) -> Value:
     if node.output().dtype != F32:
         return b.op("take", node[1], node[0], axis=0)
     table, scales = stored(b, node, 1, 0)

@@ -1,7 +1,7 @@
 """Branches, loops, variables and calls of the user's own functions."""
 
 from frontends import loops
-from frontends.tosa.node import Node, lowering, valid
+from frontends.tosa.node import TosaNode, lowering, valid
 from midlevel_tosa import regions
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Refusal
@@ -10,7 +10,7 @@ from midlevel_tosa.standard.module import STORAGE, Block
 from midlevel_tosa.standard.reading import FREE
 
 
-def _written(node: Node, blocks: list[Block]) -> list[str]:
+def _written(node: TosaNode, blocks: list[Block]) -> list[str]:
     names = {op.attrs["name"] for block in blocks for op in block.walk() if op.name == "variable_write"}
     return [name for name in node.state if name in names]
 
@@ -22,7 +22,7 @@ def _condition(values: list[Value]) -> Value:
 
 
 @lowering("cond_if")
-def _if(b: Builder, node: Node) -> list[Value]:
+def _if(b: Builder, node: TosaNode) -> list[Value]:
     condition, written = _condition(node.operands[:1]), _written(node, node.op.regions)
 
     def branch(inner: Builder, index: int) -> list[Value]:
@@ -39,7 +39,7 @@ def _if(b: Builder, node: Node) -> list[Value]:
 
 
 @lowering("while_loop")
-def _while(b: Builder, node: Node) -> list[Value]:
+def _while(b: Builder, node: TosaNode) -> list[Value]:
     """The variables that the body writes are more carried values."""
     (condition, step), count = node.op.regions, len(node.operands)
     if _written(node, [condition]):
@@ -63,14 +63,14 @@ def _while(b: Builder, node: Node) -> list[Value]:
 
 
 @lowering("variable_read")
-def _read(b: Builder, node: Node) -> Value:
+def _read(b: Builder, node: TosaNode) -> Value:
     name = node.attrs["name"]
     valid(name in node.state, f"the variable {name!r} is not declared")
     return node.state[name]
 
 
 @lowering("variable_write")
-def _write(b: Builder, node: Node) -> list[Value]:
+def _write(b: Builder, node: TosaNode) -> list[Value]:
     name = node.attrs["name"]
     valid(name in node.state, f"the variable {name!r} is not declared")
     valid(node[0].type == node.state[name].type, f"{name!r} holds {node.state[name].type}, not {node[0].type}")
@@ -79,7 +79,7 @@ def _write(b: Builder, node: Node) -> list[Value]:
 
 
 @lowering("custom")
-def _custom(b: Builder, node: Node) -> list[Value]:
+def _custom(b: Builder, node: TosaNode) -> list[Value]:
     attrs = node.attrs
     valid(all(FREE not in x.shape for x in node.op.outputs), "a result has no fixed shape")
     types = tuple(TensorType(STORAGE[x.element], x.shape) for x in node.op.outputs)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from frontends.layers.tensors import fixed
-from frontends.tosa.node import INTEGERS, NUMBERS, Node, lowering, valid
+from frontends.tosa.node import INTEGERS, NUMBERS, TosaNode, lowering, valid
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import F32, I8, I16, I32, I64, U8, DType, Value
@@ -35,12 +35,12 @@ _RESCALES = " ".join(
 @lowering("reduce_all reduce_any", "a>a", "i1")
 @lowering("reduce_product", "a>a", "f32")
 @lowering("reduce_sum", "a>a", "i32 f32")
-def _same(b: Builder, node: Node) -> Value:
+def _same(b: Builder, node: TosaNode) -> Value:
     return b.op(node.op.name, *node.operands, **node.attrs)
 
 
 @lowering("sigmoid", "a>a", "f32")
-def _sigmoid(b: Builder, node: Node) -> Value:
+def _sigmoid(b: Builder, node: TosaNode) -> Value:
     """Our kernel levels off at about the smallest normal float, where TOSA wants zero for minus infinity."""
     vanishes = b.pointwise("greater", np.log(np.finfo(F32).tiny), node[0])
     return b.pointwise("select", vanishes, 0, b.op("sigmoid", node[0]))
@@ -58,7 +58,7 @@ def extreme_of_numbers(b: Builder, x: Value, loser: float, extreme: Callable[[Va
 
 
 @lowering("maximum minimum", "aa>a", "i32 f32")
-def _extreme(b: Builder, node: Node) -> Value:
+def _extreme(b: Builder, node: TosaNode) -> Value:
     x, y = node.operands
     if node.ignores_nan:
         x, y = b.op("select", _is_number(b, x), x, y), b.op("select", _is_number(b, y), y, x)
@@ -66,7 +66,7 @@ def _extreme(b: Builder, node: Node) -> Value:
 
 
 @lowering("reduce_max reduce_min", "a>a", NUMBERS)
-def _reduce_extreme(b: Builder, node: Node) -> Value:
+def _reduce_extreme(b: Builder, node: TosaNode) -> Value:
     def reduce(x: Value) -> Value:
         return b.op(node.op.name, x, axis=node.attrs["axis"])
 
@@ -75,7 +75,7 @@ def _reduce_extreme(b: Builder, node: Node) -> Value:
 
 
 @lowering("argmax", "a>b", "i8:i32 i16:i32 f32:i32")
-def _argmax(b: Builder, node: Node) -> Value:
+def _argmax(b: Builder, node: TosaNode) -> Value:
     x, axis = node[0], node.attrs["axis"]
     if node.ignores_nan:  # even minus infinity wins over NaN
         top = b.op("reduce_max", b.pointwise("select", _is_number(b, x), x, -np.inf), axis=axis)
@@ -84,7 +84,7 @@ def _argmax(b: Builder, node: Node) -> Value:
 
 
 @lowering("clamp", "a>a", "i8 i16 f32")
-def _clamp(b: Builder, node: Node) -> Value:
+def _clamp(b: Builder, node: TosaNode) -> Value:
     x, low, high = node[0], node.attrs["min_val"], node.attrs["max_val"]
     valid(low <= high, f"{low} to {high} is no range")
     if node.ignores_nan:
@@ -98,29 +98,29 @@ def saturated(b: Builder, x: Value, dtype: DType) -> Value:
 
 
 @lowering("negate", "aaa>a", NUMBERS)
-def _negate(b: Builder, node: Node) -> Value:
+def _negate(b: Builder, node: TosaNode) -> Value:
     x, offset = node[0], node.zero_point(1) + node.zero_point(2)
     return saturated(b, b.sub(offset, b.cast(x, I32)), x.dtype) if x.dtype in (I8, I16) else b.op("negate", x)
 
 
 @lowering("mul", "aac>b", "i8:i32:i8 i16:i32:i8 i32:i32:i8 f32:f32:i8")
-def _multiply(b: Builder, node: Node) -> Value:
+def _multiply(b: Builder, node: TosaNode) -> Value:
     (shift,) = node.sizes(2, 1)
     valid(0 <= shift <= (63 if node[0].dtype == I32 else 0), f"{node[0].dtype} cannot have a shift of {shift}")
     return b.op("mul", *(b.cast(x, node.result_dtype) for x in node.operands[:2]), shift=shift)
 
 
 @lowering("table", "aa>b", "i8:i8 i16:i32")
-def _table(b: Builder, node: Node) -> Value:
+def _table(b: Builder, node: TosaNode) -> Value:
     return b.op("table", node[0], table=node.constant(1, 256 if node[0].dtype == I8 else 513))
 
 
 @lowering("cast", "a>b", _CASTS)
-def _cast(b: Builder, node: Node) -> Value:
+def _cast(b: Builder, node: TosaNode) -> Value:
     return b.cast(node[0], node.result_dtype)
 
 
-def _rescale_zero_point(node: Node, index: int, unsigned: bool) -> int:
+def _rescale_zero_point(node: TosaNode, index: int, unsigned: bool) -> int:
     if not unsigned:
         return node.zero_point(index)
     dtype = node[index].dtype
@@ -130,7 +130,7 @@ def _rescale_zero_point(node: Node, index: int, unsigned: bool) -> int:
 
 
 @lowering("rescale", "acdab>b", _RESCALES)
-def _rescale(b: Builder, node: Node) -> Value:
+def _rescale(b: Builder, node: TosaNode) -> Value:
     x, dtype, attrs = node[0], node.result_dtype, node.attrs
     from_unsigned, to_unsigned, rounding = attrs["input_unsigned"], attrs["output_unsigned"], attrs["rounding_mode"]
     if rounding == "INEXACT_ROUND":

@@ -9,7 +9,7 @@ import numpy as np
 
 from frontends import inputs
 from frontends.options import ImportOptions
-from frontends.tosa.node import LOWERINGS, Node, State, type_name, valid
+from frontends.tosa.node import LOWERINGS, State, TosaNode, type_name, valid
 from midlevel_tosa import limits
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Location
@@ -96,7 +96,7 @@ def _call(
             _check_counts(op)
             lowering = LOWERINGS[op.name]
             lowering.check_types(op)
-            results = lowering.function(b, Node(op, lookup(op.inputs), state, call))
+            results = lowering.function(b, TosaNode(op, lookup(op.inputs), state, call))
             define(op.outputs, [results] if isinstance(results, Value) else results, "result")
     return lookup(block.outputs)
 

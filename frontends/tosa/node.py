@@ -30,7 +30,7 @@ def type_name(element: Element) -> str:
 
 
 @dataclass
-class Node:
+class TosaNode:
     op: Operator
     operands: list[Value]
     state: State
@@ -81,7 +81,7 @@ class Node:
             valid(x.rank == rank, f"its {self.role(i)} has {x.rank} axes, not {rank}")
 
 
-Function: TypeAlias = Callable[[Builder, Node], Value | Sequence[Value]]
+Function: TypeAlias = Callable[[Builder, TosaNode], Value | Sequence[Value]]
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from frontends.layers.tensors import along, fixed
-from frontends.tosa.node import Node, lowering, valid
+from frontends.tosa.node import TosaNode, lowering, valid
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.ir import F32, I32, Array, Value
 
@@ -13,7 +13,7 @@ _MAX_SHRINK = 16
 
 
 @lowering("resize", "asss>b", "i8:i8 i8:i32 i16:i16 i16:i48 f32:f32")
-def _resize(b: Builder, node: Node) -> Value:
+def _resize(b: Builder, node: TosaNode) -> Value:
     node.has_rank(4)
     x, scale, offset, border = node[0], node.sizes(1, 4), node.sizes(2, 2), node.sizes(3, 2)
     blends = node.attrs["mode"] == "BILINEAR"

@@ -12,20 +12,29 @@ from midlevel_tosa.ops import (
     reduction,
     sorting,
 )
-from midlevel_tosa.ops.definition import OpDef, define, definition
+from midlevel_tosa.ops.attributes import optional, required
+from midlevel_tosa.ops.definition import OpDef, define, definition, has, maker
+from midlevel_tosa.ops.rules import Rules
+from midlevel_tosa.ops.traits import Trait
 
 __all__ = [
     "OpDef",
+    "Rules",
+    "Trait",
     "contraction",
     "control",
     "custom",
     "define",
     "definition",
     "fourier",
+    "has",
     "indexing",
     "layout",
+    "maker",
+    "optional",
     "pointwise",
     "pooling",
     "reduction",
+    "required",
     "sorting",
 ]

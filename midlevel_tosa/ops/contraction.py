@@ -12,10 +12,12 @@ from midlevel_tosa import dims
 from midlevel_tosa.dims import Dim, Length, Shape, product
 from midlevel_tosa.errors import require
 from midlevel_tosa.ir import F32, I16, I32, I64, Array, DType, Operation, TensorType
+from midlevel_tosa.ops.attributes import optional
 from midlevel_tosa.ops.definition import define
-from midlevel_tosa.ops.window import WINDOW_DEFAULTS, output_image, taps, window_axis
+from midlevel_tosa.ops.receptive_field import SLIDING_ATTRS, output_image, sliding_axis, taps
+from midlevel_tosa.ops.traits import Trait
 
-ZERO_POINTS = {"input_zp": 0, "weight_zp": 0}
+ZERO_POINTS = {"input_zp": optional(int, 0), "weight_zp": optional(int, 0)}
 
 
 def accumulator(dtype: DType) -> DType:
@@ -121,12 +123,14 @@ def _weights_per_position(op: Operation) -> Dim:
     return product(image.shape[:-1]) * product(op.operands[1].shape)
 
 
+_LAYER = {Trait.CONTRACTION, Trait.WEIGHTED}
 define(
     "linear",
     _linear_type,
     _linear,
     lambda op, operand, axis: axis if operand == 0 and axis < op.result.rank - 1 else None,
-    defaults=ZERO_POINTS,
+    attrs=ZERO_POINTS,
+    traits=_LAYER,
     dialect="ext",
     macs=_weights_per_position,
 )
@@ -135,17 +139,38 @@ define(
     _matmul_type,
     lambda op, a, b: np.matmul(*_centred(op, a, b)),
     lambda op, operand, axis: None if axis == 2 - operand else axis,
-    defaults=ZERO_POINTS,
+    attrs=ZERO_POINTS,
+    traits={Trait.CONTRACTION},
+    weight_channels=(0, 2),
     macs=lambda op: product(op.result.shape) * op.operands[0].shape[2],
 )
-_CONVOLUTION = WINDOW_DEFAULTS | ZERO_POINTS
-define("conv2d", _conv_type, _conv, window_axis, defaults=_CONVOLUTION | {"groups": 1}, macs=_weights_per_position)
-define("depthwise_conv2d", _depthwise_type, _depthwise, window_axis, defaults=_CONVOLUTION, macs=_weights_per_position)
+define(
+    "conv2d",
+    _conv_type,
+    _conv,
+    sliding_axis,
+    attrs=SLIDING_ATTRS | ZERO_POINTS | {"groups": optional(int, 1)},
+    traits=_LAYER | {Trait.IMAGE, Trait.SLIDING},
+    pad_value=lambda op: op.attrs["input_zp"],
+    macs=_weights_per_position,
+)
+define(
+    "depthwise_conv2d",
+    _depthwise_type,
+    _depthwise,
+    sliding_axis,
+    attrs=SLIDING_ATTRS | ZERO_POINTS,
+    traits=_LAYER | {Trait.IMAGE, Trait.SLIDING},
+    pad_value=lambda op: op.attrs["input_zp"],
+    weight_channels=(2, 3),
+    macs=_weights_per_position,
+)
 define(
     "transpose_conv2d",
     _transposed_type,
     _transposed,
     _transposed_axis,
-    defaults={"out_pad": (0, 0, 0, 0), "stride": (1, 1)} | ZERO_POINTS,
+    attrs={"out_pad": optional(tuple, (0, 0, 0, 0)), "stride": optional(tuple, (1, 1))} | ZERO_POINTS,
+    traits=_LAYER | {Trait.IMAGE},
     macs=_weights_per_position,
 )

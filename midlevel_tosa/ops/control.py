@@ -8,6 +8,7 @@ import numpy as np
 from midlevel_tosa import dims
 from midlevel_tosa.errors import require
 from midlevel_tosa.ir import BOOL, Array, Operation, TensorType, types_of
+from midlevel_tosa.ops.attributes import optional, required
 from midlevel_tosa.ops.definition import define
 
 Region: TypeAlias = Callable[[list[Array]], list[Array]]
@@ -75,6 +76,17 @@ def _while(op: Operation, *operands: Array, regions: list[Region]) -> list[Array
     return carried
 
 
-define("scan", _scan_type, _scan, defaults={"reverse": False}, dialect="ext")
+define(
+    "scan",
+    _scan_type,
+    _scan,
+    attrs={
+        "carries": required(int),
+        "sequences": required(int),
+        "length": required(int | dims.Length),
+        "reverse": optional(bool, False),
+    },
+    dialect="ext",
+)
 define("cond_if", _if_type, lambda op, condition, *operands, regions: regions[0 if condition else 1](list(operands)))
-define("while_loop", _while_type, _while, defaults={"macs": 0})
+define("while_loop", _while_type, _while, attrs={"macs": optional(int | dims.Length, 0)})

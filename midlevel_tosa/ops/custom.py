@@ -18,6 +18,7 @@ import numpy as np
 
 from midlevel_tosa.errors import Refusal, require
 from midlevel_tosa.ir import Array, Operation, TensorType, types_of
+from midlevel_tosa.ops.attributes import optional, required
 from midlevel_tosa.ops.definition import define
 
 Functions: TypeAlias = Mapping[str, Callable[..., Any]]
@@ -98,5 +99,18 @@ def call(op: Operation, *operands: Array, regions: Sequence[Callable[..., list[A
     return checked_results(name, results, op.attrs["types"])
 
 
-_NO_KERNEL = {"opencl": "", "global_size": (), "local_size": (), "local_types": ()}
-define("custom", _custom_type, defaults={"attributes": b"", "domain": "", **_NO_KERNEL})
+define(
+    "custom",
+    _custom_type,
+    attrs={
+        "function": required(str),
+        "types": required(tuple),
+        "attributes": optional(bytes, b""),
+        "domain": optional(str, ""),
+        "opencl": optional(str, ""),
+        "global_size": optional(tuple, ()),
+        "local_size": optional(tuple, ()),
+        "local_types": optional(tuple, ()),
+        "instance": optional(object, None),  # an automaton's: code generation puts its code in the call's place
+    },
+)

@@ -4,10 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from midlevel_tosa.dims import Length
 from midlevel_tosa.errors import require
 from midlevel_tosa.ir import Array, Operation, TensorType, Value
+from midlevel_tosa.ops.attributes import required
 from midlevel_tosa.ops.definition import define
-from midlevel_tosa.ops.layout import checked_axis, other_axes
+from midlevel_tosa.ops.layout import AXIS, checked_axis, other_axes
+from midlevel_tosa.ops.traits import Trait
 
 
 def _check_indices(indices: Value, rank: int | None = None) -> None:
@@ -97,15 +100,32 @@ def _dynamic_update(op: Operation, x: Array, update: Array, start: Array) -> Arr
     return result
 
 
-define("take", _take_type, _take, _take_axis, symbolic=True, dialect="ext")
-define("gather", _gather_type, _gather, lambda op, operand, axis: None if (operand, axis) == (0, 1) else axis)
-define("scatter", _scatter_type, _scatter, lambda op, operand, axis: None if axis == 1 else axis)
+_SPAN = AXIS | {"size": required(int | Length)}
+define("take", _take_type, _take, _take_axis, attrs=AXIS, traits={Trait.MOVES, Trait.SYMBOLIC}, dialect="ext")
+define(
+    "gather",
+    _gather_type,
+    _gather,
+    lambda op, operand, axis: None if (operand, axis) == (0, 1) else axis,
+)
+define(
+    "scatter", _scatter_type, _scatter, lambda op, operand, axis: None if axis == 1 else axis, traits={Trait.UPDATES}
+)
 define(
     "dynamic_slice",
     _dynamic_slice_type,
     lambda op, x, start: x[_span(x, start, op.attrs["axis"], op.attrs["size"])],
     other_axes,
+    attrs=_SPAN,
     dialect="ext",
 )
-define("cyclic_slice", _dynamic_slice_type, _cyclic_slice, other_axes, dialect="ext")
-define("dynamic_update", _dynamic_update_type, _dynamic_update, other_axes, dialect="ext")
+define("cyclic_slice", _dynamic_slice_type, _cyclic_slice, other_axes, attrs=_SPAN, dialect="ext")
+define(
+    "dynamic_update",
+    _dynamic_update_type,
+    _dynamic_update,
+    other_axes,
+    attrs=AXIS,
+    traits={Trait.UPDATES},
+    dialect="ext",
+)

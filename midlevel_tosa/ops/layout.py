@@ -1,18 +1,19 @@
 """Constants, and operators that only move elements."""
 
+from collections.abc import Set
 from typing import Any
 
 import numpy as np
 
 from midlevel_tosa import dims
-from midlevel_tosa.dims import Dim, Length, Shape, product
+from midlevel_tosa.dims import Dim, Length, Shape, product, replaced
 from midlevel_tosa.errors import InvalidOperation, require
 from midlevel_tosa.ir import Array, Attrs, Operation, TensorType
+from midlevel_tosa.ops.attributes import optional, required
 from midlevel_tosa.ops.definition import define
+from midlevel_tosa.ops.traits import Trait
 
-
-def replaced(items: tuple[Any, ...], index: int, item: Any) -> tuple[Any, ...]:
-    return (*items[:index], item, *items[index + 1 :])
+AXIS = {"axis": required(int)}
 
 
 def checked_axis(op: Operation) -> int:
@@ -114,41 +115,81 @@ def _reverse_type(op: Operation) -> list[TensorType]:
     return [op.operands[0].type]
 
 
-define("const", lambda op: [TensorType(op.attrs["dtype"], op.attrs["value"].shape)], lambda op: op.attrs["value"])
+def _move(name: str, *rules: Any, traits: Set[Trait], **options: Any) -> None:
+    define(name, *rules, traits={Trait.MOVES, Trait.SYMBOLIC, *traits}, **options)
+
+
 define(
-    "reshape", _reshape_type, lambda op, x: x.reshape(op.attrs["shape"]), _reshape_axis, _resize("shape"), symbolic=True
+    "const",
+    lambda op: [TensorType(op.attrs["dtype"], op.attrs["value"].shape)],
+    lambda op: op.attrs["value"],
+    attrs={"value": required(np.ndarray), "dtype": required(np.dtype)},
 )
-define(
+_move(
+    "reshape",
+    _reshape_type,
+    lambda op, x: x.reshape(op.attrs["shape"]),
+    _reshape_axis,
+    _resize("shape"),
+    attrs={"shape": required(tuple)},
+    traits={Trait.VIEW, Trait.RELAYOUT},
+)
+_move(
     "transpose",
     _transpose_type,
     lambda op, x: x.transpose(op.attrs["perm"]),
     lambda op, operand, axis: op.attrs["perm"].index(axis),
-    symbolic=True,
+    attrs={"perm": required(tuple)},
+    traits={Trait.VIEW, Trait.RELAYOUT},
 )
-define("slice", _slice_type, _slice, _slice_axis, _resize("size"), symbolic=True)
-define("concat", _concat_type, lambda op, *xs: np.concatenate(xs, op.attrs["axis"]), other_axes, symbolic=True)
-define("reverse", _reverse_type, lambda op, x: np.flip(x, op.attrs["axis"]), other_axes, symbolic=True)
-define(
+_move(
+    "slice",
+    _slice_type,
+    _slice,
+    _slice_axis,
+    _resize("size"),
+    attrs={"start": required(tuple), "size": required(tuple), "stride": required(tuple)},
+    traits={Trait.VIEW, Trait.KEEPS_AXES},
+)
+_move(
+    "concat",
+    _concat_type,
+    lambda op, *xs: np.concatenate(xs, op.attrs["axis"]),
+    other_axes,
+    attrs=AXIS,
+    traits={Trait.KEEPS_AXES},
+)
+_move(
+    "reverse",
+    _reverse_type,
+    lambda op, x: np.flip(x, op.attrs["axis"]),
+    other_axes,
+    attrs=AXIS,
+    traits={Trait.VIEW, Trait.KEEPS_AXES},
+)
+_move(
     "pad",
     _pad_type,
     lambda op, x: np.pad(x, op.attrs["padding"], constant_values=op.attrs["value"]),
     lambda op, operand, axis: axis if op.attrs["padding"][axis] == (0, 0) else None,
-    defaults={"value": 0},
-    symbolic=True,
+    attrs={"padding": required(tuple), "value": optional(int | float, 0)},
+    traits={Trait.KEEPS_AXES},
 )
-define(
+_move(
     "tile",
     _tile_type,
     lambda op, x: np.tile(x, op.attrs["multiples"]),
     lambda op, operand, axis: axis if op.attrs["multiples"][axis] == 1 else None,
-    symbolic=True,
+    attrs={"multiples": required(tuple)},
+    traits={Trait.REPEATS, Trait.KEEPS_AXES},
 )
-define(
+_move(
     "broadcast",
     _broadcast_type,
     lambda op, x: np.broadcast_to(x, op.attrs["shape"]),
     lambda op, operand, axis: axis,
     _resize("shape"),
-    symbolic=True,
+    attrs={"shape": required(tuple)},
+    traits={Trait.VIEW, Trait.REPEATS},
     dialect="ext",
 )

@@ -11,10 +11,13 @@ from typing import Any
 import numpy as np
 
 from midlevel_tosa import dims
+from midlevel_tosa.composer import Composer
 from midlevel_tosa.dims import Dim, Shape
 from midlevel_tosa.errors import InvalidOperation, require
-from midlevel_tosa.ir import BOOL, F32, I8, I16, I32, I64, Array, DType, Operation, TensorType
+from midlevel_tosa.ir import BOOL, F32, I8, I16, I32, I64, Array, DType, Operation, TensorType, Value
+from midlevel_tosa.ops.attributes import optional, required
 from midlevel_tosa.ops.definition import define
+from midlevel_tosa.ops.traits import Trait
 
 FLOAT, INTEGER, NUMBER, LOGICAL, ANY = "f", "iu", "fiu", "b", "fiub"
 
@@ -37,26 +40,28 @@ def _same_axis(op: Operation, operand: int, axis: int) -> int | None:
     return axis
 
 
-def _define(name: str, dtype: Callable[[Operation], DType], evaluate: Callable[..., Any], **options: Any) -> None:
+def _define(
+    name: str, dtype: Callable[[Operation], DType], evaluate: Callable[..., Any], *traits: Trait, **options: Any
+) -> None:
     def infer(op: Operation) -> list[TensorType]:
         return [TensorType(dtype(op), broadcast_shape([operand.shape for operand in op.operands]))]
 
-    define(name, infer, evaluate, _same_axis, pointwise=True, **options)
+    define(name, infer, evaluate, _same_axis, traits={Trait.POINTWISE, *traits}, **options)
 
 
 def _uniform(count: int, kinds: str, result: DType | None = None) -> Callable[[Operation], DType]:
     def dtype(op: Operation) -> DType:
         require(len(op.operands) == count, f"{op.name} takes {count} operands")
         first = op.operands[0].dtype
-        same = all(operand.dtype == first for operand in op.operands)
-        require(same and first.kind in kinds, f"{op.name} cannot take {[str(v.dtype) for v in op.operands]}")
+        if first.kind not in kinds or any(operand.dtype != first for operand in op.operands):
+            raise InvalidOperation(f"{op.name} cannot take {[str(v.dtype) for v in op.operands]}")
         return first if result is None else result
 
     return dtype
 
 
-def _plain(name: str, count: int, kinds: str, function: Callable[..., Any], **options: Any) -> None:
-    _define(name, _uniform(count, kinds), lambda op, *arrays: function(*arrays), **options)
+def _plain(name: str, count: int, kinds: str, function: Callable[..., Any], *traits: Trait, **options: Any) -> None:
+    _define(name, _uniform(count, kinds), lambda op, *arrays: function(*arrays), *traits, **options)
 
 
 def _truncating_divide(a: Array, b: Array) -> Array:
@@ -89,14 +94,31 @@ def _in_double(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *arrays: function(*(array.astype(np.float64) for array in arrays))
 
 
-_plain("add", 2, NUMBER, np.add, symbolic=True)
-_plain("sub", 2, NUMBER, np.subtract, symbolic=True)
-_plain("maximum", 2, NUMBER, np.maximum, symbolic=True)
-_plain("minimum", 2, NUMBER, np.minimum, symbolic=True)
-_plain("negate", 1, NUMBER, np.negative, symbolic=True)
+def _truncate(b: Composer, op: Operation, x: Value) -> Value:
+    return b.where(b.pointwise("greater", x, 0), b.op("floor", x), b.op("ceil", x))
+
+
+def is_odd(b: Composer, whole: Value) -> Value:
+    half = b.mul(whole, 0.5)
+    return b.op("greater", half, b.op("floor", half))
+
+
+def _round(b: Composer, op: Operation, x: Value) -> Value:
+    """Ties go to even."""
+    below = b.op("floor", x)
+    rest = b.sub(x, below)
+    up = b.where(is_odd(b, below), b.pointwise("greater_equal", rest, 0.5), b.pointwise("greater", rest, 0.5))
+    return b.where(up, b.op("ceil", x), below)
+
+
+_plain("add", 2, NUMBER, np.add, Trait.COMMUTATIVE, Trait.ADDITIVE, Trait.RING, Trait.SYMBOLIC)
+_plain("sub", 2, NUMBER, np.subtract, Trait.ADDITIVE, Trait.RING, Trait.SYMBOLIC)
+_plain("maximum", 2, NUMBER, np.maximum, Trait.COMMUTATIVE, Trait.COMPARES, Trait.SELECTS, Trait.SYMBOLIC)
+_plain("minimum", 2, NUMBER, np.minimum, Trait.COMMUTATIVE, Trait.COMPARES, Trait.SELECTS, Trait.SYMBOLIC)
+_plain("negate", 1, NUMBER, np.negative, Trait.SYMBOLIC)
 _plain("abs", 1, NUMBER, np.abs)
-_plain("intdiv", 2, INTEGER, _truncating_divide, symbolic=True)
-_plain("rem", 2, NUMBER, _remainder, symbolic=True, dialect="ext")
+_plain("intdiv", 2, INTEGER, _truncating_divide, Trait.SYMBOLIC)
+_plain("rem", 2, NUMBER, _remainder, Trait.SYMBOLIC, dialect="ext")
 _plain("div", 2, FLOAT, np.divide, dialect="ext")
 _plain("pow", 2, FLOAT, _in_double(np.power))
 _plain("reciprocal", 1, FLOAT, np.reciprocal)
@@ -107,37 +129,37 @@ _plain("log", 1, FLOAT, _in_double(np.log))
 _plain("sin", 1, FLOAT, _in_double(np.sin))
 _plain("cos", 1, FLOAT, _in_double(np.cos))
 _plain("tanh", 1, FLOAT, _in_double(np.tanh))
-_plain("sigmoid", 1, FLOAT, _in_double(lambda a: 1 / (1 + np.exp(-a))))
+_plain("sigmoid", 1, FLOAT, _in_double(lambda a: 1 / (1 + np.exp(-a))), Trait.GATE)
 _plain("erf", 1, FLOAT, np.vectorize(math.erf, otypes=[float]))
-_plain("floor", 1, FLOAT, np.floor)
-_plain("ceil", 1, FLOAT, np.ceil)
-_plain("trunc", 1, FLOAT, np.trunc, dialect="ext")
-_plain("round", 1, FLOAT, np.rint, dialect="ext")  # ties go to even
-_plain("bitwise_and", 2, INTEGER, np.bitwise_and)
-_plain("bitwise_or", 2, INTEGER, np.bitwise_or)
-_plain("bitwise_xor", 2, INTEGER, np.bitwise_xor)
+_plain("floor", 1, FLOAT, np.floor, Trait.ROUNDS)
+_plain("ceil", 1, FLOAT, np.ceil, Trait.ROUNDS)
+_plain("trunc", 1, FLOAT, np.trunc, Trait.ROUNDS, dialect="ext", expansion=_truncate)
+_plain("round", 1, FLOAT, np.rint, Trait.ROUNDS, dialect="ext", expansion=_round)
+_plain("bitwise_and", 2, INTEGER, np.bitwise_and, Trait.COMMUTATIVE)
+_plain("bitwise_or", 2, INTEGER, np.bitwise_or, Trait.COMMUTATIVE)
+_plain("bitwise_xor", 2, INTEGER, np.bitwise_xor, Trait.COMMUTATIVE)
 _plain("bitwise_not", 1, INTEGER, np.invert)
-_plain("logical_and", 2, LOGICAL, np.logical_and)
-_plain("logical_or", 2, LOGICAL, np.logical_or)
-_plain("logical_xor", 2, LOGICAL, np.logical_xor)
+_plain("logical_and", 2, LOGICAL, np.logical_and, Trait.COMMUTATIVE)
+_plain("logical_or", 2, LOGICAL, np.logical_or, Trait.COMMUTATIVE)
+_plain("logical_xor", 2, LOGICAL, np.logical_xor, Trait.COMMUTATIVE)
 _plain("logical_not", 1, LOGICAL, np.logical_not)
-_plain("logical_left_shift", 2, INTEGER, lambda a, count: a << _shift_count(a, count))
+_plain("logical_left_shift", 2, INTEGER, lambda a, count: a << _shift_count(a, count), Trait.REQUANTIZES)
 _plain("logical_right_shift", 2, INTEGER, _logical_right_shift)
 _plain("clz", 1, INTEGER, _leading_zeros)
 
 
-def _comparison(name: str, kinds: str, compare: Callable[[Any, Any], Any]) -> None:
+def _comparison(name: str, kinds: str, compare: Callable[[Any, Any], Any], trait: Trait) -> None:
     def evaluate(op: Operation, a: Array, b: Array) -> Any:
         if object in (a.dtype, b.dtype):
             return np.frompyfunc(lambda left, right: dims.decide(compare, left, right), 2, 1)(a, b)
         return compare(a, b)
 
-    _define(name, _uniform(2, kinds, BOOL), evaluate, symbolic=True)
+    _define(name, _uniform(2, kinds, BOOL), evaluate, trait, Trait.SYMBOLIC)
 
 
-_comparison("equal", ANY, operator.eq)
-_comparison("greater", NUMBER, operator.gt)
-_comparison("greater_equal", NUMBER, operator.ge)
+_comparison("equal", ANY, operator.eq, Trait.COMMUTATIVE)
+_comparison("greater", NUMBER, operator.gt, Trait.COMPARES)
+_comparison("greater_equal", NUMBER, operator.ge, Trait.COMPARES)
 
 
 def _multiply(op: Operation, a: Array, b: Array) -> Any:
@@ -168,11 +190,41 @@ def _cast(op: Operation, a: Array) -> Any:
     return a.astype(dtype)
 
 
-_define("mul", _uniform(2, NUMBER), _multiply, defaults={"shift": 0}, symbolic=True)
-_define("arithmetic_right_shift", _uniform(2, INTEGER), _arithmetic_right_shift, defaults={"round": False})
-_define("select", _select_dtype, lambda op, condition, a, b: np.where(condition, a, b), symbolic=True)
-_define("cast", lambda op: op.attrs["dtype"], _cast, symbolic=True)
-_define("clamp", _uniform(1, NUMBER), lambda op, a: np.minimum(np.maximum(a, op.attrs["min"]), op.attrs["max"]))
+_define(
+    "mul",
+    _uniform(2, NUMBER),
+    _multiply,
+    Trait.COMMUTATIVE,
+    Trait.RING,
+    Trait.SYMBOLIC,
+    attrs={"shift": optional(int, 0)},
+)
+_define(
+    "arithmetic_right_shift",
+    _uniform(2, INTEGER),
+    _arithmetic_right_shift,
+    Trait.REQUANTIZES,
+    attrs={"round": optional(bool, False)},
+)
+_define("select", _select_dtype, lambda op, condition, a, b: np.where(condition, a, b), Trait.SYMBOLIC)
+_define(
+    "cast",
+    lambda op: op.attrs["dtype"],
+    _cast,
+    Trait.ROUNDS,
+    Trait.REQUANTIZES,
+    Trait.SYMBOLIC,
+    attrs={"dtype": required(np.dtype)},
+)
+_define(
+    "clamp",
+    _uniform(1, NUMBER),
+    lambda op, a: np.minimum(np.maximum(a, op.attrs["min"]), op.attrs["max"]),
+    Trait.COMPARES,
+    Trait.SELECTS,
+    Trait.REQUANTIZES,
+    attrs={"min": required(int | float), "max": required(int | float)},
+)
 
 
 def _rescale_dtype(op: Operation) -> DType:
@@ -214,5 +266,16 @@ def _table(op: Operation, x: Array) -> Any:
     return low * 128 + (high - low) * fraction
 
 
-_define("rescale", _rescale_dtype, _rescale, defaults={"input_zp": 0, "output_zp": 0, "double_round": False})
-_define("table", _table_dtype, _table)
+_define(
+    "rescale",
+    _rescale_dtype,
+    _rescale,
+    Trait.REQUANTIZES,
+    attrs={
+        "dtype": required(np.dtype),
+        "input_zp": optional(int, 0),
+        "output_zp": optional(int, 0),
+        "double_round": optional(bool, False),
+    },
+)
+_define("table", _table_dtype, _table, attrs={"table": required(np.ndarray)})

@@ -7,8 +7,10 @@ import numpy as np
 
 from midlevel_tosa.errors import require
 from midlevel_tosa.ir import Array, DType, Operation, TensorType
+from midlevel_tosa.ops.attributes import required
 from midlevel_tosa.ops.definition import define
-from midlevel_tosa.ops.window import WINDOW_DEFAULTS, output_image, taps, window_axis
+from midlevel_tosa.ops.receptive_field import SLIDING_ATTRS, output_image, sliding_axis, taps
+from midlevel_tosa.ops.traits import Trait
 
 
 def lowest(dtype: DType) -> float:
@@ -33,5 +35,14 @@ def _average_pool(op: Operation, x: Array) -> Any:
     return total / count if x.dtype.kind == "f" else np.sign(total) * ((np.abs(total) + count // 2) // count)
 
 
-define("max_pool2d", _pool_type, _max_pool, window_axis, defaults=WINDOW_DEFAULTS)
-define("avg_pool2d", _pool_type, _average_pool, window_axis, defaults=WINDOW_DEFAULTS)
+_ATTRS, _TRAITS = SLIDING_ATTRS | {"kernel": required(tuple)}, {Trait.IMAGE, Trait.SLIDING}
+define(
+    "max_pool2d",
+    _pool_type,
+    _max_pool,
+    sliding_axis,
+    attrs=_ATTRS,
+    traits=_TRAITS | {Trait.COMPARES, Trait.SELECTS},
+    pad_value=lambda op: lowest(op.result.dtype),
+)
+define("avg_pool2d", _pool_type, _average_pool, sliding_axis, attrs=_ATTRS, traits=_TRAITS)

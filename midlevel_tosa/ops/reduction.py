@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from midlevel_tosa.composer import Composer
 from midlevel_tosa.errors import require
-from midlevel_tosa.ir import I32, Array, Operation, TensorType
+from midlevel_tosa.ir import I32, Array, Operation, TensorType, Value
 from midlevel_tosa.ops.definition import define
-from midlevel_tosa.ops.layout import checked_axis, other_axes
+from midlevel_tosa.ops.layout import AXIS, checked_axis, other_axes
+from midlevel_tosa.ops.traits import Trait
 
 
 def _checked(op: Operation, kinds: str) -> int:
@@ -18,11 +20,18 @@ def _checked(op: Operation, kinds: str) -> int:
     return axis
 
 
-def _reduction(name: str, kinds: str, function: Callable[..., Any], **options: Any) -> None:
+def _reduction(
+    name: str, kinds: str, function: Callable[..., Any], combiner: str, *traits: Trait, **options: Any
+) -> None:
     def evaluate(op: Operation, x: Array) -> Any:
         return function(x.astype(np.float64) if x.dtype.kind == "f" else x, op.attrs["axis"], keepdims=True)
 
-    define(name, lambda op: [op.operands[0].type.with_dim(_checked(op, kinds), 1)], evaluate, other_axes, **options)
+    def infer(op: Operation) -> list[TensorType]:
+        return [op.operands[0].type.with_dim(_checked(op, kinds), 1)]
+
+    define(
+        name, infer, evaluate, other_axes, attrs=AXIS, traits={Trait.REDUCTION, *traits}, combiner=combiner, **options
+    )
 
 
 def _argmax_type(op: Operation) -> list[TensorType]:
@@ -45,12 +54,24 @@ def _softmax(op: Operation, x: Array) -> Any:
     return powers / powers.sum(op.attrs["axis"], keepdims=True)
 
 
-_reduction("reduce_sum", "fiu", np.sum, symbolic=True)
-_reduction("reduce_product", "fiu", np.prod, symbolic=True)
-_reduction("reduce_max", "fiu", np.max, symbolic=True)
-_reduction("reduce_min", "fiu", np.min, symbolic=True)
-_reduction("reduce_all", "b", np.all)
-_reduction("reduce_any", "b", np.any)
-_reduction("reduce_mean", "f", np.mean, dialect="ext")
-define("argmax", _argmax_type, lambda op, x: np.argmax(x, op.attrs["axis"]), _argmax_axis)
-define("softmax", _softmax_type, _softmax, other_axes, dialect="ext")
+def _mean(b: Composer, op: Operation, x: Value) -> Value:
+    axis = op.attrs["axis"]
+    return b.mul(b.op("reduce_sum", x, axis=axis), 1 / x.type.static_shape[axis])
+
+
+_reduction("reduce_sum", "fiu", np.sum, "add", Trait.SYMBOLIC)
+_reduction("reduce_product", "fiu", np.prod, "mul", Trait.SYMBOLIC)
+_reduction("reduce_max", "fiu", np.max, "maximum", Trait.COMPARES, Trait.SELECTS, Trait.SYMBOLIC)
+_reduction("reduce_min", "fiu", np.min, "minimum", Trait.COMPARES, Trait.SELECTS, Trait.SYMBOLIC)
+_reduction("reduce_all", "b", np.all, "logical_and")
+_reduction("reduce_any", "b", np.any, "logical_or")
+_reduction("reduce_mean", "f", np.mean, "add", dialect="ext", expansion=_mean)
+define(
+    "argmax",
+    _argmax_type,
+    lambda op, x: np.argmax(x, op.attrs["axis"]),
+    _argmax_axis,
+    attrs=AXIS,
+    traits={Trait.COMPARES},
+)
+define("softmax", _softmax_type, _softmax, other_axes, attrs=AXIS, traits={Trait.KEEPS_AXES, Trait.GATE}, dialect="ext")

@@ -4,8 +4,10 @@ import numpy as np
 
 from midlevel_tosa.errors import require
 from midlevel_tosa.ir import I32, Array, Operation, TensorType
+from midlevel_tosa.ops.attributes import optional, required
 from midlevel_tosa.ops.definition import define
 from midlevel_tosa.ops.fourier import leading_axes
+from midlevel_tosa.ops.traits import Trait
 
 
 def _top_k_type(op: Operation) -> list[TensorType]:
@@ -26,4 +28,12 @@ def _top_k(op: Operation, x: Array) -> Array:
     return np.asarray(x.shape[-1] - 1 - from_end[..., : op.attrs["k"]])
 
 
-define("top_k", _top_k_type, _top_k, leading_axes, defaults={"largest": True}, dialect="ext")
+define(
+    "top_k",
+    _top_k_type,
+    _top_k,
+    leading_axes,
+    attrs={"k": required(int), "largest": optional(bool, True)},
+    traits={Trait.COMPARES},
+    dialect="ext",
+)

@@ -7,6 +7,7 @@ import numpy as np
 
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.ir import F32, I8, Array, Graph, Operation, Value
+from midlevel_tosa.ops import Trait, definition, has
 from midlevel_tosa.rewrite import everywhere, rebuild
 
 _MIN_WEIGHTS = 1024  # smaller layers cost little to read, and would only lose precision
@@ -15,7 +16,7 @@ _HALF = np.finfo(np.float16)
 
 def compress_weights(graph: Graph, kind: str) -> Graph:
     """Dense layers and convolutions get int8 weights and a scale for each channel, or weights that float16 holds."""
-    return graph if kind == "float32" else everywhere(graph, partial(rebuild, rule=partial(_compress, kind)))
+    return everywhere(graph, partial(rebuild, rule=partial(_compress, kind)))
 
 
 def fits_half(weights: Array) -> bool:
@@ -33,7 +34,8 @@ def compressible(graph: Graph) -> int:
 
 
 def _weights(op: Operation, operands: Sequence[Value]) -> Array | None:
-    if op.name not in ("linear", "conv2d", "transpose_conv2d") or op.attrs["weight_zp"]:
+    """Those with a row for each output channel. A depthwise layer has too few in each to gain from a scale."""
+    if not has(op, Trait.WEIGHTED) or definition(op).weight_channels != (0,) or op.attrs["weight_zp"]:
         return None
     weights = operands[1].constant
     if weights is None or weights.dtype != F32 or weights.size < _MIN_WEIGHTS or not np.isfinite(weights).all():

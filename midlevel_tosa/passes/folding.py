@@ -6,12 +6,10 @@ import numpy as np
 
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.ir import F32, Array, Graph, Operation, Value
-from midlevel_tosa.ops import definition
-from midlevel_tosa.ops.pooling import lowest
+from midlevel_tosa.ops import Trait, definition, has, maker
 from midlevel_tosa.passes.compression import fits_half
 from midlevel_tosa.rewrite import copy, rebuild
 
-_WEIGHTED = ("linear", "conv2d", "depthwise_conv2d", "transpose_conv2d")
 # Each join copies the weights joined so far, so a long sum is joined only this far.
 _MAX_JOINED = 16
 
@@ -21,12 +19,12 @@ def fold_into_layers(graph: Graph) -> Graph:
 
     def rule(b: Builder, op: Operation, operands: list[Value]) -> list[Value]:
         # Only a result that nothing else needs can be changed.
-        private = [value.op if uses[value] == 1 and value.made_by(*_WEIGHTED) else None for value in operands]
+        private = [maker(value, Trait.WEIGHTED) if uses[value] == 1 else None for value in operands]
         result = None
-        if op.name in ("add", "sub", "mul", "div") and op.result.dtype == F32:
+        if (has(op, Trait.RING) or op.name == "div") and op.result.dtype == F32:
             result = _join_sums(b, op, private) or _fold_constant(b, op, operands, private)
-        elif op.name in ("conv2d", "depthwise_conv2d", "max_pool2d"):
-            result = _fold_padding(b, op, operands)
+        elif pad_value := definition(op).pad_value:
+            result = _fold_padding(b, op, operands, pad_value(op))
         results = [result] if result else copy(b, op, operands)
         for old, new in zip(op.results, results, strict=True):
             uses[new] += len(users[old])
@@ -36,7 +34,7 @@ def fold_into_layers(graph: Graph) -> Graph:
 
 
 def _fold_constant(b: Builder, op: Operation, operands: list[Value], private: list[Operation | None]) -> Value | None:
-    side = int(private[0] is None and op.name in ("add", "mul"))
+    side = int(private[0] is None and has(op, Trait.COMMUTATIVE))
     layer, constant = private[side], operands[1 - side].constant
     if not layer or constant is None or constant.dtype == object or layer.result.type != op.result.type:
         return None
@@ -44,13 +42,14 @@ def _fold_constant(b: Builder, op: Operation, operands: list[Value], private: li
     if constant.size != constant.shape[-1] or not np.isfinite(constant).all() or bias.constant is None:
         return None
     per_channel: Array = np.broadcast_to(constant.ravel(), bias.constant.shape)
-    if op.name in ("mul", "div"):
+    if not has(op, Trait.ADDITIVE):
         plain = weights.constant is not None and weights.dtype == F32 and not layer.attrs["weight_zp"]
         if not plain or (op.name == "div" and not constant.all()):
             return None
         if weights.constant is not None and fits_half(weights.constant):  # scaled, they might no longer
             return None
-        shape = weights.type.static_shape[2:] if layer.name == "depthwise_conv2d" else (-1, *[1] * (weights.rank - 1))
+        channels = definition(layer).weight_channels
+        shape = [dim if axis in channels else 1 for axis, dim in enumerate(weights.type.static_shape)]
         weights = b.pointwise(op.name, weights, per_channel.reshape(shape))
     with b.at(layer.location):
         return b.op(layer.name, x, weights, b.pointwise(op.name, bias, per_channel), **layer.attrs)
@@ -77,14 +76,14 @@ def _join_sums(b: Builder, op: Operation, private: list[Operation | None]) -> Va
         )
 
 
-def _fold_padding(b: Builder, op: Operation, operands: list[Value]) -> Value | None:
+def _fold_padding(b: Builder, op: Operation, operands: list[Value], fill: float) -> Value | None:
     """Also through the transposes and unit axes that front ends put around a convolution."""
     x, layouts = operands[0], []
-    while layout := x.made_by("reshape", "transpose"):
+    while layout := maker(x, Trait.RELAYOUT):
         layouts.append(layout)
         x = layout.operands[0]
     pad = x.made_by("pad")
-    if not pad or pad.attrs["value"] != (lowest(x.dtype) if op.name == "max_pool2d" else op.attrs["input_zp"]):
+    if not pad or pad.attrs["value"] != fill:
         return None
     x, padding = pad.operands[0], {axis: pair for axis, pair in enumerate(pad.attrs["padding"]) if pair != (0, 0)}
     for layout in reversed(layouts):

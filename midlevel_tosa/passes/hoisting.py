@@ -1,10 +1,14 @@
-"""Moves the products that depend only on a scan's sequences out of it, to compute them for all steps at once."""
+"""Moves the products that depend only on a scan's sequences out of it, to compute them for all steps at once.
+
+In h[t] = tanh(W x[t] + R h[t-1]), W x[t] does not wait for h. One matrix product W X before the loop reads W once, not
+once in each step, at the price of memory for all its results.
+"""
 
 from midlevel_tosa import regions
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import Dim
 from midlevel_tosa.ir import Graph, Operation, Value
-from midlevel_tosa.ops import definition
+from midlevel_tosa.ops import Trait, has
 from midlevel_tosa.ops.control import scan_parts
 from midlevel_tosa.rewrite import inline, rebuild
 
@@ -98,4 +102,4 @@ def _for_all_steps(b: Builder, op: Operation, stacks: dict[Value, Value], length
         case "concat":
             parts = [b.broadcast(new, (length, *old.shape)) for new, old in zip(operands, op.operands, strict=True)]
             return b.concat(parts, attrs["axis"] + 1)
-    return b.pointwise(op.name, *operands, **attrs) if definition(op).pointwise else None
+    return b.pointwise(op.name, *operands, **attrs) if has(op, Trait.POINTWISE) else None

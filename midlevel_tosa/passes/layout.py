@@ -4,7 +4,7 @@ operation from fusing with its producer."""
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import Dim, Shape, product
 from midlevel_tosa.ir import Graph, Operation, Value
-from midlevel_tosa.ops import definition
+from midlevel_tosa.ops import Trait, has, maker
 from midlevel_tosa.rewrite import rebuild
 
 
@@ -12,7 +12,7 @@ def sink_layouts(graph: Graph) -> Graph:
     order = {result: position for position, op in enumerate(graph.ops) for result in op.results}
 
     def rule(b: Builder, op: Operation, operands: list[Value]) -> Value | None:
-        if not definition(op).pointwise:
+        if not has(op, Trait.POINTWISE):
             return None
         # The operand computed last leads, as it is the one that this operation could fuse with.
         whole = [i for i, value in enumerate(operands) if value.shape == op.result.shape and value.constant is None]
@@ -22,7 +22,7 @@ def sink_layouts(graph: Graph) -> Graph:
 
 
 def _sunk(b: Builder, op: Operation, operands: list[Value], leader: int) -> Value:
-    layout = operands[leader].made_by("reshape", "transpose")
+    layout = maker(operands[leader], Trait.RELAYOUT)
     if layout and layout.name == "transpose":
         perm = layout.attrs["perm"]
         inverse = [perm.index(axis) for axis in range(len(perm))]

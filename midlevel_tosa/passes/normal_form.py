@@ -4,7 +4,7 @@ import numpy as np
 
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.ir import F32, Operation, Value
-from midlevel_tosa.passes.steps import COMMUTATIVE
+from midlevel_tosa.ops import Trait, has
 from midlevel_tosa.rewrite import copy
 
 
@@ -27,9 +27,9 @@ class NormalForm:
             return self._sum(b, [operands[0], b.const(-operands[1].constant)])
         if op.name == "mul" and any(x.constant is not None and not x.constant.any() for x in operands):
             return b.const(np.zeros(op.result.type.static_shape, F32))
-        if op.name in ("slice", "reshape", "transpose"):
+        if has(op, Trait.RELAYOUT) or op.name == "slice":
             return self._sum(b, [copy(b, op, [term])[0] for term in _terms(operands[0])])
-        return b.op(op.name, *self._sorted(operands), **op.attrs) if op.name in COMMUTATIVE else None
+        return b.op(op.name, *self._sorted(operands), **op.attrs) if has(op, Trait.COMMUTATIVE) else None
 
     def _sum(self, b: Builder, operands: list[Value]) -> Value:
         """The constants come last, as one of the full shape."""

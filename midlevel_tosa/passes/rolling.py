@@ -1,4 +1,19 @@
-"""Rolls the alike steps of an unrolled loop back into a `scan`, so that code size does not grow with their number."""
+"""Loop rerolling: turns the steps of an unrolled loop back into a `scan`, which is small and can be streamed.
+
+Exporters often write a recurrent layer out step by step, and fold its zero initial state into the first step:
+
+    h0 = tanh(W x[0])
+    h1 = tanh(W x[1] + R h0)           becomes      scan(h = 0; x[t] in x):
+    h2 = tanh(W x[2] + R h1)                            h = tanh(W x[t] + R h)
+    y = concat(h0, h1, h2, ...)                     y = the stacked values of h
+
+1. `steps` finds evenly spaced slices of one tensor, groups the operations into steps, and matches the steps' values.
+   One step, the model step, becomes the loop's body. Constants that differ from step to step become sequences.
+2. The first step looks different, so we guess initial carries (zeros, or values that it reads) and compare the body on
+   those with the first step, both in `NormalForm`. If no guess fits, the body keeps the first step's code in a branch.
+3. Whatever else read a step's value now reads the scan's results. A value that was not matched keeps its own code, so
+   a wrong match costs size and never changes a result.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,10 +23,9 @@ import numpy as np
 
 from midlevel_tosa import regions
 from midlevel_tosa.builder import Builder
+from midlevel_tosa.dims import replaced
 from midlevel_tosa.ir import BOOL, Graph, Operation, Value
-from midlevel_tosa.ops import definition
-from midlevel_tosa.ops.layout import replaced
-from midlevel_tosa.ops.window import WINDOW_OPS
+from midlevel_tosa.ops import Trait, definition, has
 from midlevel_tosa.passes.normal_form import NormalForm
 from midlevel_tosa.passes.steps import MODEL_STEP, Role, Steps, Unpacking, find_steps, unpackings
 from midlevel_tosa.rewrite import copy, inline
@@ -22,7 +36,7 @@ MAX_GUESSES = 64
 def roll_loops(graph: Graph) -> Graph:
     """Keeps the arguments and results. It has to see the steps before folding makes them differ."""
     # A scan marks its axis as time. A few sums across channels must not do that, or outvote the layers that do.
-    timed = any(op.name in ("scan", "transpose_conv2d", *WINDOW_OPS) for op in graph.ops)
+    timed = any(op.name == "scan" or has(op, Trait.IMAGE) for op in graph.ops)
     while smaller := next((new for new in _rolled(graph, timed) if len(new.ops) < len(graph.ops)), None):
         graph = smaller
     return graph

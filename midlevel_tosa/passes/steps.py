@@ -1,18 +1,27 @@
-"""Finds the steps of an unrolled loop, and which of their values play the same role."""
+"""Finds the steps of an unrolled loop, for `rolling`, and which of their values play the same role.
+
+Each operation belongs to the latest step whose element it depends on. Two values of different steps have one role if
+the same operator makes them from operands of the same roles. In
+
+    h1 = tanh(W x[1] + R h0)
+    h2 = tanh(W x[2] + R h1)
+
+x[1] and x[2] share a role, and so do both products with W, and h1 and h2. A role that a step reads from the step before
+it, as h here, is a carry.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from midlevel_tosa.dims import replaced
 from midlevel_tosa.ir import F32, Graph, Operation, Value
-from midlevel_tosa.ops import definition
-from midlevel_tosa.ops.layout import replaced
+from midlevel_tosa.ops import Trait, definition, has
 
 # The first step is unlike the rest, the second reads it, and the last is cut short. The third is the model for all.
 MODEL_STEP = 2
 MIN_STEPS = 4
-COMMUTATIVE = ("add", "mul", "maximum", "minimum")
 
 Role: TypeAlias = int
 
@@ -141,7 +150,7 @@ def _guess_roles(graph: Graph, steps: Steps) -> dict[Operation, list[int]]:
         if op.result in steps.role or len(sources) < len(op.operands) or not definition(op).evaluate:
             continue
         orders[op] = list(range(len(sources)))
-        if op.name in COMMUTATIVE:  # exporters reorder these
+        if has(op, Trait.COMMUTATIVE):  # exporters reorder these
             orders[op].sort(key=sources.__getitem__)
         attrs = tuple(
             (key, item.tobytes() if hasattr(item, "tobytes") else repr(item)) for key, item in sorted(op.attrs.items())
@@ -155,7 +164,7 @@ def _guess_roles(graph: Graph, steps: Steps) -> dict[Operation, list[int]]:
 
 def _may_vary(op: Operation, index: int) -> bool:
     """Weights and the parameters of integer arithmetic have to stay constants for the kernels."""
-    plain = definition(op).pointwise or op.name == "concat" or (op.name, index) == ("linear", 2)
+    plain = has(op, Trait.POINTWISE) or op.name == "concat" or (op.name, index) == ("linear", 2)
     return plain and op.result.dtype == F32
 
 

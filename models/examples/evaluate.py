@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import converter
-from converter.loaded import LoadedModel
+from converter.execution.loaded import LoadedModel
 
 PROGRAM = Path(__file__).with_name("spoken_digits.lus")
 TICK = 160

@@ -1,4 +1,15 @@
-"""1-synchronous clocks: chooses a node's open phases and delays, and rewrites it with the ordinary lus operators."""
+"""Chooses the ticks on which the slow tasks of a multi-rate node run, so that the busiest tick is as light as can be.
+
+A task with a *period* of 4 runs on one tick in four, and its *phase* says on which. Where b reads a through a `buffer`:
+
+    tick                   0    1    2    3
+    both in phase 0        a b  .    .    .        the busiest tick runs both
+    b in phase 1           a    b    .    .        half of that, for one more tick of latency
+
+`tasks` infers the periods. `constraints` states causality, latency bounds and the load on each tick as an integer
+linear problem in the phases, for the `solver`. `lowering` then rewrites the node with the ordinary lus operators.
+The literature calls such clocks 1-synchronous.
+"""
 
 from reactive.lus import Node
 from reactive.phases.choices import PhasedNode, choices_of

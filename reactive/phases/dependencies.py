@@ -7,8 +7,8 @@ from typing import TypeAlias
 
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import Operation, Value
-from reactive.inlining import flatten
 from reactive.lus import Node
+from reactive.lus.inlining import flatten
 from reactive.phases import operators as ops
 
 Route: TypeAlias = tuple[Operation, ...]

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import Graph, Operation, Value
-from reactive.clocks import Calculus
 from reactive.lus import Node, NodeBuilder
+from reactive.lus.clocks import Calculus
+from reactive.lus.words import PeriodicWord
 from reactive.phases import operators as ops
 from reactive.phases.constraints import Formulation
 from reactive.phases.tasks import Task
-from reactive.words import Word
 
 
 class _Clock(NamedTuple):
@@ -67,7 +67,7 @@ class _Lowering:
 
     def condition(self, clock: _Clock) -> Value:
         if clock not in self.conditions:
-            self.conditions[clock] = self.b.periodic(Word.every(clock.period, clock.phase))
+            self.conditions[clock] = self.b.periodic(PeriodicWord.every(clock.period, clock.phase))
             self.conditions[clock].name = f"phase_{clock.phase}_of_{clock.period}"
         return self.conditions[clock]
 

@@ -9,7 +9,7 @@ from fractions import Fraction
 
 from midlevel_tosa.errors import Location, Refusal
 from midlevel_tosa.ir import Operation, Value
-from midlevel_tosa.ops import define
+from midlevel_tosa.ops import define, required
 
 DELAY = "phase.delay"  # by `ticks`
 BUFFER = "phase.buffer"
@@ -22,10 +22,11 @@ LATENCY = "phase.latency"  # along its chain of variables, a value gets at `most
 
 MAX_PERIOD = 4096  # the problem has a row for each tick of the longest period
 
+_COUNTS = {DELAY: ["ticks"], BUFFER: [], WHEN: ["ratio", "index"], OPEN_FBY: ["most"]}
 for _name in (*LINKS, OPEN_FBY):
-    define(_name, lambda op: [op.operands[-1].type])
-for _name in (CLOCK, LATENCY):
-    define(_name, lambda op: [])
+    define(_name, lambda op: [op.operands[-1].type], attrs=dict.fromkeys(_COUNTS.get(_name, ["ratio"]), required(int)))
+define(CLOCK, lambda op: [], attrs={"period": required(int), "phase": required(int | None)})
+define(LATENCY, lambda op: [], attrs={"most": required(int)})
 
 
 def spelling(op: Operation) -> str:

@@ -9,8 +9,8 @@ from typing import TypeAlias
 
 from midlevel_tosa.errors import Location, Refusal
 from midlevel_tosa.ir import Graph, Operation, Value
-from reactive.clocks import constants_of
 from reactive.lus import Node, instance_parts
+from reactive.lus.clocks import constants_of
 from reactive.phases import operators as ops
 
 Costing: TypeAlias = Callable[[Node], int]

@@ -1,4 +1,16 @@
-"""Moves values from one clock to another. `gather` is the one rule behind windows, joins and framing."""
+"""Delay lines: they keep a stream's past elements, and hand them out on other ticks.
+
+`gather` is the one mechanism behind convolutions, joins and framing. It is told which elements each tick reads, works
+out how far back they lie, and makes a ring buffer of just that size. In `x + conv(x)`, with a kernel of 3 and same
+padding:
+
+    tick         0    1    2    3
+    x            x0   x1   x2   x3
+    conv(x)           c0   c1   c2       gathers the last three elements of x
+    x, retimed        x0   x1   x2       gathers the last but one, to meet conv(x)
+
+Two requests for the same ring buffer share one. Where the latest chunk holds all that is read, there is none.
+"""
 
 import math
 from collections.abc import Sequence
@@ -11,8 +23,8 @@ from midlevel_tosa.dims import Dim, Length
 from midlevel_tosa.ir import I32, Array, Value
 from reactive.streaming.labels import Final, Label, Static, Stream
 from reactive.streaming.names import identifier
+from reactive.streaming.ticks import Arrival, Ticks, earliest
 from reactive.streaming.timeline import Timeline
-from reactive.streaming.timing import Beat, Timing, earliest
 
 
 @dataclass(frozen=True)
@@ -32,26 +44,27 @@ class Delays:
     timeline: Timeline
     _kept: dict[tuple[object, ...], Value] = field(default_factory=dict)
 
-    def gather(self, x: Stream, beat: Beat, reading: Reading) -> Value:
-        """On each tick of `beat`, the elements that `reading` names. They must have arrived, at the same rate."""
-        line, b, timing = self.timeline, self.timeline.b, x.timing
-        source = line.beat(timing, x.length)
-        laps = timing.period // math.gcd(timing.period, beat.period)
+    def gather(self, x: Stream, ticks: Ticks, reading: Reading) -> Value:
+        """On each of `ticks`, the elements that `reading` names. They must have arrived, at the same rate."""
+        line, b, arrival = self.timeline, self.timeline.b, x.arrival
+        source = line.ticks_of(arrival, x.length)
+        laps = arrival.period // math.gcd(arrival.period, ticks.period)
         if line.window:
-            laps = min(laps, (line.window - 1 + beat.slack - beat.offset) // beat.period + 1)
-        behind = [timing.arrived(beat.offset + k * beat.period) - reading.first - k * reading.step for k in range(laps)]
+            laps = min(laps, (line.window - 1 + ticks.slack - ticks.offset) // ticks.period + 1)
+        arrived = [arrival.arrived(ticks.offset + k * ticks.period) for k in range(laps)]
+        behind = [count - reading.first - k * reading.step for k, count in enumerate(arrived)]
         assert min(behind) >= reading.count, "an element is read before it arrives"
-        size = max(behind) + -max(behind) % timing.chunk
+        size = max(behind) + -max(behind) % arrival.chunk
         chunk = self.masked(x, reading.fill, reading.fills_start, reading.fills_end)
-        lag = beat.offset - timing.offset
-        if size == timing.chunk and laps == 1 and lag >= 0 and lag % timing.period == 0:
-            latest = self.resampled(chunk, source, beat, reading.fill)
+        lag = ticks.offset - arrival.offset
+        if size == arrival.chunk and laps == 1 and lag >= 0 and lag % arrival.period == 0:
+            latest = self.resampled(chunk, source, ticks, reading.fill)
             return b.slice(latest, x.axis, size - behind[0], reading.count)
         past = self.history(replace(x, value=chunk), size, reading)
         if laps == 1:
-            return line.sampled(b.move_axis(b.slice(past, 0, size - behind[0], reading.count), 0, x.axis), beat)
-        start = b.op("take", b.const(size - np.array(behind), I32), line.turn(beat, laps), axis=0)
-        part = b.op("dynamic_slice", line.sampled(past, beat), start, axis=0, size=reading.count)
+            return line.sampled(b.move_axis(b.slice(past, 0, size - behind[0], reading.count), 0, x.axis), ticks)
+        start = b.op("take", b.const(size - np.array(behind), I32), line.turn(ticks, laps), axis=0)
+        part = b.op("dynamic_slice", line.sampled(past, ticks), start, axis=0, size=reading.count)
         return b.move_axis(part, 0, x.axis)
 
     def masked(self, x: Stream, fill: float, at_start: bool = True, at_end: bool = True) -> Value:
@@ -67,11 +80,12 @@ class Delays:
         line, chunk = self.timeline, self.timeline.b.move_axis(x.value, x.axis, 0)
         limits.check_tensor((size, *chunk.shape[1:]), limits.MAX_GENERATED)
         initial = np.full((size, *chunk.type.static_shape[1:]), reading.fill if reading.fills_start else 0, chunk.dtype)
-        if x.head is not None:
-            initial[-len(x.head) :] = x.head[-size:]
-        restart = line.first_tick if reading.fills_start or x.head is not None else None
+        if x.prefix is not None:
+            initial[-len(x.prefix) :] = x.prefix[-size:]
+        restart = line.first_tick if reading.fills_start or x.prefix is not None else None
         fill = reading.fill if reading.fills_end else None
-        turns, live = line.clock(Beat(x.timing.offset, x.timing.period, line.drain)), line.beat(x.timing, x.length)
+        turns = line.clock(Ticks(x.arrival.offset, x.arrival.period, line.drain))
+        live = line.ticks_of(x.arrival, x.length)
         return self._ring(chunk, initial, turns, line.clock(live), restart, fill)
 
     def _ring(
@@ -90,98 +104,103 @@ class Delays:
             self._kept[key].name = f"{identifier(b.location)}_past"
         return self._kept[key]
 
-    def resampled(self, value: Value, source: Beat, beat: Beat, fill: float = 0) -> Value:
-        """A value of the ticks of `source`, on those of `beat`. On any that are not among them, it is `fill`."""
+    def resampled(self, value: Value, source: Ticks, ticks: Ticks, fill: float = 0) -> Value:
+        """A value of the ticks of `source`, on `ticks`. On any that are not among them, it is `fill`."""
         line, b = self.timeline, self.timeline.b
         clock = line.clock(source)
-        if clock is line.clock(beat):
+        if clock is line.clock(ticks):
             return value
         if clock:
             value = b.merge(clock, value, b.broadcast(b.const(fill, value.dtype), value.shape))
-        return line.sampled(value, beat)
+        return line.sampled(value, ticks)
 
-    def retimed(self, x: Stream, timing: Timing, length: Dim | None = None) -> Stream:
+    def retimed(self, x: Stream, arrival: Arrival, length: Dim | None = None) -> Stream:
         """The same elements, no earlier than they came. `length` may be shorter than the stream's own."""
         length = x.length if length is None else length
-        if (timing, length) == (x.timing, x.length):
+        if (arrival, length) == (x.arrival, x.length):
             return x
-        beat = self.timeline.beat(timing, length)
-        return Stream(self.gather(x, beat, Reading(-timing.skip, timing.chunk, timing.chunk)), x.axis, length, timing)
+        ticks = self.timeline.ticks_of(arrival, length)
+        chunk = self.gather(x, ticks, Reading(-arrival.skip, arrival.chunk, arrival.chunk))
+        return Stream(chunk, x.axis, length, arrival)
 
-    def plain(self, x: Stream, certain: bool = False, aligned: bool = False) -> Stream:
-        """Without a head. If `certain`, each element also waits for the frames that show that it exists."""
+    def materialized(self, x: Stream, certain: bool = False, aligned: bool = False) -> Stream:
+        """With any prefix turned into ordinary chunks.
+
+        If `certain`, each element also waits for the frames that show that it exists.
+        """
 
         def ready(element: int) -> int:
             needed = x.length.frames_for(element + 1) - 1 if certain and isinstance(x.length, Length) else -math.inf
-            return int(max(x.timing.tick(element), needed))
+            return int(max(x.arrival.tick(element), needed))
 
-        timing = earliest(x.timing.period, x.timing.chunk, ready, not_before=not_before(x), aligned=aligned)
-        return self.retimed(x, timing)
+        arrival = earliest(x.arrival.period, x.arrival.chunk, ready, not_before=not_before(x), aligned=aligned)
+        return self.retimed(x, arrival)
 
-    def headed(self, head: Array, x: Stream) -> Stream:
+    def prefixed(self, prefix: Array, x: Stream) -> Stream:
         """With constant elements before it. They have time on axis 0."""
-        if not len(head):
+        if not len(prefix):
             return x
-        x = self.plain(x, aligned=True) if x.timing.skip > 0 else x
-        whole = head if x.head is None else np.concatenate([head, x.head])
-        return Stream(x.value, x.axis, x.length + len(head), replace(x.timing, skip=-len(whole)), whole)
+        x = self.materialized(x, aligned=True) if x.arrival.skip > 0 else x
+        whole = prefix if x.prefix is None else np.concatenate([prefix, x.prefix])
+        return Stream(x.value, x.axis, x.length + len(prefix), replace(x.arrival, skip=-len(whole)), whole)
 
     def joined(self, streams: Sequence[Stream], aligned: bool = False) -> list[Stream] | None:
-        """The streams on one timing: the earliest at which each has its elements. None if their lengths differ."""
+        """The streams in step, as early as each of them has its elements. None if their lengths differ."""
         length: Dim | None = streams[0].length
         for x in streams:
             length = None if length is None else dims.common(length, x.length)
-        if length is None or len({x.timing.rate for x in streams}) > 1:
+        if length is None or len({x.arrival.rate for x in streams}) > 1:
             return None
         cycle = dims.period_of(length)
-        whole = math.lcm(cycle, *(x.timing.period for x in streams))
-        periods = sorted({whole, *(x.timing.period for x in streams if x.timing.period % cycle == 0)})
+        whole = math.lcm(cycle, *(x.arrival.period for x in streams))
+        periods = sorted({whole, *(x.arrival.period for x in streams if x.arrival.period % cycle == 0)})
 
         def ready(element: int) -> int:
-            return max(x.timing.tick(element) for x in streams)
+            return max(x.arrival.tick(element) for x in streams)
 
-        rate, first = streams[0].timing.rate, max(map(not_before, streams))
+        rate, first = streams[0].arrival.rate, max(map(not_before, streams))
         options = [earliest(period, int(rate * period), ready, whole // period, first, aligned) for period in periods]
-        timing = min(options, key=lambda option: option.lateness)
-        return [self.retimed(x, timing, length) for x in streams]
+        arrival = min(options, key=lambda option: option.lateness)
+        return [self.retimed(x, arrival, length) for x in streams]
 
     def known_at(self, label: Label) -> int:
         """The tick of the window by which all of it has come."""
         if isinstance(label, Stream):
             assert isinstance(label.length, int)
-            return max(label.timing.tick(label.length - 1), label.timing.offset)
-        return label.beat.offset if isinstance(label, Final) else 0
+            return max(label.arrival.tick(label.length - 1), label.arrival.offset)
+        return label.ticks.offset if isinstance(label, Final) else 0
 
     def held(self, x: Final) -> Value:
         """On every tick, its latest value."""
-        chunk, clock = self.timeline.b.unsqueeze(x.value, 0), self.timeline.clock(x.beat)
+        chunk, clock = self.timeline.b.unsqueeze(x.value, 0), self.timeline.clock(x.ticks)
         return self.timeline.b.squeeze(
             self._ring(chunk, np.zeros(chunk.type.static_shape, chunk.dtype), clock, clock), 0
         )
 
-    def whole(self, label: Label, beat: Beat) -> Value:
-        """The whole tensor on the ticks of `beat`, having waited for them. Only a window can hold a whole stream."""
+    def whole(self, label: Label, ticks: Ticks) -> Value:
+        """The whole tensor on `ticks`, having waited for them. Only a window can hold a whole stream."""
         line, b = self.timeline, self.timeline.b
         if isinstance(label, Static):
-            return line.sampled(label.value, beat)
+            return line.sampled(label.value, ticks)
         if isinstance(label, Final):
-            if label.beat == beat or label.value.constant is not None:
+            if label.ticks == ticks or label.value.constant is not None:
                 return label.value
-            return line.sampled(self.held(label), beat)
-        timing, length = label.timing, label.length
+            return line.sampled(self.held(label), ticks)
+        assert isinstance(label, Stream)
+        arrival, length = label.arrival, label.length
         assert isinstance(length, int)
         # Each window fills the buffer exactly once, so it needs no rotating. Transposed twins share one.
-        chunk, clock = b.move_axis(label.value, label.axis, 0), line.clock(line.beat(timing, length))
-        size = length + timing.skip + -(length + timing.skip) % timing.chunk
+        chunk, clock = b.move_axis(label.value, label.axis, 0), line.clock(line.ticks_of(arrival, length))
+        size = length + arrival.skip + -(length + arrival.skip) % arrival.chunk
         limits.check_tensor((size, *chunk.shape[1:]), limits.MAX_GENERATED)
         past = self._ring(
             chunk, np.zeros((size, *chunk.type.static_shape[1:]), chunk.dtype), clock, clock, ordered=False
         )
-        past = b.slice(past, 0, max(timing.skip, 0), length + min(timing.skip, 0))
-        past = past if label.head is None else b.concat([b.const(label.head), past], 0)
-        return line.sampled(b.move_axis(past, 0, label.axis), beat)
+        past = b.slice(past, 0, max(arrival.skip, 0), length + min(arrival.skip, 0))
+        past = past if label.prefix is None else b.concat([b.const(label.prefix), past], 0)
+        return line.sampled(b.move_axis(past, 0, label.axis), ticks)
 
 
 def not_before(x: Stream) -> int:
-    """A head sits in a ring as if it had come one period before the first chunk, and no earlier."""
-    return 0 if x.head is None else x.timing.offset - x.timing.period
+    """A prefix sits in a ring as if it had come one period before the first chunk, and no earlier."""
+    return 0 if x.prefix is None else x.arrival.offset - x.arrival.period

@@ -1,4 +1,8 @@
-"""The main node of a model that takes one frame per tick."""
+"""The main node of a model that takes one frame per tick.
+
+Its inputs become streams, the walk labels everything that is computed from them, and each result becomes an output on
+its own clock. What the model itself carries from call to call is a `fby` that changes on each window's last tick.
+"""
 
 from midlevel_tosa import limits
 from midlevel_tosa.dims import T
@@ -6,39 +10,41 @@ from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import ancestors
 from midlevel_tosa.model import Model
 from midlevel_tosa.ops.control import CONDITION
-from reactive.lus import NodeBuilder, Program
-from reactive.machine import Pacing, StepPort
+from reactive.lus import NodeBuilder, Pacing, Program, StepPort
+from reactive.streaming.detection.state_pairs import Pairs
+from reactive.streaming.detection.time_axis import Time
 from reactive.streaming.hops import HopWalk
 from reactive.streaming.labels import Final, Label, Static, Stream
 from reactive.streaming.memories import lasting_scans, memories_of
 from reactive.streaming.outputs import output
 from reactive.streaming.plan import Mode, Plan
 from reactive.streaming.rules import RULES
-from reactive.streaming.state_pairs import Pairs
-from reactive.streaming.time_axis import Time
+from reactive.streaming.ticks import Arrival, Ticks
 from reactive.streaming.timeline import Timeline
-from reactive.streaming.timing import Beat, Timing
 from reactive.streaming.walk import Walk
 
 
 def frame_per_step(model: Model, time: Time, pairs: Pairs, plan: Plan, frames_per_step: int) -> Program:
     """The clocks depend on the length of the drain, which only a first walk can tell."""
-    node = _MainNode(model, time, pairs, plan, frames_per_step, drain=0)
+    node = _MainBuilder(model, time, pairs, plan, frames_per_step, drain=0)
     if node.drain:
-        node = _MainNode(model, time, pairs, plan, frames_per_step, node.drain)
+        node = _MainBuilder(model, time, pairs, plan, frames_per_step, node.drain)
     plan.notes += node.notes
     plan.warnings += node.warnings
     plan.drain = node.drain
     return node.program
 
 
-class _MainNode:
+class _MainBuilder:
     def __init__(self, model: Model, time: Time, pairs: Pairs, plan: Plan, frames_per_step: int, drain: int) -> None:
         graph, b, memories = model.graph, NodeBuilder(), list(memories_of(model, pairs))
         line = Timeline(b, plan.window if plan.mode == Mode.WINDOWS else None, drain)
-        self.walk, self.frames_per_step = Walk(line, RULES, lasting_scans(b, graph, memories)), frames_per_step
-        if plan.window and plan.hop:
-            self.walk = HopWalk(line, plan.window, plan.hop)
+        self.walk = (
+            HopWalk(line, RULES, plan.window, plan.hop)
+            if plan.window and plan.hop
+            else Walk(line, RULES, lasting_scans(b, graph, memories), finds_margins=True)
+        )
+        self.frames_per_step = frames_per_step
         self.notes: list[str] = []
         ports = [
             (i, StepPort(port, graph.arguments[i].type, time.inputs.get(i))) for i, port in enumerate(model.inputs)
@@ -59,10 +65,10 @@ class _MainNode:
         ]
         for item in outputs:
             self._check_size(item.port)
-        self.drain = max(0, *(item.beat.slack for item in outputs))
+        self.drain = max(0, *(item.ticks.slack for item in outputs))
         for i, o, _, _ in memories if line.window else []:
             self.drain = max(self.drain, line.once(self.walk.delays.known_at(results[o])).slack)
-            last, held = line.once(line.ticks - 1), labels[i].value
+            last, held = line.once(line.ticks_per_window - 1), labels[i].value
             new, clock = b.reshape(self.walk.delays.whole(results[o], last), held.shape), line.clock(last)
             b.feed(held, b.merge(clock, new, b.when(clock, held, False)) if clock else new)
 
@@ -84,7 +90,7 @@ class _MainNode:
     def _input(self, port: StepPort, window: int | None) -> tuple[Label, StepPort]:
         """`port` describes the model's own input, and is adjusted to one step."""
         line, axis, name = self.walk.timeline, port.time_axis, port.port.name
-        frames = Beat(0, 1, 0)
+        frames = Ticks(0, 1, 0)
         if axis is None:
             scope = "window" if line.window else "stream"
             self.notes.append(f"The input {name!r} has no time axis: give it one value on every tick of a {scope}.")
@@ -98,4 +104,4 @@ class _MainNode:
         value = line.sampled(line.b.argument(port.type.with_dim(axis, 1), name), frames)
         step = StepPort(port.port, port.type.with_dim(axis, self.frames_per_step), axis)
         self._check_size(step)
-        return self.walk.source(Stream(value, axis, line.window or T, Timing())), step
+        return self.walk.source(Stream(value, axis, line.window or T, Arrival())), step

@@ -1,9 +1,14 @@
-"""Recognises padding with a tensor's own elements, however it is spelled: edge, reflect or symmetric."""
+"""Recognises padding with a tensor's own elements, however it is spelled: edge, reflect or symmetric.
+
+Exporters write it with slices, reversals and a concatenation, and those pieces do not stream on their own. So each
+added element is traced back to the one that it copies. `c b | a b c d | c` has the margins (2, 1) and (1,).
+"""
 
 from dataclasses import dataclass
 
 from midlevel_tosa.dims import Dim, Length, at
 from midlevel_tosa.ir import Operation, Value
+from midlevel_tosa.ops import Trait, has
 from reactive.streaming.labels import Stream
 
 
@@ -53,8 +58,8 @@ def _origin(value: Value, axis: int, index: Dim) -> tuple[object, ...]:
             steps = op.attrs["stride"]
             starts = [first + start * step for first, start, step in zip(op.attrs["start"], starts, steps, strict=True)]
             strides = [stride * step for stride, step in zip(strides, steps, strict=True)]
-        elif op.name == "broadcast" or (
-            op.name == "tile" and all(old in (1, new) for old, new in zip(source.shape, value.shape, strict=True))
+        elif has(op, Trait.REPEATS) and all(
+            old in (1, new) for old, new in zip(source.shape, value.shape, strict=True)
         ):
             starts = [0 if dim == 1 else start for dim, start in zip(source.shape, starts, strict=True)]
             strides = [0 if dim == 1 else stride for dim, stride in zip(source.shape, strides, strict=True)]

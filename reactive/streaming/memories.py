@@ -12,8 +12,8 @@ from midlevel_tosa.ir import I8, I32, Array, Graph, Operation, Value
 from midlevel_tosa.model import Model, Port
 from midlevel_tosa.rewrite import inline
 from reactive.lus import NodeBuilder
-from reactive.streaming.state_clues import unreshaped
-from reactive.streaming.state_pairs import Pairs
+from reactive.streaming.detection.state_clues import unreshaped
+from reactive.streaming.detection.state_pairs import Pairs
 
 Memory: TypeAlias = tuple[int, int, str, Array]
 """Its place among the arguments and among the results, its name, and its first value."""

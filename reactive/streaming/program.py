@@ -9,21 +9,18 @@ from midlevel_tosa.dims import Length
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import Graph, Operation
 from midlevel_tosa.model import Model
-from midlevel_tosa.ops.window import WINDOW_OPS, windows
+from midlevel_tosa.ops.receptive_field import field_of
 from midlevel_tosa.rewrite import inline, with_length
-from reactive.lus import NodeBuilder, Program
-from reactive.machine import StepPort
+from reactive.lus import MAX_OUTPUTS, NodeBuilder, Program, StepPort
+from reactive.streaming.detection.state_clues import unreshaped
+from reactive.streaming.detection.state_pairs import Pairs, detected_pairs, given_pairs
+from reactive.streaming.detection.time_axis import Evidence, Time, find_time, unbounded_axes
 from reactive.streaming.main_node import frame_per_step
 from reactive.streaming.margins import margins_of
 from reactive.streaming.memories import memories_of, with_feedback, without_variables
 from reactive.streaming.plan import Mode, Plan, Streamed, StreamOptions
-from reactive.streaming.state_clues import unreshaped
-from reactive.streaming.state_pairs import Pairs, detected_pairs, given_pairs
-from reactive.streaming.time_axis import Evidence, Time, find_time, unbounded_axes
 from reactive.streaming.timeline import NeedsWindow
 from reactive.streaming.walk import WHOLE_LENGTH, holds_length
-
-MAX_OUTPUTS = 31  # one bit each in a step's result, beside the error bit
 
 
 def to_program(model: Model, options: StreamOptions) -> Streamed:
@@ -175,9 +172,8 @@ def _state_holds_the_past(model: Model, pairs: Pairs) -> bool:
 
 
 def _reaches_past_the_ends(op: Operation, axis: int) -> bool:
-    if op.name in WINDOW_OPS and axis in (1, 2):
-        window = windows(op)[axis - 1]
-        return bool(window.before or window.after)
+    if field := field_of(op, axis):
+        return bool(field.before or field.after)
     if op.name == "concat":
         return op.attrs["axis"] == axis and margins_of(op) is not None
     if op.name == "pad":

@@ -1,4 +1,15 @@
-"""The clocks of a streamed model, and which elements exist on a tick."""
+"""The timeline of a streamed model: it turns sets of ticks into lus clocks, and tells which elements exist on a tick.
+
+Each frame is one tick. A layer that looks ahead still owes results after the last frame, so further ticks without
+input *drain* it. A tick's *overrun* is how far it lies past the last frame. With windows of 4 frames and a drain of 2:
+
+    frame        x0  x1  x2  x3  .   .   x0  x1  ...
+    position     0   1   2   3   4   5   0   1
+    overrun     -3  -2  -1   0   1   2  -3  -2
+
+One counter, the position, gives every clock of a window, and all state restarts where it is 0. An endless stream has
+no position. Its clocks are periodic words, its overrun is 0 as long as frames come, and only a flush drains it.
+"""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -9,10 +20,10 @@ from midlevel_tosa.dims import Dim, Length, T
 from midlevel_tosa.errors import NOWHERE, Location, Refusal
 from midlevel_tosa.ir import BOOL, I32, Value
 from reactive.lus import NodeBuilder
+from reactive.lus.words import PeriodicWord
 from reactive.streaming.labels import Stream
 from reactive.streaming.names import identifier
-from reactive.streaming.timing import Beat, Timing
-from reactive.words import Word
+from reactive.streaming.ticks import Arrival, Ticks
 
 
 class NeedsWindow(Refusal):
@@ -33,10 +44,10 @@ class Timeline:
         self.b, self.window, self.drain = b, window, drain
         self.has_frame = b.variable(b.const(True).type, "has_frame") if drain and not window else None
         """An endless stream's caller says whether a tick has a frame. This must be defined as that input."""
-        self._words: dict[Word, Value] = {}
+        self._words: dict[PeriodicWord, Value] = {}
         self._names = {"main": 1}  # each with the last number that was put after it
 
-    def word(self, word: Word, name: str) -> Value:
+    def word(self, word: PeriodicWord, name: str) -> Value:
         if word not in self._words:
             with self.b.at(NOWHERE):
                 self._words[word] = self.b.periodic(word)
@@ -44,14 +55,15 @@ class Timeline:
         return self._words[word]
 
     @property
-    def ticks(self) -> int:
-        """In one window."""
+    def ticks_per_window(self) -> int:
         assert self.window
         return self.window + self.drain
 
     @property
     def first_tick(self) -> Value | None:
-        return self.word(Word.every(self.ticks), f"first_of_{self.ticks}") if self.window else None
+        if not self.window:
+            return None
+        return self.word(PeriodicWord.every(self.ticks_per_window), f"first_of_{self.ticks_per_window}")
 
     @cached_property
     def position(self) -> Value:
@@ -59,7 +71,7 @@ class Timeline:
         if not self.window:
             raise NeedsWindow("it depends on each frame's position, which is defined only within a fixed length")
         with self.b.at(NOWHERE):
-            position = self.b.counter(self.ticks)
+            position = self.b.counter(self.ticks_per_window)
         position.name = "position"
         return position
 
@@ -86,87 +98,94 @@ class Timeline:
         """Whether an axis of this length has one element for each frame."""
         return length == (self.window or T)
 
-    def once(self, tick: int) -> Beat:
+    def once(self, tick: int) -> Ticks:
         """One tick of the window."""
         assert self.window
-        return Beat(tick, 1, tick - self.window + 1)
+        return Ticks(tick, 1, tick - self.window + 1)
 
-    def slack(self, timing: Timing, length: Dim, lane: int = 0) -> int:
+    def slack(self, arrival: Arrival, length: Dim, lane: int = 0) -> int:
         """The greatest overrun at which this place in a chunk holds an element.
 
         On an endless stream it is negative if the element comes before the frames that show that it exists.
         """
         if isinstance(length, Length):
-            return timing.offset + 1 - length.frames_for(lane - timing.skip + 1)
+            return arrival.offset + 1 - length.frames_for(lane - arrival.skip + 1)
         assert self.window
-        return timing.offset + (length - 1 + timing.skip - lane) // timing.chunk * timing.period - self.window + 1
+        return arrival.offset + (length - 1 + arrival.skip - lane) // arrival.chunk * arrival.period - self.window + 1
 
-    def beat(self, timing: Timing, length: Dim) -> Beat:
+    def ticks_of(self, arrival: Arrival, length: Dim) -> Ticks:
         """The ticks on which a stream brings some element."""
-        slack = self.slack(timing, length)
-        if self.window and timing.offset == self.window - 1 + slack:
-            return self.once(timing.offset)
-        return Beat(timing.offset, timing.period, slack if self.window else max(slack, 0))
+        slack = self.slack(arrival, length)
+        if self.window and arrival.offset == self.window - 1 + slack:
+            return self.once(arrival.offset)
+        return Ticks(arrival.offset, arrival.period, slack if self.window else max(slack, 0))
 
-    def clock(self, beat: Beat) -> Value | None:
+    def clock(self, ticks: Ticks) -> Value | None:
         b, tests = self.b, []
         with b.at(NOWHERE):
-            if self.window and beat == self.once(beat.offset) and beat.offset < self.ticks:
-                name = f"true_each_{self.ticks}" if beat.offset == self.ticks - 1 else f"tick_{beat.offset + 1}"
-                return self.word(Word.every(self.ticks, beat.offset), name)
+            if self.window and ticks == self.once(ticks.offset) and ticks.offset < self.ticks_per_window:
+                is_last = ticks.offset == self.ticks_per_window - 1
+                name = f"true_each_{self.ticks_per_window}" if is_last else f"tick_{ticks.offset + 1}"
+                return self.word(PeriodicWord.every(self.ticks_per_window, ticks.offset), name)
             if self.window:
-                if beat.offset:
-                    tests.append(b.pointwise("greater_equal", self.position, beat.offset))
-                if beat.period > 1:
-                    phase = b.pointwise("rem", self.position, beat.period)
-                    tests.append(b.pointwise("equal", phase, beat.offset % beat.period))
-            elif beat.offset or beat.period > 1:
+                if ticks.offset:
+                    tests.append(b.pointwise("greater_equal", self.position, ticks.offset))
+                if ticks.period > 1:
+                    phase = b.pointwise("rem", self.position, ticks.period)
+                    tests.append(b.pointwise("equal", phase, ticks.offset % ticks.period))
+            elif ticks.offset or ticks.period > 1:
                 tests.append(
-                    self.word(Word.every(beat.period, beat.offset), f"each_{beat.period}_from_{beat.offset + 1}")
+                    self.word(
+                        PeriodicWord.every(ticks.period, ticks.offset), f"each_{ticks.period}_from_{ticks.offset + 1}"
+                    )
                 )
             # A flush past the end of the drain must find nothing to do.
-            if beat.slack < self.drain or self.has_frame:
-                tests.append(b.pointwise("greater_equal", min(beat.slack, self.drain), self.overrun))
+            if ticks.slack < self.drain or self.has_frame:
+                tests.append(b.pointwise("greater_equal", min(ticks.slack, self.drain), self.overrun))
             while len(tests) > 1:
                 tests.append(b.op("logical_and", tests.pop(0), tests.pop(0)))
         return tests[0] if tests else None
 
-    def sampled(self, value: Value, beat: Beat) -> Value:
+    def sampled(self, value: Value, ticks: Ticks) -> Value:
         """A value of every tick, on these ticks only."""
-        clock = self.clock(beat)
+        clock = self.clock(ticks)
         return self.b.when(clock, value) if clock and value.constant is None else value
 
-    def first_element(self, timing: Timing) -> Value:
+    def first_element(self, arrival: Arrival) -> Value:
         """On every tick of a window: how many elements came before the latest chunk, the skipped ones included."""
         b = self.b
         with b.at(NOWHERE):
-            turn = b.sub(self.position, timing.offset)
-            return b.mul(b.pointwise("intdiv", turn, timing.period) if timing.period > 1 else turn, timing.chunk)
+            turn = b.sub(self.position, arrival.offset)
+            return b.mul(b.pointwise("intdiv", turn, arrival.period) if arrival.period > 1 else turn, arrival.chunk)
 
-    def turn(self, beat: Beat, count: int) -> Value:
-        """On the beat's ticks: their number, modulo `count`."""
+    def turn(self, ticks: Ticks, count: int) -> Value:
+        """On these ticks: their number, modulo `count`."""
         if self.window:
             return self.sampled(
-                self.b.pointwise("rem", self.first_element(Timing(beat.period, beat.offset)), count), beat
+                self.b.pointwise("rem", self.first_element(Arrival(ticks.period, ticks.offset)), count), ticks
             )
-        counter = self.b.counter(count * beat.period, lead=beat.offset)
-        return self.sampled(self.b.pointwise("intdiv", self.b.sub(counter, beat.offset), beat.period), beat)
+        counter = self.b.counter(count * ticks.period, lead=ticks.offset)
+        return self.sampled(self.b.pointwise("intdiv", self.b.sub(counter, ticks.offset), ticks.period), ticks)
 
     def existing(self, x: Stream, at_start: bool = True, at_end: bool = True) -> Value | None:
         """Which places of each chunk hold an element, or None if all do. `x` must have no negative slack."""
-        b, timing, tests = self.b, x.timing, []
-        slacks = np.array([self.slack(timing, x.length, lane) for lane in range(timing.chunk)], I32)
+        b, arrival, tests = self.b, x.arrival, []
+        slacks = np.array([self.slack(arrival, x.length, lane) for lane in range(arrival.chunk)], I32)
         if at_end and slacks[-1] < min(slacks[0], self.drain):
             tests.append(b.pointwise("greater_equal", b.const(slacks), self.overrun))
-        if at_start and timing.skip > 0:
+        if at_start and arrival.skip > 0:
             if self.window:
-                is_later = b.pointwise("greater", self.position, timing.offset)
+                is_later = b.pointwise("greater", self.position, arrival.offset)
             else:
-                is_later = self.word(Word(((False, timing.offset + 1),), ((True, 1),)), f"after_{timing.offset + 1}")
-            tests.append(b.pointwise("logical_or", b.const(np.arange(timing.chunk) >= timing.skip, BOOL), is_later))
+                is_later = self.word(
+                    PeriodicWord(((False, arrival.offset + 1),), ((True, 1),)), f"after_{arrival.offset + 1}"
+                )
+            tests.append(b.pointwise("logical_or", b.const(np.arange(arrival.chunk) >= arrival.skip, BOOL), is_later))
         if not tests:
             return None
-        return self.sampled(tests[0] if len(tests) == 1 else b.op("logical_and", *tests), self.beat(timing, x.length))
+        return self.sampled(
+            tests[0] if len(tests) == 1 else b.op("logical_and", *tests), self.ticks_of(arrival, x.length)
+        )
 
     def restarting(self, arguments: list[Value], body: Callable[[NodeBuilder, list[Value]], Value]) -> Value:
         """An instance of a node whose memory starts afresh with each window."""

@@ -1,48 +1,56 @@
-"""One walk over a graph, which labels each value by the rule for its operator."""
+"""One walk over a graph, which gives each value a label and builds the lus equations for it.
 
-from __future__ import annotations
+For each operation, the first of these that applies is used:
+
+1. It treats each frame on its own, and runs on each chunk.
+2. A rule that is registered for its operator streams it.
+3. All its operands are static, and it is copied.
+4. It waits for its whole operands, and runs once. Only a window can wait for a stream, so otherwise that is refused.
+
+`HopWalk` takes the same steps with the same rules. It differs in how it does the first, the last and `slide`.
+"""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.ir import Graph, Operation, Value
-from midlevel_tosa.ops import definition
+from midlevel_tosa.ops import Rules, definition
 from midlevel_tosa.rewrite import copy
 from reactive.streaming.delays import Delays
-from reactive.streaming.frames import frame_by_frame, static_chunk
-from reactive.streaming.labels import Final, Label, Static, Stream
-from reactive.streaming.margins import Margins, Padded, margins_of
-from reactive.streaming.sliding import before_padding, padded
+from reactive.streaming.frames import frame_by_frame, static_part
+from reactive.streaming.labels import Final, Label, Static, Stream, first_stream
+from reactive.streaming.margins import Margins, margins_of
+from reactive.streaming.sliding import Slider, Sliding
+from reactive.streaming.ticks import Ticks
 from reactive.streaming.timeline import NeedsWindow, Timeline
-from reactive.streaming.timing import Beat
 
 Rule: TypeAlias = Callable[["Walk", Operation, list[Label]], Sequence[Label] | None]
 """Gets an operation and its operands' labels. Gives the results', or None if it does not apply."""
 WHOLE_LENGTH = "it needs the stream's whole length, which lies in the future"
 
 
-@dataclass
 class Walk:
     """Rules take lengths from the labels, so on an endless timeline a fixed graph runs as if it were unbounded."""
 
-    timeline: Timeline
-    rules: Mapping[str, Sequence[Rule]]
-    """By operator, for what does more than work frame by frame."""
-    lasting: Mapping[Operation, list[Value]] = field(default_factory=dict)
-    """Scans that go on from window to window, and the constants from which their carries start."""
-    buffered: list[tuple[Operation, list[Value]]] = field(default_factory=list)
-    """Operations that no rule could stream, with their results."""
-    labels: dict[Value, Label] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
-    """What a rule had to guess."""
-
-    def __post_init__(self) -> None:
-        self.delays = Delays(self.timeline)
-        self.padded: dict[Stream, Padded] = {}
-        self._margins: dict[Operation, tuple[Value, Margins]] = {}
+    def __init__(
+        self,
+        timeline: Timeline,
+        rules: Rules[Rule],
+        lasting: Mapping[Operation, list[Value]] | None = None,
+        finds_margins: bool = False,
+    ) -> None:
+        self.timeline, self.rules, self.delays = timeline, rules, Delays(timeline)
+        self.slider = Slider(self.delays)
+        self.lasting = lasting or {}
+        """Scans that go on from window to window, and the constants from which their carries start."""
+        self.labels: dict[Value, Label] = {}
+        self.buffered: list[tuple[Operation, list[Value]]] = []
+        """Operations that no rule could stream, with their results."""
+        self.warnings: list[str] = []
+        """What a rule had to guess."""
+        self._finds_margins, self._margins = finds_margins, dict[Operation, tuple[Value, Margins]]()
         self._used: set[Value] = set()
         self._readers: dict[Value, list[Operation]] = {}
 
@@ -74,7 +82,7 @@ class Walk:
         for op in graph.ops:
             for operand in op.operands:
                 self._readers.setdefault(operand, []).append(op)
-        self._margins |= {op: found for op in graph.ops if "concat" in self.rules and (found := margins_of(op))}
+        self._margins |= {op: found for op in graph.ops if self._finds_margins and (found := margins_of(op))}
         # The pieces of a margin may not stream on their own, so they get labels only if someone asks.
         needed, wanted = set(graph.results), []
         for op in reversed(graph.ops):
@@ -92,7 +100,7 @@ class Walk:
                 for operand in op.operands:
                     if operand not in self.labels and operand.op:
                         self._visit(operand.op)
-                results = self.label(op, [self.labels[operand] for operand in op.operands])
+                results = self._streamed(op, [self.labels[operand] for operand in op.operands])
         for old, label in zip(op.results, results, strict=True):
             self.labels[old] = label
             label.value.name = label.value.name or old.name
@@ -106,7 +114,7 @@ class Walk:
         old = body.shape[x.axis]
         if not self.timeline.window and isinstance(old, int) and 2 * max(margins.before + margins.after) >= old:
             return None  # it may as well count from the other end
-        return [padded(self, x, margins)]
+        return [self.slider.with_margins(x, margins)]
 
     def instead(
         self, sources: Sequence[Value], labels: Sequence[Label], build: Callable[[Builder, list[Value]], Value]
@@ -126,42 +134,55 @@ class Walk:
 
     def static_part(self, static: Value, axis: int | None, like: Stream) -> Value:
         """What goes with each chunk of a stream: all of a static value, or its part along `axis`."""
-        part = static if axis is None else static_chunk(self.timeline, static, axis, like.timing)
-        return self.timeline.sampled(part, self.timeline.beat(like.timing, like.length))
+        return static_part(self.timeline, static, axis, like)
 
-    def label(self, op: Operation, operands: list[Label]) -> Sequence[Label]:
-        b, kinds = self.timeline.b, {type(operand) for operand in operands}
-        if kinds != {Static} and any(holds_length(operand.value) for operand in operands):
+    def slide(self, op: Operation, operands: list[Label], sliding: Sliding) -> Sequence[Label] | None:
+        """Streams an operation that slides along its first operand's `time_axis`."""
+        x = first_stream(operands)
+        return self.slider.slide(op, x, [other.value for other in operands[1:]], sliding) if x else None
+
+    def _streamed(self, op: Operation, operands: list[Label]) -> Sequence[Label]:
+        is_static = all(isinstance(operand, Static) for operand in operands)
+        if not is_static and any(holds_length(operand.value) for operand in operands):
             raise NeedsWindow(WHOLE_LENGTH)
-        for rule in (before_padding, frame_by_frame, *self.rules.get(op.name, ())):
+        if results := self._frame_by_frame(op, operands):
+            return results
+        for rule in self.rules.of(op):
             if (results := rule(self, op, operands)) is not None:
                 return results
-        if kinds <= {Static}:
-            return [Static(value) for value in copy(b, op, [operand.value for operand in operands])]
+        if is_static:
+            return [Static(value) for value in copy(self.timeline.b, op, [operand.value for operand in operands])]
+        return self._once(op, operands)
+
+    def _frame_by_frame(self, op: Operation, operands: list[Label]) -> Sequence[Label] | None:
+        return self.slider.before_padding(op, operands) or frame_by_frame(self.delays, op, operands)
+
+    def _once(self, op: Operation, operands: list[Label]) -> Sequence[Label]:
+        b, kinds = self.timeline.b, {type(operand) for operand in operands}
         if self.timeline.window:
-            beat = self.timeline.once(max(map(self.delays.known_at, operands)))
+            ticks = self.timeline.once(max(map(self.delays.known_at, operands)))
         elif Stream in kinds:
             raise _refusal(op, Final in kinds)
         else:
-            beat = _shared_beat([operand.beat for operand in operands if isinstance(operand, Final)])
-        values = copy(b, op, [self.delays.whole(operand, beat) for operand in operands])
+            ticks = _shared_ticks([operand.ticks for operand in operands if isinstance(operand, Final)])
+        values = copy(b, op, [self.delays.whole(operand, ticks) for operand in operands])
         if Stream in kinds:
             self.buffered.append((op, values))
-        return [Final(value, beat) for value in values]
+        return [Final(value, ticks) for value in values]
 
 
 def holds_length(value: Value) -> bool:
     return value.constant is not None and value.constant.dtype == object
 
 
-def _shared_beat(beats: list[Beat]) -> Beat:
+def _shared_ticks(parts: list[Ticks]) -> Ticks:
     """Answers for the frames so far come whenever one of their parts changes."""
-    if len(set(beats)) == 1:
-        return beats[0]
-    if any(beat.slack for beat in beats):
+    if len(set(parts)) == 1:
+        return parts[0]
+    if any(ticks.slack for ticks in parts):
         raise NeedsWindow("it joins results for the whole stream that look ahead by different amounts")
-    offset = max(beat.offset for beat in beats)
-    return Beat(offset, math.gcd(*(beat.period for beat in beats), *(offset - beat.offset for beat in beats)), 0)
+    offset = max(ticks.offset for ticks in parts)
+    return Ticks(offset, math.gcd(*(ticks.period for ticks in parts), *(offset - ticks.offset for ticks in parts)), 0)
 
 
 def _refusal(op: Operation, uses_final: bool) -> NeedsWindow:

@@ -1,16 +1,27 @@
-"""Hyper-period expansion: one block for each tick of the clocks that no input affects, without their conditionals."""
+"""Hyper-period expansion: one block for each tick of the clocks that no input affects, without their conditionals.
 
+    odd = false fby not odd;  y = if odd then f(x) else g(x)
+
+This has a period of 2. The block is copied for each tick of it, and knows there what `odd` holds. Propagating that
+leaves `y = g(x)` in one block and `y = f(x)` in the other, with no test and no variable.
+"""
+
+import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import TypeAlias
 
 from midlevel_tosa.interpreter import evaluate
 from midlevel_tosa.ir import Array, Operation, TensorType, Value, types_of
 from reactive.machine import Guard, Slot
-from reactive.sync.ir import WRITES, Block, Func, Instance, operation
-from reactive.sync.periods import Period, is_foldable, periods
+from reactive.sync.ir import FREE, WRITES, Block, Func, Instance, operation
+from reactive.sync.periods import Period, period_of
+from reactive.sync.simulation import Simulation, is_foldable
 
 # A function may grow to this many times its operations, and this many more.
 GROWTH, ALLOWANCE = 3, 128
+MAX_PERIOD = 64  # in ticks, with the lead
+_CHOICES = ("sync.merge", "select")
 
 Facts: TypeAlias = dict[Slot, Array | Slot]
 """What scalar variables are known to hold as a block starts: a constant, or the same as another variable."""
@@ -23,9 +34,9 @@ def expand(main: Func) -> Func:
     def expanded(func: Func) -> Func:
         if func not in done:
             instances = {inner: replace(inner, func=expanded(inner.func)) for inner in func.instances()}
-            best = _unrolled(func, Period([{}], 0), instances)
+            best = _unrolled(func, Period(0, 1, {}), instances)
             limit = GROWTH * size(best) + ALLOWANCE
-            for period in periods(func.blocks[0]):
+            for period in _periods(func.blocks[0]):
                 if size(longer := _unrolled(func, period, instances)) > limit:
                     break
                 best = longer
@@ -37,20 +48,35 @@ def expand(main: Func) -> Func:
 
 def size(func: Func) -> int:
     """Its operations, with those of an instance wherever that is resumed."""
-    free = ("const", "sync.undef", "sync.read", "sync.input")
-    return sum(size(op.attrs["instance"].func) if op.name == "sync.inst" else op.name not in free for op in func.ops())
+    return sum(size(op.attrs["instance"].func) if op.name == "sync.inst" else op.name not in FREE for op in func.ops())
+
+
+def _periods(block: Block) -> Iterator[Period]:
+    """Ever longer ones, each of which decides more of the block's conditions."""
+    conditions = [condition for op in block.body for condition, _ in block.guard(op)]
+    conditions += [op.operands[0] for op in block.body if op.name in _CHOICES]
+    simulation = Simulation(block, max_calls=math.inf)  # the runs are short
+    groups = dict.fromkeys(filter(None, (simulation.deciding([x]) for x in dict.fromkeys(conditions))))
+    lengths = {group: found.ticks for group in groups if (found := period_of(simulation, group, MAX_PERIOD))}
+    chosen = frozenset[Slot]()
+    for group in sorted(lengths, key=lengths.__getitem__):
+        if not group <= chosen and (found := period_of(simulation, chosen | group, MAX_PERIOD)):
+            chosen |= group
+            yield found
 
 
 def _unrolled(func: Func, period: Period, instances: dict[Instance, Instance]) -> Func:
-    (block,), phases, loop = func.blocks, period.phases, period.loop
-    if loop == 0 and len(phases) > 1:
+    (block,), ticks, loop = func.blocks, list(range(period.ticks)), period.lead
+    if loop == 0 and len(ticks) > 1:
         # The first tick goes before the loop: initial values would hide that variables are equal from then on.
-        phases, loop = [*phases, phases[0]], 1
+        ticks, loop = [*ticks, 0], 1
+    periodic = {slot: period.columns[value] for slot, value in block.carried.items() if value in period.columns}
     facts: Facts = {slot: slot.initial for slot in block.carried if slot.type.size == 1}
     blocks = []
-    for number, phase in enumerate(phases):
+    for number, tick in enumerate(ticks):
+        known = {slot: column[tick, ...].reshape(slot.initial.shape) for slot, column in periodic.items()}
         copy = _Copy(block, instances)
-        blocks.append(copy.run(({} if number == loop else facts) | phase))
+        blocks.append(copy.run(({} if number == loop else facts) | known))
         facts = copy.facts()
     return _without_dead(replace(func, blocks=blocks, loop=loop))
 
@@ -128,7 +154,7 @@ class _Copy:
             version = self.assign(op.attrs["variable"], operands[1])
             self.ops[-1].location = op.location
             return [version]
-        if op.name in ("sync.merge", "select") and (test := operands[0].constant) is not None and test.size == 1:
+        if op.name in _CHOICES and (test := operands[0].constant) is not None and test.size == 1:
             chosen = operands[1 if test.item() else 2]
             if chosen.type == op.result.type:
                 return [chosen]

@@ -7,10 +7,10 @@ import numpy as np
 from midlevel_tosa.interpreter import evaluate
 from midlevel_tosa.ir import Array, Operation, Value
 from midlevel_tosa.verifier import VerificationError
-from reactive.interpreter import Paced
 from reactive.lus import Program
+from reactive.lus.interpreter import Paced
 from reactive.machine import Slot
-from reactive.sync.ir import WRITES, Block, Func, Instance
+from reactive.sync.ir import WRITES, Func, Instance
 
 
 class Automaton:
@@ -71,20 +71,11 @@ def _present(op: Operation, operands: Iterable[Value], values: dict[Value, Array
     return arrays
 
 
-def history(block: Block, ticks: int) -> list[dict[Slot, Array | None]]:
-    """The variables before each tick of a block that loops on itself and takes no input."""
-    automaton, states = Automaton(Func("", [], [], [block])), []
-    for _ in range(ticks):
-        states.append(automaton.variables)
-        automaton.resume([])
-    return states
-
-
 class SyncInterpreter(Paced):
     """The meaning of `main`, behind the ports of the program that it came from."""
 
     def __init__(self, main: Func, program: Program) -> None:
-        super().__init__(program)
+        super().__init__(program.inputs, program.outputs, program.pacing)
         self._main = main
         self.reset()
 

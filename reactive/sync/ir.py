@@ -7,12 +7,14 @@ from dataclasses import dataclass
 
 from midlevel_tosa.errors import require
 from midlevel_tosa.ir import BOOL, Graph, Operation, TensorType, Value, types_of
-from midlevel_tosa.ops import define
+from midlevel_tosa.ops import define, required
 from midlevel_tosa.ops.control import CONDITION
 from reactive.machine import Guard, Slot
 
 TOKEN = TensorType(BOOL, (0,))
 WRITES = ("sync.assign", "sync.push")
+FREE = ("const", "sync.undef", "sync.read", "sync.input")
+"""These only name a value, and become no code."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,15 +107,16 @@ def _version_type(op: Operation) -> list[TensorType]:
     return [op.operands[0].type]
 
 
-define("sync.input", lambda op: [op.attrs["type"]])  # this tick's value of input `index`
-define("sync.output", lambda op: [])  # as step.output
+_INDEX, _TYPE, _VARIABLE = {"index": required(int)}, {"type": required(TensorType)}, {"variable": required(Slot)}
+define("sync.input", lambda op: [op.attrs["type"]], attrs=_INDEX | _TYPE)  # this tick's value of an input
+define("sync.output", lambda op: [], attrs=_INDEX)  # as step.output
 define("sync.again", lambda op: [])  # as step.again
 define("sync.tick", lambda op: [TOKEN])  # gives control back until the next tick
 define("sync.sync", lambda op: types_of(op.operands[1:]))  # the same values, after the tick of the first operand
-define("sync.inst", _inst_type)
-define("sync.undef", lambda op: [op.attrs["type"]])  # an absent value, which nothing may compute with
+define("sync.inst", _inst_type, attrs={"instance": required(Instance), "restart": required(bool)})
+define("sync.undef", lambda op: [op.attrs["type"]], attrs=_TYPE)  # an absent value, which nothing may compute with
 define("sync.merge", lambda op: [op.operands[1].type])  # as step.merge
 # The versions of one variable never overlap in time, so that all of them can share its memory.
-define("sync.read", _version_type)  # a version's contents, which outlive it
-define("sync.assign", _version_type)  # the next version: the second operand
-define("sync.push", _version_type)  # the next version: the second operand written in along axis 0, at the third
+define("sync.read", _version_type, attrs=_VARIABLE)  # a version's contents, which outlive it
+define("sync.assign", _version_type, attrs=_VARIABLE)  # the next version: the second operand
+define("sync.push", _version_type, attrs=_VARIABLE)  # the next: the second written in along axis 0, at the third

@@ -2,14 +2,16 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from midlevel_tosa.ir import Graph, Operation, Value, ancestors, types_of
-from reactive.clocks import Calculus, Clocks
-from reactive.lowering import to_machine
+from midlevel_tosa.ops import Trait, has
 from reactive.lus import Node, Program, instance_parts
+from reactive.lus.clocks import Calculus, Clocks
 from reactive.machine import Guard, Machine, StepPort
+from reactive.machine.lowering import to_machine
 from reactive.sync.ir import Block, Func, Instance, operation
 
-_MEMORIES = ("lus.fby", "lus.counter", "lus.periodic", "lus.history")
 _RENAMED = {"step.merge": "sync.merge", "step.output": "sync.output", "step.again": "sync.again"}
 _ACCESSES = {"step.load": "sync.read", "step.store": "sync.assign", "step.push": "sync.push"}
 
@@ -40,14 +42,15 @@ class _Lowering:
         ports: list[StepPort] = Program.of(Node("", Graph(results=witnesses))).outputs
         main = Node(program.main.name, Graph(graph.arguments, ops, results))
         machine = to_machine(replace(program, main=main, outputs=program.outputs + ports))
-        return Func(main.name, machine.step.arguments, types_of(graph.results[:count]), [_block(machine, count)])
+        block, _ = to_block(machine, count)
+        return Func(main.name, machine.step.arguments, types_of(graph.results[:count]), [block])
 
     def stays_apart(self, op: Operation, clocks: Clocks) -> bool:
         """Whether an instance has a state to resume, and can run as one call on one clock. Others are inlined."""
         node, (_, restart), own = op.attrs["node"], instance_parts(op), clocks.instances[op]
         inner = self.calculus.of(node).values
         return (
-            any(item.name in _MEMORIES for part in Program.of(node).nodes() for item in part.graph.ops)
+            any(has(item, Trait.MEMORY) for part in Program.of(node).nodes() for item in part.graph.ops)
             and not any(inner.get(result) for result in node.graph.results)
             and (restart is None or clocks.values.get(restart, own) == own)
             and not _needs_itself(op, clocks)
@@ -67,13 +70,19 @@ def _needs_itself(start: Operation, clocks: Clocks) -> bool:
     return start in seen
 
 
-def _block(machine: Machine, outputs: int) -> Block:
-    """The step, with each slot threaded through its accesses. Only the first `outputs` outputs are kept."""
+def to_block(machine: Machine, outputs: int, has_frame: bool = False) -> tuple[Block, dict[Value, Value]]:
+    """The step, with each slot threaded through its accesses, and the block's value for each of the step's.
+
+    Only the first `outputs` outputs are kept. With `has_frame`, no tick is one of a flush.
+    """
     carried = {slot: Value(slot.type, name=slot.name) for slot in machine.slots}
     versions, ops, new = dict(carried), list[Operation](), dict[Value, Value]()
     guards: dict[Operation, Guard] = {}
     for index, argument in enumerate(machine.step.arguments):
-        ops.append(operation("sync.input", [], [argument.type], index=index, type=argument.type))
+        if has_frame and index >= len(machine.inputs):
+            ops.append(operation("const", [], [argument.type], value=np.array(True), dtype=argument.dtype))
+        else:
+            ops.append(operation("sync.input", [], [argument.type], index=index, type=argument.type))
         new[argument] = ops[-1].result
         new[argument].name = argument.name
     for old in machine.step.ops:
@@ -93,4 +102,4 @@ def _block(machine: Machine, outputs: int) -> Block:
             new[before], after.name = after, before.name
         ops.append(op)
         guards[op] = tuple((new[condition], on) for condition, on in machine.guard(old))
-    return Block.of(carried, ops, guards, versions)
+    return Block.of(carried, ops, guards, versions), new

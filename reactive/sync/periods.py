@@ -1,75 +1,134 @@
-"""Finds the conditions that no input affects, and the ticks after which they repeat."""
+"""Finds the period of conditions that no input affects, and with it what a machine does on each tick.
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+Such a condition follows from a few scalar variables, such as counters. They are run from their initial values until
+all of them hold what they held before:
 
-from midlevel_tosa.ir import Array, Operation, Value
-from midlevel_tosa.ops import definition
-from reactive.machine import Slot
-from reactive.sync.interpreter import history
-from reactive.sync.ir import Block
+    tick                        0  1  2  3  4  5  6  7  8
+    odd = false fby not odd     0  1  0  1  0  1  0  1  0
+    n = 0 fby min(n + 1, 3)     0  1  2  3  3  3  3  3  3
+                                -------  ====               a lead of 3 ticks, then a cycle of 2
 
-MAX_PHASES = 64
+Automata are unrolled over such a period. Work counts, output periods, --max-latency and --threads use `tick_costs`.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import pairwise
+
+import numpy as np
+
+from midlevel_tosa.ir import F32, Array
+from reactive.machine import Guard, Machine, Pacing, Slot, StepPort
+from reactive.sync.lowering import to_block
+from reactive.sync.simulation import Columns, Simulation, TooIrregular, bits_of
+
+# A machine's clocks are followed for this many frames times their operations: some 100,000 frames for most models.
+_MAX_OPERATIONS = 12_000_000
+_FRAME_OVERHEAD = 30  # in operations
+_FIRST_RUN = 64  # in ticks; each further run is four times as long
 
 
 @dataclass(frozen=True)
 class Period:
-    """What some variables hold before each tick. After the last of these ticks comes number `loop` again."""
+    """After `lead` ticks, the next `cycle` ticks repeat for ever. `columns` has the variables before each of both."""
 
-    phases: list[dict[Slot, Array]]
-    loop: int
+    lead: int
+    cycle: int
+    columns: Columns
+
+    @property
+    def ticks(self) -> int:
+        return self.lead + self.cycle
 
 
-def periods(block: Block) -> Iterator[Period]:
-    """Ever longer ones, each of which decides more conditions. The block loops on itself."""
-    sources = _sources(block)
-    conditions = [condition for op in block.body for condition, _ in block.guard(op)]
-    conditions += [op.operands[0] for op in block.body if op.name in ("sync.merge", "select")]
-    closures = (_closure(block, sources, condition) for condition in dict.fromkeys(conditions))
-    clocks = list(dict.fromkeys(closure for closure in closures if closure))
-    every = frozenset[Slot]().union(*clocks)
-    ops = [op for op in block.body if op.results and op.results[0] in sources and sources[op.results[0]] <= every]
-    carried, leaving = ({slot: values[slot] for slot in every} for values in (block.carried, block.leaving))
-    states = history(Block.of(carried, ops, block.guards, leaving), MAX_PHASES + 1 if clocks else 0)
+def period_of(simulation: Simulation, variables: frozenset[Slot], max_ticks: int) -> Period | None:
+    """The shortest. None if the lead and one cycle take more than `max_ticks`."""
+    if not variables:
+        return Period(0, 1, {})
+    ticks = 0
+    while ticks < max_ticks:
+        ticks = min(max(4 * ticks, _FIRST_RUN), max_ticks)
+        try:
+            columns = simulation.run(variables, ticks + 1)
+        except TooIrregular:
+            return None
+        contents = [bits_of(column) for column in columns.values()]
+        like_the_last = np.flatnonzero(np.all([bits[:-1] == bits[-1] for bits in contents], 0))
+        if like_the_last.size:
+            cycle = ticks - int(like_the_last[-1])
+            lead = int(np.all([bits[:-cycle] == bits[cycle:] for bits in contents], 0).argmax())
+            return Period(lead, cycle, {value: column[: lead + cycle] for value, column in columns.items()})
+    return None
 
-    def period(variables: frozenset[Slot]) -> Period | None:
-        seen, phases = dict[tuple[bytes, ...], int](), list[dict[Slot, Array]]()
-        for state in states:
-            phase = {slot: array for slot in variables if (array := state[slot]) is not None}
-            loop = seen.setdefault(tuple(array.tobytes() for array in phase.values()), len(phases))
-            if loop < len(phases):
-                return Period(phases, loop)
-            phases.append(phase)
+
+def tick_costs(
+    machine: Machine, costs: dict[Guard, int], patient: bool = False
+) -> tuple[list[list[int]], list[list[int]]] | None:
+    """The frames of the lead, then those of the cycle. None if the clocks depend on data or floats, or seldom repeat.
+
+    A frame is a list of its own tick and any that drain a window after it. A tick is the sum of the costs of the
+    guards that hold on it. With a bit of its own as each guard's cost, that tells which ones do.
+
+    A long pseudo-random clock takes seconds to follow, so only a `patient` caller, which cannot do without, gets it.
+    """
+    if not any(costs) and not machine.pacing.drains:
+        return [], [[sum(costs.values())]]
+    block, new = to_block(machine, len(machine.outputs), has_frame=True)
+    guards = [tuple((new[condition], on) for condition, on in guard) for guard in costs]
+    again = [(*block.guard(op), (op.operands[0], True)) for op in block.body if op.name == "sync.again"]
+    simulation = Simulation(block, math.inf) if patient else Simulation(block)
+    conditions = [condition for guard in guards + again for condition, _ in guard]
+    if (variables := simulation.deciding(conditions)) is None:
+        return None
+    ops = simulation.operations(conditions + [block.leaving[slot] for slot in variables])
+    if any(value.dtype == F32 for op in ops for value in op.results):
+        return None  # the generated code may round otherwise, and so tick otherwise
+    size = len(ops) + len(again)
+    max_frames = _MAX_OPERATIONS // (size + len(costs) + _FRAME_OVERHEAD) + 1
+    if (period := period_of(simulation, variables, max_frames * (2 if again else 1))) is None:
+        return None
+    try:
+        holds = [np.broadcast_to(simulation.holds(guard, period.columns), period.ticks) for guard in guards + again]
+    except TooIrregular:
         return None
 
-    lengths = {clock: len(found.phases) for clock in clocks if (found := period(clock))}
-    chosen = frozenset[Slot]()
-    for clock in sorted(lengths, key=lambda clock: lengths[clock]):
-        if not clock <= chosen and (found := period(chosen | clock)):
-            chosen |= clock
-            yield found
+    @cache
+    def cost(*truths: bool) -> int:
+        return sum(amount for amount, is_true in zip(costs.values(), truths, strict=True) if is_true)
+
+    ticks = list(map(cost, *(column.tolist() for column in holds[: len(guards)]))) if guards else [0] * period.ticks
+    lead, cycle = _frames(period, ticks, holds[-1] if again else np.zeros(period.ticks, bool))
+    return (lead, cycle) if cycle and len(lead) + len(cycle) <= max_frames else None
 
 
-def is_foldable(op: Operation) -> bool:
-    return bool(definition(op).evaluate) and not op.regions and all(result.type.size == 1 for result in op.results)
+def _frames(period: Period, ticks: list[int], again: Array) -> tuple[list[list[int]], list[list[int]]]:
+    """Groups the ticks of a period. `again` says of each whether the next one belongs to the same frame."""
+    ticks, again = ticks + ticks[period.lead :], np.concatenate([again, again[period.lead :]])
+    starts = np.flatnonzero(np.concatenate([[True], ~again]))
+    recurring = starts[(starts >= period.lead) & np.isin(starts + period.cycle, starts)]
+    if not recurring.size:
+        return [], []
+    lead, end = np.searchsorted(starts, [recurring[0], recurring[0] + period.cycle])
+    frames = [ticks[start:stop] for start, stop in pairwise(starts[: end + 1].tolist())]
+    return frames[:lead], frames[lead:]
 
 
-def _sources(block: Block) -> dict[Value, frozenset[Slot]]:
-    """For each value that follows from scalar variables alone within the tick: those variables."""
-    sources = {value: frozenset([slot]) for slot, value in block.carried.items() if slot.type.size == 1}
-    for op in block.body:
-        plain = op.name in ("const", "sync.read", "sync.assign", "sync.merge") or is_foldable(op)
-        if plain and all(value in sources for value in block.needs(op)):
-            sources |= dict.fromkeys(op.results, frozenset[Slot]().union(*(sources[v] for v in block.needs(op))))
-    return sources
-
-
-def _closure(block: Block, sources: dict[Value, frozenset[Slot]], condition: Value) -> frozenset[Slot] | None:
-    """The variables that decide a condition on every tick, if they are all that does."""
-    found, stack = set[Slot](), [condition]
-    while stack:
-        if (value := stack.pop()) not in sources:
-            return None
-        stack += [block.leaving[slot] for slot in sources[value] - found]
-        found |= sources[value]
-    return frozenset(found)
+def timed_outputs(machine: Machine) -> list[StepPort]:
+    """The outputs, each with the period and first tick that its clock gives it."""
+    outputs = list(machine.outputs)
+    for op in machine.step.ops:
+        if op.name != "step.output" or not machine.guard(op):
+            continue
+        port = outputs[op.attrs["index"]]
+        if machine.pacing != Pacing() or port != StepPort(port.port, port.type):
+            continue  # a printed model states what its streaming worked out
+        period, first = 0, 0
+        if found := tick_costs(machine, {machine.guard(op): 1}):
+            lead, cycle = found
+            ticks = [tick for tick, costs in enumerate(lead + cycle * 2) if any(costs)]
+            gaps = {later - earlier for earlier, later in pairwise(ticks)}
+            if any(map(any, cycle)) and len(gaps) == 1:
+                period, first = gaps.pop(), ticks[0]
+        outputs[op.attrs["index"]] = replace(outputs[op.attrs["index"]], period=period, first_tick=first + 1)
+    return outputs

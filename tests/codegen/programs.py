@@ -6,7 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from codegen import c_printer, header, llvm, llvm_printer
+from codegen.emit import c_printer, header, llvm, llvm_printer
 from tests.codegen.support import STRICT
 
 BOARDS = {

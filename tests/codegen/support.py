@@ -7,8 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from codegen import c_printer, header, llvm, llvm_printer, targets
-from codegen.lowering import lower
+from codegen import targets
+from codegen.drivers.step import lower
+from codegen.emit import c_printer, header, llvm, llvm_printer
+from codegen.policy import Policy
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.interpreter import run
 from midlevel_tosa.ir import Graph, Operation, TensorType
@@ -51,11 +53,11 @@ class Case:
     def const(self, *args, **kwargs):
         return self.b.const(self.array(*args, **kwargs))
 
-    def check(self, results, back_end, relative=None):
+    def check(self, results, back_end, relative=None, choices=None):
         """Floats are held to 5e-6 of their peak, or each to `relative` of itself."""
         for first in range(0, len(results), 31):
             graph = self.b.finish(results[first : first + 31])
-            actual = compiled(optimize(graph), *back_end)(self.inputs)
+            actual = compiled(optimize(graph), *back_end, choices)(self.inputs)
             for result, ours, theirs in zip(graph.results, actual, run(graph, self.inputs), strict=True):
                 if theirs.dtype.kind != "f":
                     np.testing.assert_array_equal(ours, theirs, str(result))
@@ -73,8 +75,11 @@ def as_machine(graph):
     return Machine(Graph(graph.arguments, graph.ops + outputs), inputs, results)
 
 
-def compiled(graph, target, kind):
-    program = lower(as_machine(graph), "m", targets.resolve(*target.split()))
+def compiled(graph, target, kind, choices=None):
+    """`target` is a name, which "size" may follow."""
+    name, *goal = target.split()
+    processor = targets.resolve(name)
+    program = lower(as_machine(graph), "m", processor, Policy.of(processor, *goal, choices=choices))
     if kind == "llvm":
         owner = llvm.Jit(llvm_printer.module(program), program.target)
         step = ctypes.CFUNCTYPE(ctypes.c_uint32)(owner.address("m_step"))

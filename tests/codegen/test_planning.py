@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from codegen import targets
-from codegen.lowering import lower
+from codegen.drivers.step import lower
 from codegen.planning import arena
-from codegen.planning.views import Buffer
+from codegen.tasks.views import Buffer
 from midlevel_tosa import regions
 from midlevel_tosa.ir import F32, I8, I32
 from tests.codegen.support import BACK_ENDS, Case, as_machine

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from reactive.interpreter import MachineInterpreter
+from reactive.machine.interpreter import MachineInterpreter
 
 
 def tool(name, *arguments):

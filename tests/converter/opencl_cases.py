@@ -10,7 +10,7 @@ import pytest
 
 import converter
 from converter.cli import main
-from converter.loaded import DeviceError
+from converter.execution.loaded import DeviceError
 from midlevel_tosa.errors import Refusal
 
 EXAMPLE = Path(__file__).parents[2] / "models" / "examples" / "offload.lus"

@@ -9,7 +9,7 @@ import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
 
-from converter.runners.boards import BOARDS
+from codegen.targets import resolve
 
 FLOAT = onnx.TensorProto.FLOAT
 MODES = ("unbounded", "window", "last_step", "explicit_state", "whole")
@@ -22,7 +22,7 @@ def needs(*tools):
 
 
 def needs_board(*targets):
-    boards = [BOARDS[target] for target in targets]
+    boards = [resolve(target).board for target in targets]
     return needs(*(tool.program for board in boards for tool in (board.toolchain.compiler, board.emulator)))
 
 

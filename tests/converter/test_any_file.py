@@ -19,9 +19,9 @@ import pytest
 from onnx import helper, numpy_helper
 
 import converter
-from codegen.llvm import object_code
+from codegen.emit.llvm import object_code
 from converter import cli
-from converter.files import write_all
+from converter.artifacts.files import write_all
 from midlevel_tosa.errors import Refusal
 from tests.converter import large_models
 from tests.converter.random_models import assert_close, needs, onnxruntime_outputs
@@ -245,7 +245,7 @@ def test_a_failed_write_leaves_everything_as_it_was(tmp_path, monkeypatch, call,
 def test_a_terminated_run_leaves_everything_as_it_was(tmp_path):
     write_all(tmp_path, EARLIER)
     script = (
-        "import os, pathlib, signal, sys; from converter.files import write_all; real = os.replace\n"
+        "import os, pathlib, signal, sys; from converter.artifacts.files import write_all; real = os.replace\n"
         "os.replace = lambda *paths: (real(*paths), signal.raise_signal(signal.SIGTERM))\n"
         f"write_all(pathlib.Path(sys.argv[1]), {NEW})"
     )

@@ -11,7 +11,8 @@ import pytest
 from onnx import helper
 
 import converter
-from converter import files, options
+from converter import options
+from converter.artifacts import files
 from tests.converter.random_models import assert_close, make_model, onnxruntime_outputs, sample
 
 ROOT = Path(__file__).parents[2]

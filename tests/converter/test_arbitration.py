@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import converter
-from converter.loaded import LoadedModel
-from converter.references.onnx_evaluator import OnnxEvaluator
-from converter.references.onnx_runtime import OnnxRuntime
+from converter.execution.loaded import LoadedModel
+from converter.validation.references.onnx_evaluator import OnnxEvaluator
+from converter.validation.references.onnx_runtime import OnnxRuntime
 from midlevel_tosa.errors import Refusal
 from tests.converter.random_models import needs, sample
 from tests.converter.test_self_test import built, status

@@ -8,8 +8,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 import converter
-from converter.loaded import LoadedModel
-from converter.runners.step_loop import StepLoop
+from converter.execution.loaded import LoadedModel
+from converter.execution.runners.step_loop import StepLoop
 from tests.converter.random_models import MODES, assert_close, make_model, onnxruntime_outputs, sample
 
 
@@ -51,7 +51,7 @@ def test_a_reset_that_does_nothing_fails(monkeypatch):
     conversion = convert(sample(0, "unbounded", ["LSTM"]).model, streaming=True)
     model = conversion.load()
     model._reset = lambda state: None
-    monkeypatch.setattr(converter.Conversion, "load", lambda self: model)
+    monkeypatch.setattr("converter.execution.runners.host.load", lambda conversion: model)
     assert "other values after a reset" in converter.check(conversion).comparisons[0].problem
 
 

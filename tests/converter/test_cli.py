@@ -57,7 +57,7 @@ def test_help_does_not_load_the_compiler():
 def test_dump_ir(run):
     status, _, err = run("my-net.onnx", "--streaming", "--dump-ir", "--verify-ir")
     passes = [line.split()[3] for line in err.splitlines() if line.startswith("// ----- after")]
-    assert (status, passes) == (0, ["import", "optimize", "stream", "schedule", "lower"])
+    assert (status, passes) == (0, ["import", "roll", "optimize", "stream", "schedule", "lower"])
     assert "fby" in err
 
 
@@ -113,7 +113,7 @@ def test_an_unsupported_layer_is_named_and_earlier_output_stays(run):
 
 
 def test_an_internal_error_shows_no_traceback(run, monkeypatch):
-    monkeypatch.setattr("codegen.c_printer.source", lambda program: 1 / 0)
+    monkeypatch.setattr("codegen.emit.c_printer.source", lambda program: 1 / 0)
     status, _, err = run("my-net.onnx")
     assert (status, os.listdir(), err.count("\n")) == (1, ["my-net.onnx"], 1)
     assert "my-net.onnx: internal error (ZeroDivisionError" in err
@@ -135,7 +135,7 @@ def test_check_names_its_reference_and_writes_nothing(run):
 
 
 def test_a_failed_check_exits_with_1(run, monkeypatch):
-    monkeypatch.setattr("converter.comparing.TOLERANCE", -1.0)
+    monkeypatch.setattr("converter.validation.comparing.TOLERANCE", -1.0)
     status, out, err = run("check", "my-net.onnx", "--emit", "llvm")
     assert status == 1
     assert "FAILED" in out

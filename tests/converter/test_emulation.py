@@ -12,11 +12,11 @@ import pytest
 import converter
 from codegen import targets
 from converter import cli
-from converter.runners import emulated
-from converter.runners.boards import BOARDS
-from converter.runners.emulated import EmulatedRunner
+from converter.execution.runners import emulated
+from converter.execution.runners.emulated import EmulatedRunner
 from tests.converter.random_models import needs_board
 
+BOARDS = {name: board for name in targets.NAMES if (board := targets.resolve(name).board)}
 pytestmark = needs_board(*BOARDS)
 DATA = Path(__file__).parents[1] / "data"
 INTEGER, FLOAT = DATA / "keras3_tcn_causal_int8.tflite", DATA / "keras3_conv1d_lstm.onnx"
@@ -44,8 +44,13 @@ def stand_in(target, step, flush=0):
     return EmulatedRunner("C", tiny(target), {"m.h": tiny(target).files()["m.h"], "m.c": source.encode()})
 
 
+def alter_board(monkeypatch, name, **changes):
+    """In place, as conversions that are cached hold the target already."""
+    monkeypatch.setitem(vars(targets.resolve(name)), "board", replace(BOARDS[name], **changes))
+
+
 def test_every_cross_target_has_a_board():
-    assert set(BOARDS) == set(targets.NAMES) - {"host", "generic", "x86-64-v3"}
+    assert set(BOARDS) == {name for name in targets.NAMES if not name.startswith(("host", "generic", "x86-64"))}
 
 
 @pytest.mark.parametrize("target", BOARDS)
@@ -76,7 +81,7 @@ def test_instructions_are_counted_exactly(target):
 
 
 def test_a_counter_of_another_rate_is_noticed(monkeypatch):
-    monkeypatch.setitem(BOARDS, "cortex-m4", replace(BOARDS["cortex-m4"], counter_hz=26_000_000))
+    alter_board(monkeypatch, "cortex-m4", counter_hz=26_000_000)
     with pytest.raises(converter.Refusal, match="does not count time"):
         stand_in("cortex-m4", "").measure([[ONES]])
 
@@ -117,7 +122,7 @@ def test_a_hang_is_reported(monkeypatch):
 
 @pytest.mark.parametrize("size", [8, 4096], ids=["before compiling", "at the link"])
 def test_a_model_that_does_not_fit_is_told_so(monkeypatch, size):
-    monkeypatch.setitem(BOARDS, "cortex-m4", replace(BOARDS["cortex-m4"], size=size))
+    alter_board(monkeypatch, "cortex-m4", size=size)
     with pytest.raises(converter.Refusal, match=r"does not fit .* mps2-an386"):
         converter.bench(tiny("cortex-m4"))
 
@@ -136,9 +141,7 @@ def test_libm_is_linked(target):
 
 @pytest.mark.parametrize("emit", ["c", "obj"])
 def test_risc_v_needs_a_c_library_only_for_libm(monkeypatch, emit):
-    board = BOARDS["rv32imc"]
-    bare = replace(board, toolchain=replace(board.toolchain, libm_specs="absent.specs"))
-    monkeypatch.setitem(BOARDS, "rv32imc", bare)
+    alter_board(monkeypatch, "rv32imc", toolchain=replace(BOARDS["rv32imc"].toolchain, libm_specs="absent.specs"))
     assert converter.check(converter.convert(pointwise("Tanh"), target="rv32imc", emit=emit), frames=5).passed
     with pytest.raises(converter.Refusal, match="apt-get install picolibc-riscv64-unknown-elf"):
         converter.check(converter.convert(pointwise("Sin"), target="rv32imc", emit=emit), frames=5)

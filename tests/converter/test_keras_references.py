@@ -11,8 +11,8 @@ import tensorflow as tf
 
 import converter
 import frontends
-from converter.references import other_references
-from converter.references.tensorflow_runtime import TensorFlowRuntime
+from converter.validation.references import other_references
+from converter.validation.references.tensorflow_runtime import TensorFlowRuntime
 from frontends import dependencies
 from frontends.options import ImportOptions
 from tests.frontends.keras_support import FORMATS, Bench, assert_close, step

@@ -5,7 +5,7 @@ import pytest
 
 import converter
 import frontends
-from converter.runners import runners_for
+from converter.execution.runners import runners_for
 from midlevel_tosa import interpreter, regions
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.ir import F32, I32, TensorType

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import converter
-from tests.codegen.test_threads import run_under_thread_sanitizer
+from tests.codegen.drivers.test_threads import run_under_thread_sanitizer
 from tests.converter.random_models import needs_board
 
 EXAMPLE = Path(__file__).parents[2] / "models" / "examples" / "multirate.lus"

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import converter
-from converter.references import other_references, reference_for
+from converter.validation.references import other_references, reference_for
 from midlevel_tosa.errors import Refusal
 from tests.frontends.onnx_support import compare, floats, parse, reference
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
-from converter.references.onnx_runtime import OnnxRuntime
+from converter.validation.references.onnx_runtime import OnnxRuntime
 from tests.frontends.onnx_support import Input, single
 
 
@@ -16,5 +16,5 @@ def test_large_products_do_not_saturate(zeros):
     source, feeds = single("MatMulInteger", [Input(x), w, *zeros])
     source.graph.output[0].type.tensor_type.elem_type = TensorProto.INT32
     x_zero, w_zero = zeros or (0, 0)
-    result = OnnxRuntime(source, SimpleNamespace(fixed={})).call(feeds)["out0"]
+    result = OnnxRuntime(source, SimpleNamespace(fix={})).call(feeds)["out0"]
     np.testing.assert_array_equal(result, (x.astype(int) - x_zero) @ (w.astype(int) - w_zero))

@@ -7,10 +7,10 @@ from onnx import helper, numpy_helper
 
 import converter
 from converter import cli
-from converter.benchmark import bench_per_layer
-from converter.profiling import on_host
-from converter.profiling.limits import Limits
-from converter.profiling.on_host import KernelTimer, time_kernel
+from converter.measurement.benchmark import bench_per_layer
+from converter.measurement.profiling import on_host
+from converter.measurement.profiling.limits import Limits
+from converter.measurement.profiling.on_host import KernelTimer, time_kernel
 from tests.converter.random_models import make_model, needs_board
 
 

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from converter import convert
-from converter.benchmark import bench
-from converter.checking import check
-from converter.inspection import inspect
+from converter.execution.running import run
+from converter.measurement.benchmark import bench
+from converter.measurement.inspection import inspect
 from converter.options import UsageError
-from converter.running import run
+from converter.validation.checking import check
 from midlevel_tosa.errors import Refusal
 
 GATE = Path(__file__).parents[1] / "data/lustre/gate.lus"

@@ -10,8 +10,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 import converter
-from converter.loaded import LoadedModel
-from converter.references.micro import Micro
+from converter.execution.loaded import LoadedModel
+from converter.validation.references.micro import Micro
 from tests.converter.random_models import make_model
 
 ROOT = Path(__file__).parents[2]

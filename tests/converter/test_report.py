@@ -5,9 +5,9 @@ import pytest
 
 import converter
 from converter import cli, report
-from converter.divergence import LayerError
 from converter.report import errors, schedule
 from converter.report.dataflow import nodes_of
+from converter.validation.divergence import LayerError
 from tests.converter.test_profiling import two_rates
 
 DATA = Path(__file__).parents[1] / "data"

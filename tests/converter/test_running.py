@@ -12,7 +12,7 @@ from onnx import helper
 
 import converter
 from converter import cli
-from converter.signals import fit
+from converter.execution.signals import fit
 from midlevel_tosa.ir import I8, TensorType
 from midlevel_tosa.model import Port
 from reactive.machine import StepPort

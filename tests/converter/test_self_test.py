@@ -7,7 +7,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import converter
-from codegen.header import c_type
+from codegen.emit.header import c_type
 from tests.converter.random_models import make_model, needs, sample
 
 pytestmark = needs("gcc")

@@ -11,7 +11,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import converter
-from converter import files
+from converter.artifacts import files
 from tests.converter.random_models import make_model, needs
 from tests.converter.test_cli import contents
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import converter
-from converter.runners.host import compile_c
-from reactive.interpreter import ProgramInterpreter
+from converter.execution.loading import compile_c
+from reactive.lus.interpreter import ProgramInterpreter
 from tests.converter.random_models import MODES, assert_close, needs, onnxruntime_outputs, sample
 
 SEEDS = range(6)

@@ -9,7 +9,7 @@ from onnx import helper, numpy_helper
 
 import converter
 from converter import cli
-from converter.loaded import LoadedModel
+from converter.execution.loaded import LoadedModel
 from tests.converter.random_models import make_model
 
 DATA = Path(__file__).parents[1] / "data"
@@ -127,7 +127,7 @@ def test_work_is_exact_for_a_second_of_raw_audio():
 
 
 def test_clocks_too_long_to_follow_give_an_upper_bound(monkeypatch):
-    monkeypatch.setattr("reactive.rhythm._MAX_OPERATIONS", 0)
+    monkeypatch.setattr("reactive.sync.periods._MAX_OPERATIONS", 0)
     conversion = convert(strided(12))
     assert conversion.manifest["macs_per_step"] == 2 * (FINE + COARSE)  # the last frame's tick, and one to drain
     assert "on average" not in conversion.summary

@@ -8,7 +8,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import converter
-from converter import tuning
+from converter.measurement import tuning
 
 
 def network(seed=0):

@@ -8,9 +8,9 @@ from onnx import TensorProto, helper, numpy_helper
 
 import converter
 from codegen import program
-from codegen.kernels import weights as kernel_weights
+from codegen.kernels.product import weights as kernel_weights
 from converter import cli
-from converter.runners.host import compile_c
+from converter.execution.loading import compile_c
 
 ROWS, COLUMNS = 150, 67
 

@@ -165,3 +165,10 @@ def test_downloads_are_verified_and_kept(tmp_path, monkeypatch):
 def test_our_zoo_holds_the_mnist_lstms_to_their_source_s_score():
     entries = [entry for entry in read_manifest(MODELS / "zoo.toml").model if entry.name.startswith("mnist_lstm")]
     assert [(entry.threshold, entry.data.limit) for entry in entries] == [(0.993, None)] * 2
+
+
+def test_code_options_apply_and_their_files_are_found_beside_the_manifest(zoo, tmp_path):
+    (tmp_path / "tuned.json").write_text('{"format": 1, "targets": {}}')
+    entry = f'path = "{FLOAT}"\ntargets = ["generic"]\noptions = {{ streaming = true, hop = 8, %s }}'
+    status, results = zoo({"plain": entry % 'tuning = "tuned.json"', "spread": entry % "max_latency = 4"})
+    assert status == 0 and results["plain"]["costs"]["ram"] < results["spread"]["costs"]["ram"]

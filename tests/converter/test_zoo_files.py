@@ -1,6 +1,5 @@
 """The zoo's manifests, labels, baselines, verdicts and reports, with no model run."""
 
-import inspect
 import re
 from pathlib import Path
 from xml.etree import ElementTree
@@ -8,13 +7,12 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-import converter
 from converter.options import UsageError
 from converter.zoo import baseline, metrics, reports, verdict
 from converter.zoo.command import _chosen
 from converter.zoo.jobs import Difference, Job, Measured, Places, Reply, Result
 from converter.zoo.labels import read_labels
-from converter.zoo.manifest import Data, Options, read_manifest
+from converter.zoo.manifest import Data, read_manifest
 
 ROOT = Path(__file__).parents[2]
 MANIFEST, BASELINE = ROOT / "tests/data/zoo/manifest_format_1.toml", ROOT / "tests/data/zoo/baseline_format_1.json"
@@ -42,7 +40,7 @@ def test_format_1_opens_however_it_was_saved(tmp_path, encoding, newline):
         (tmp_path / file.name).write_text(file.read_text(), encoding, newline=newline)
     wake, denoiser = read_manifest(tmp_path / MANIFEST.name).model
     assert (wake.budgets["cortex-m4"].ram, wake.data.classes, wake.threshold) == (16384, ["no", "yes"], 0.95)
-    assert denoiser.options.input_shape == {"audio": [1, "T", 40]}
+    assert denoiser.options["input_shape"] == {"audio": [1, "T", 40]}
     assert baseline.read_baseline(tmp_path / BASELINE.name)["wake/cortex-m4"].instructions == 80000
 
 
@@ -73,10 +71,6 @@ def test_a_baseline_rejects_an_unknown_key(tmp_path):
     (tmp_path / "b.json").write_text(BASELINE.read_text().replace("flash", "flsh"))
     with pytest.raises(UsageError, match="Did you mean 'flash'"):
         baseline.read_baseline(tmp_path / "b.json")
-
-
-def test_the_options_are_keywords_of_convert():
-    assert Options.model_fields.keys() <= inspect.signature(converter.convert).parameters.keys()
 
 
 def test_the_manual_s_example_is_a_manifest(tmp_path):

@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 
 import converter
 import frontends
-from converter.references.onnx_saturation import without_saturation
+from converter.validation.references.onnx_saturation import without_saturation
 from frontends.options import ImportOptions
 from midlevel_tosa import interpreter, rewrite, verifier
 

@@ -10,7 +10,7 @@ import pytest
 import converter
 from frontends import lustre
 from midlevel_tosa.errors import Refusal
-from reactive.interpreter import ProgramInterpreter
+from reactive.lus.interpreter import ProgramInterpreter
 
 GATE = Path(__file__).parents[1] / "data/lustre/gate.lus"
 X, C = [3, -7, 4, 9, -2, 6], [False, True, True, False, True, False]

@@ -8,8 +8,9 @@ import onnxruntime
 import pytest
 
 import converter
-from converter.runners.emulated import emulated_runners
-from frontends.lustre.models import import_node
+from converter.execution.runners.emulated import emulated_runners
+from converter.options import Options
+from converter.pipeline.imports import Importer
 from frontends.lustre.typing_rules import spelled
 from midlevel_tosa.errors import Refusal
 from tests.converter.random_models import needs_board
@@ -118,7 +119,7 @@ def looking_ahead(folder):
 @needs_board("cortex-m4")
 def test_a_model_in_a_node_runs_within_three_percent_of_the_model_alone(file, tmp_path):
     path = DATA / file if file else looking_ahead(tmp_path)
-    graph = import_node(path, {"streaming": True}, "").graph
+    graph = Importer(Options())(path, {"streaming": True}).graph
     names = [f"y{i}" for i in range(len(graph.results))]
     outputs = "; ".join(f"{name}: {spelled(y.type)}" for name, y in zip(names, graph.results, strict=True))
     nodes = f"node f(x: {spelled(graph.arguments[0].type)}) returns ({outputs}) let ({', '.join(names)}) = m(x); tel"
@@ -150,3 +151,26 @@ def test_a_sleeping_model_costs_next_to_nothing(tmp_path):
 def test_a_wrong_option_is_refused_at_the_import(options, problem, tmp_path):
     with pytest.raises(Refusal, match=rf"p\.lus:1:8: .*{problem}"):
         program(tmp_path, LSTM, options, GATED)
+
+
+def wrapped_digits(folder, options, **keywords):
+    path = Path(__file__).parents[2] / "models/spoken_digits/spoken_digits.onnx"
+    nodes = "node main(x: float^40^49) returns (y: float^10) let y = m(x); tel"
+    return path, program(folder, path, options, nodes, **keywords)
+
+
+def test_an_import_stores_float16_weights_as_the_model_alone_does(tmp_path):
+    path, narrow = wrapped_digits(tmp_path, 'with weights = "float16"')
+    alone, wide = (converter.convert(path, target="generic", weights=kind) for kind in ("float16", "float32"))
+    assert narrow.manifest["weight_bytes"] == alone.manifest["weight_bytes"] < 0.7 * wide.manifest["weight_bytes"]
+    session, x = onnxruntime.InferenceSession(path), frames(49)
+    (expected,) = session.run(None, {session.get_inputs()[0].name: x[None]})
+    np.testing.assert_allclose(narrow.load().step(x)[0], expected[0], atol=1e-2 * np.abs(expected).max())
+
+
+def test_an_import_goes_through_the_named_passes(tmp_path):
+    names = []
+    options = 'with streaming, weights = "int8"'
+    program(tmp_path, LSTM, options, GATED, dump_ir=lambda name, text: names.append(name), verify_ir=True)
+    of_model = [f"{name} of {LSTM}" for name in ("import", "roll", "optimize", "narrow", "stream")]
+    assert names == [*of_model, "import", "schedule", "lower"]

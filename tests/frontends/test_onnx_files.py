@@ -10,7 +10,7 @@ import pytest
 
 import converter
 import frontends
-from converter.references import reference_for
+from converter.validation.references import reference_for
 from frontends import dependencies
 from frontends.onnx.node import OPERATORS
 from frontends.options import ImportOptions

@@ -7,7 +7,7 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 
 import converter
-from converter.references import reference_for, tap_name
+from converter.validation.references import reference_for, tap_name
 from midlevel_tosa.errors import Refusal
 from tests.frontends.onnx_support import floats
 from tests.frontends.tflite_support import Net, Options, assert_same, checked, interpret, load

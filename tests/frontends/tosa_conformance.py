@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy as np
 
 import converter
-from converter.references.tosa_tools import find_tool
-from converter.runners.host import compile_c
+from converter.execution.loading import compile_c
+from converter.validation.references.tosa_tools import find_tool
 from midlevel_tosa.standard.operators import OPERATORS
 
 # Arm generates no tests for the rest.

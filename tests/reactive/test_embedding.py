@@ -5,16 +5,17 @@ import os
 import numpy as np
 import pytest
 
-from codegen import llvm, llvm_printer, targets
-from codegen.lowering import lower
-from converter.loaded import LoadedModel
+from codegen import targets
+from codegen.drivers.step import lower
+from codegen.emit import llvm, llvm_printer
+from converter.execution.loaded import LoadedModel
 from converter.pipeline import Compiled
 from midlevel_tosa.ir import F32, TensorType
 from reactive.embedding import embed
-from reactive.interpreter import ProgramInterpreter
-from reactive.lowering import to_machine
 from reactive.lus import NodeBuilder, Program
-from reactive.words import Word
+from reactive.lus.interpreter import ProgramInterpreter
+from reactive.lus.words import PeriodicWord
+from reactive.machine.lowering import to_machine
 from tests.reactive.paced import MASKED, random_program
 
 SEEDS = sorted({*range(int(os.environ.get("RANDOM_NODES", 16))), *MASKED})
@@ -73,7 +74,7 @@ def test_the_seeds_cover_every_pacing():
 
 def test_outputs_on_one_clock_each_get_a_condition_of_their_own():
     b = NodeBuilder()
-    x = b.when(b.periodic(Word.parse("(01)")), b.argument(TensorType(F32, (1,)), "x"))
+    x = b.when(b.periodic(PeriodicWord.parse("(01)")), b.argument(TensorType(F32, (1,)), "x"))
     node = embed(Program.of(b.node("main", [x, b.add(x, 1)])), "model")
     b = NodeBuilder()
     first, y, second, z = b.instance(node, [b.argument(TensorType(F32, ()), "x")])

@@ -9,8 +9,8 @@ import pytest
 import frontends
 from frontends.options import ImportOptions
 from midlevel_tosa.errors import Refusal
-from reactive.lowering import to_machine
-from reactive.printer import to_text
+from reactive.lus.printer import to_text
+from reactive.machine.lowering import to_machine
 from reactive.streaming import Mode, StreamOptions, to_program
 from tests.reactive.ticks import assert_streams
 

@@ -8,13 +8,13 @@ import pytest
 from midlevel_tosa.errors import Location, Refusal
 from midlevel_tosa.ir import BOOL, I32, TensorType
 from midlevel_tosa.verifier import VerificationError
-from reactive.causality import CausalityError
-from reactive.checker import check
-from reactive.clocks import ClockError
-from reactive.interpreter import MachineInterpreter
-from reactive.lowering import to_machine
 from reactive.lus import NodeBuilder, Program
-from reactive.words import Word
+from reactive.lus.causality import CausalityError
+from reactive.lus.clocks import ClockError
+from reactive.lus.words import PeriodicWord
+from reactive.machine.checker import check
+from reactive.machine.interpreter import MachineInterpreter
+from reactive.machine.lowering import to_machine
 from tests.reactive.ticks import traces
 
 INT, FLAG = TensorType(I32, ()), TensorType(BOOL, ())
@@ -60,24 +60,26 @@ def integrator():
 )
 def test_periodic_clocks(text, bits):
     b, _, _ = start()
-    assert str(Word.parse(text)) == text
-    assert run(program(b, b.periodic(Word.parse(text))), [0] * 8, [0] * 8) == [[bit == "1" for bit in bits]]
+    assert str(PeriodicWord.parse(text)) == text
+    assert run(program(b, b.periodic(PeriodicWord.parse(text))), [0] * 8, [0] * 8) == [[bit == "1" for bit in bits]]
 
 
 @pytest.mark.parametrize(("period", "offset"), [(1, 0), (1, 3), (4, 0), (4, 3), (4, 9)])
 def test_every(period, offset):
-    assert [t for t in range(30) if Word.every(period, offset).at(t)] == list(range(offset, 30, period))
+    assert [t for t in range(30) if PeriodicWord.every(period, offset).at(t)] == list(range(offset, 30, period))
 
 
 @pytest.mark.parametrize("text", ["", "1", "1()", "(2)", "(0)1", "(0^9999999999)"])
 def test_bad_words_are_refused(text):
     with pytest.raises(Refusal, match="no periodic clock"):
-        Word.parse(text)
+        PeriodicWord.parse(text)
 
 
 def test_clocks_of_one_period_share_a_counter_that_wraps():
     b, _, _ = start()
-    machine = to_machine(program(b, b.periodic(Word.every(16000)), b.periodic(Word.every(16000, 15999))))
+    machine = to_machine(
+        program(b, b.periodic(PeriodicWord.every(16000)), b.periodic(PeriodicWord.every(16000, 15999)))
+    )
     assert [slot.type for slot in machine.slots] == [INT]
     assert len(machine.step.ops) < 20
     b, _, _ = start()
@@ -188,7 +190,7 @@ def test_clock_errors_are_located(equation):
 
 def test_a_local_clock_cannot_leave_its_node():
     inner = NodeBuilder()
-    node = inner.node("odd", [inner.when(inner.periodic(Word.parse("(01)")), inner.argument(INT))])
+    node = inner.node("odd", [inner.when(inner.periodic(PeriodicWord.parse("(01)")), inner.argument(INT))])
     b, x, _ = start()
     with pytest.raises(ClockError, match="Return that condition"):
         to_machine(program(b, *b.instance(node, [x])))
@@ -249,7 +251,7 @@ def random_node(rng, depth):
         elif kind == 1:
             flags[clock].append(b.pointwise("equal", b.pointwise("bitwise_and", a, rng.choice([1, 2])), 0))
         elif kind == 2:
-            word = b.periodic(Word.parse(rng.choice(["1(0)", "(01)", "(110)", "0(101)"])))
+            word = b.periodic(PeriodicWord.parse(rng.choice(["1(0)", "(01)", "(110)", "0(101)"])))
             flags[clock].append(b.op("logical_xor", word, b.op("logical_xor", flag, flag)))
         elif kind == 3:
             held = b.fby(pick(clock))

@@ -9,10 +9,9 @@ import pytest
 
 import converter
 from frontends import lustre
-from frontends.options import ImportOptions
 from midlevel_tosa.errors import Refusal
-from reactive import printer, reading
-from reactive.interpreter import ProgramInterpreter
+from reactive.lus import printer, reading
+from reactive.lus.interpreter import ProgramInterpreter
 
 _ = None
 
@@ -71,7 +70,7 @@ def test_a_cycle_through_two_rates_gets_a_delay():
 
 def test_a_fixed_input_leaves_the_outputs_on_their_clocks():
     text = "node f(x, k: int) returns (y: int) let y = (x + k) when [1, 2]; tel"
-    assert run(lustre.read(text, options=ImportOptions(fixed={"k": 10})), 4) == [[_, 11, _, 13]]
+    assert run(lustre.read(text, fixed={"k": 10}), 4) == [[_, 11, _, 13]]
 
 
 def ages(periods, phases, picks):

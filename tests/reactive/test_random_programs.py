@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 
 import converter
-from converter.runners.host import compile_c
+from converter.execution.loading import compile_c
 from frontends import lustre
 from midlevel_tosa.verifier import verify
 from reactive import sync
-from reactive.clocks import ClockError
-from reactive.interpreter import MachineInterpreter, ProgramInterpreter
-from reactive.lowering import to_machine
+from reactive.lus.clocks import ClockError
+from reactive.lus.interpreter import ProgramInterpreter
+from reactive.machine.interpreter import MachineInterpreter
+from reactive.machine.lowering import to_machine
 from reactive.sync.interpreter import SyncInterpreter
 from tests.reactive.random_programs import MISTAKES, random_inputs, random_program
 

@@ -6,17 +6,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from codegen import llvm, llvm_printer, targets
-from codegen.lowering import lower
-from converter.loaded import LoadedModel
+from codegen import targets
+from codegen.drivers.step import lower
+from codegen.emit import llvm, llvm_printer
+from converter.execution.loaded import LoadedModel
 from converter.pipeline import Compiled
 from midlevel_tosa.dims import Length, T
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.interpreter import run
 from midlevel_tosa.passes import optimize
 from midlevel_tosa.rewrite import with_length
-from reactive.interpreter import MachineInterpreter, ProgramInterpreter
-from reactive.lowering import to_machine
+from reactive.lus.interpreter import ProgramInterpreter
+from reactive.machine.interpreter import MachineInterpreter
+from reactive.machine.lowering import to_machine
 from reactive.streaming import StreamOptions, to_program
 from tests.reactive.random_graphs import RandomModel
 

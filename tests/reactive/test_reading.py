@@ -9,15 +9,15 @@ import numpy as np
 import pytest
 
 import converter
-from converter.checking import check
+from converter.validation.checking import check
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import F32, TensorType
 from reactive.embedding import embed
-from reactive.interpreter import ProgramInterpreter
-from reactive.lowering import to_machine
 from reactive.lus import NodeBuilder, Program
-from reactive.printer import to_text
-from reactive.reading import parse
+from reactive.lus.interpreter import ProgramInterpreter
+from reactive.lus.printer import to_text
+from reactive.lus.reading import parse
+from reactive.machine.lowering import to_machine
 from tests.reactive.paced import MASKED, random_program
 
 DATA = Path(__file__).parents[1] / "data"

@@ -11,7 +11,7 @@ from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import Graph
 from midlevel_tosa.model import Model, Port
 from reactive.streaming import StreamOptions, to_program
-from reactive.streaming.state_names import namesakes
+from reactive.streaming.detection.state_names import namesakes
 from tests.reactive.test_streaming import STREAM, Net
 
 WIDTH = 5

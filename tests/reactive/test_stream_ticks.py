@@ -9,7 +9,7 @@ from midlevel_tosa.dims import Length, T
 from midlevel_tosa.interpreter import run
 from midlevel_tosa.passes import optimize
 from midlevel_tosa.rewrite import with_length
-from reactive.interpreter import ProgramInterpreter
+from reactive.lus.interpreter import ProgramInterpreter
 from reactive.streaming import StreamOptions, to_program
 from tests.reactive.random_graphs import RandomModel
 from tests.reactive.test_random_streams import shortest, stream

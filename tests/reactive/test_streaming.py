@@ -11,8 +11,9 @@ from midlevel_tosa.interpreter import run
 from midlevel_tosa.ir import F32, I8, TensorType
 from midlevel_tosa.model import Model, Port, Variable
 from midlevel_tosa.rewrite import with_length
-from reactive.lowering import to_machine
-from reactive.printer import machine_text, to_text
+from reactive.lus.printer import to_text
+from reactive.machine.lowering import to_machine
+from reactive.machine.printer import machine_text
 from reactive.streaming import Mode, StreamOptions, to_program
 from tests.reactive.ticks import assert_streams, traces
 

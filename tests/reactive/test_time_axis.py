@@ -6,7 +6,7 @@ import pytest
 from frontends.layers import padding
 from midlevel_tosa.ir import F32
 from reactive.streaming import Mode, StreamOptions, to_program
-from reactive.streaming.time_axis import Evidence, find_time
+from reactive.streaming.detection.time_axis import Evidence, find_time
 from tests.reactive.test_streaming import STREAM, Net, compare
 
 

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from reactive.interpreter import MachineInterpreter, ProgramInterpreter
-from reactive.lowering import to_machine
+from reactive.lus.interpreter import ProgramInterpreter
+from reactive.machine.interpreter import MachineInterpreter
+from reactive.machine.lowering import to_machine
 
 
 def traces(program, ticks):

@@ -18,7 +18,7 @@ from frontends.tflite.integer.operands import (
     plain,
     result,
 )
-from frontends.tflite.node import Node, lowering
+from frontends.tflite.node import TfliteNode, lowering
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.ir import F32, I8, I16, U8, Array, Value
 
@@ -32,41 +32,41 @@ _FUNCTIONS: dict[str, tables.RealFunction] = {
 
 
 @lowering("QUANTIZE", any_type=True)
-def _quantize(b: Builder, node: Node) -> Value:
+def _quantize(b: Builder, node: TfliteNode) -> Value:
     if node[0].dtype == F32:
         return scaling.quantize(b, node[0], result(node))
     return scaling.requantize(b, operand(node), result(node))
 
 
 @integer_lowering("DEQUANTIZE")
-def _dequantize(b: Builder, node: Node) -> Value:
+def _dequantize(b: Builder, node: TfliteNode) -> Value:
     return scaling.dequantize(b, operand(node))
 
 
 @integer_lowering("ADD", "SUB")
-def _add(b: Builder, node: Node) -> Value:
+def _add(b: Builder, node: TfliteNode) -> Value:
     node.without_effect("pot_scale_int16")  # TFLite Micro has one kernel for all scales
     x, y = operand(node), operand(node, 1)
     return arithmetic.add(b, x, y, result(node), fused_bounds(node), node.kind.lower())
 
 
 @integer_lowering("MUL")
-def _multiply(b: Builder, node: Node) -> Value:
+def _multiply(b: Builder, node: TfliteNode) -> Value:
     return arithmetic.multiply(b, operand(node), operand(node, 1), result(node), fused_bounds(node))
 
 
 @integer_lowering("DIV", types=BYTES)
-def _divide(b: Builder, node: Node) -> Value:
+def _divide(b: Builder, node: TfliteNode) -> Value:
     node.note("A quantized DIV gives 0 for tiny quotients, for which TFLite Micro's result is undefined.")
     return arithmetic.divide(b, operand(node), operand(node, 1), result(node), fused_bounds(node))
 
 
 @integer_lowering("SQUARED_DIFFERENCE")
-def _squared_difference(b: Builder, node: Node) -> Value:
+def _squared_difference(b: Builder, node: TfliteNode) -> Value:
     return arithmetic.squared_difference(b, operand(node), operand(node, 1), result(node))
 
 
-def _running_sum(b: Builder, node: Node, total: Value) -> Value:
+def _running_sum(b: Builder, node: TfliteNode, total: Value) -> Value:
     """Ends a sum of centred values. TFLite Micro starts it at the integer 0, rather than at the real one."""
     x, to = operand(node), result(node)
     if x.zero_point:
@@ -75,7 +75,7 @@ def _running_sum(b: Builder, node: Node, total: Value) -> Value:
 
 
 @integer_lowering("ADD_N", types=[I8])
-def _add_n(b: Builder, node: Node) -> Value:
+def _add_n(b: Builder, node: TfliteNode) -> Value:
     first = operand(node)
     if any(operand(node, i).quantization != first.quantization for i in range(len(node.inputs))):
         node.note("As in TFLite Micro, a quantized ADD_N reads all its inputs with the first one's scale.")
@@ -83,24 +83,24 @@ def _add_n(b: Builder, node: Node) -> Value:
 
 
 @integer_lowering("CUMSUM", types=[I8])
-def _cumulative_sum(b: Builder, node: Node) -> Value:
+def _cumulative_sum(b: Builder, node: TfliteNode) -> Value:
     return _running_sum(b, node, plain(b, node, centred(b, operand(node))))
 
 
 @integer_lowering("EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", types=BYTES)
-def _compare(b: Builder, node: Node) -> Value:
+def _compare(b: Builder, node: TfliteNode) -> Value:
     return plain(b, node, *arithmetic.comparable(b, operand(node), operand(node, 1)))
 
 
 @integer_lowering("MAXIMUM", "MINIMUM")
-def _extreme(b: Builder, node: Node) -> Value:
+def _extreme(b: Builder, node: TfliteNode) -> Value:
     if any(operand(node, i).quantization != result(node) for i in (0, 1)):
         node.note(f"As in TFLite Micro, {node.kind} ignores that its tensors are quantized differently.")
     return plain(b, node)
 
 
 @integer_lowering("CONCATENATION")
-def _concatenate(b: Builder, node: Node) -> Value:
+def _concatenate(b: Builder, node: TfliteNode) -> Value:
     to = result(node)
 
     def converted(x: Quantized) -> Value:
@@ -118,7 +118,7 @@ def _concatenate(b: Builder, node: Node) -> Value:
 
 
 @integer_lowering("RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1")
-def _relu(b: Builder, node: Node) -> Value:
+def _relu(b: Builder, node: TfliteNode) -> Value:
     x, to = operand(node), result(node)
     if node.kind == "RELU6" and to.dtype != U8:
         if x.quantization != to:
@@ -128,38 +128,38 @@ def _relu(b: Builder, node: Node) -> Value:
 
 
 @integer_lowering("LEAKY_RELU")
-def _leaky_relu(b: Builder, node: Node) -> Value:
+def _leaky_relu(b: Builder, node: TfliteNode) -> Value:
     return activations.leaky_relu(b, operand(node), result(node), node.get("alpha"))
 
 
 @integer_lowering("PRELU")
-def _prelu(b: Builder, node: Node) -> Value:
+def _prelu(b: Builder, node: TfliteNode) -> Value:
     return activations.prelu(b, operand(node), operand(node, 1), result(node))
 
 
 @integer_lowering("ABS")
-def _absolute(b: Builder, node: Node) -> Value:
+def _absolute(b: Builder, node: TfliteNode) -> Value:
     return activations.absolute(b, operand(node), result(node))
 
 
 @integer_lowering("HARD_SWISH", types=BYTES)
-def _hard_swish(b: Builder, node: Node) -> Value:
+def _hard_swish(b: Builder, node: TfliteNode) -> Value:
     return activations.hard_swish(b, operand(node), result(node))
 
 
 @integer_lowering("ELU", types=BYTES)
 @integer_lowering("EXP", "LOG")
-def _sampled(b: Builder, node: Node) -> Value:
+def _sampled(b: Builder, node: TfliteNode) -> Value:
     return tables.sampled(b, operand(node), result(node), _FUNCTIONS[node.kind])
 
 
 @integer_lowering("RSQRT", types=[I8, I16])
-def _rsqrt(b: Builder, node: Node) -> Value:
+def _rsqrt(b: Builder, node: TfliteNode) -> Value:
     return activations.rsqrt(b, operand(node), result(node))
 
 
 @integer_lowering("LOGISTIC", "TANH")
-def _sigmoid(b: Builder, node: Node) -> Value:
+def _sigmoid(b: Builder, node: TfliteNode) -> Value:
     x = operand(node)
     if x.value.dtype == U8:
         return tables.sampled(b, x, result(node), _FUNCTIONS[node.kind])
@@ -169,7 +169,7 @@ def _sigmoid(b: Builder, node: Node) -> Value:
 
 
 @integer_lowering("GELU")
-def _gelu(b: Builder, node: Node) -> Value:
+def _gelu(b: Builder, node: TfliteNode) -> Value:
     def exact(x: Array) -> Array:
         return np.asarray(x / 2 * np.vectorize(math.erfc)(-x / math.sqrt(2)))
 

@@ -21,7 +21,7 @@ from frontends.tflite.integer.operands import (
     weight_scales,
 )
 from frontends.tflite.network import geometry_of, transposed_geometry_of
-from frontends.tflite.node import Node
+from frontends.tflite.node import TfliteNode
 from frontends.tflite.weights import bias_of
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Refusal, require
@@ -29,13 +29,13 @@ from midlevel_tosa.ir import F32, I16, I32, I64, U8, Value
 from midlevel_tosa.ops.contraction import accumulator
 
 
-def _bias(b: Builder, node: Node, x: Quantized, index: int) -> Value | None:
+def _bias(b: Builder, node: TfliteNode, x: Quantized, index: int) -> Value | None:
     bias = bias_of(b, node, index)
     require(bias is None or bias.dtype.kind == "i", "the bias of a quantized layer must hold integers")
     return bias and b.cast(bias, accumulator(x.value.dtype))
 
 
-def _output(b: Builder, node: Node, total: Value, factor: Factor, bias: int) -> Value:
+def _output(b: Builder, node: TfliteNode, total: Value, factor: Factor, bias: int) -> Value:
     """An int16 layer whose bias is int32 sums in 32 bits, and so rounds as an int8 one does."""
     declared, given = node.get("quantized_bias_type"), bias_of(b, node, bias)
     narrow = given.dtype == I32 if given else declared == "INT32"
@@ -49,7 +49,7 @@ def _output(b: Builder, node: Node, total: Value, factor: Factor, bias: int) -> 
     return clamp(b, rescale_by(b, total, multiplier, exponent, result(node), twice=False), fused_bounds(node))
 
 
-def _convolution_scaling(node: Node, x: Quantized, axis: int) -> tuple[Factor, dict[str, int]]:
+def _convolution_scaling(node: TfliteNode, x: Quantized, axis: int) -> tuple[Factor, dict[str, int]]:
     """Only uint8 weights have a zero point that counts."""
     weights, to = node.input(1), result(node)
     if x.value.dtype == I16 and (x.zero_point or to.zero_point):
@@ -59,7 +59,7 @@ def _convolution_scaling(node: Node, x: Quantized, axis: int) -> tuple[Factor, d
 
 
 @integer_lowering("CONV_2D", "DEPTHWISE_CONV_2D")
-def _convolution(b: Builder, node: Node) -> Value:
+def _convolution(b: Builder, node: TfliteNode) -> Value:
     x, weights, depthwise = operand(node), node[1], node.kind == "DEPTHWISE_CONV_2D"
     require(weights.rank == 4, f"the weights {list(weights.shape)} do not have four axes")
     node.without_effect("depth_multiplier")  # the shapes tell
@@ -73,7 +73,7 @@ def _convolution(b: Builder, node: Node) -> Value:
 
 
 @integer_lowering("TRANSPOSE_CONV")
-def _transposed_convolution(b: Builder, node: Node) -> Value:
+def _transposed_convolution(b: Builder, node: TfliteNode) -> Value:
     x, weights, geometry = operand(node, 2), node[1], transposed_geometry_of(node)
     factor, zero_points = _convolution_scaling(node, x, 0)
     bias = _bias(b, node, x, 3)
@@ -82,7 +82,7 @@ def _transposed_convolution(b: Builder, node: Node) -> Value:
 
 
 @integer_lowering("FULLY_CONNECTED")
-def _fully_connected(b: Builder, node: Node) -> Value:
+def _fully_connected(b: Builder, node: TfliteNode) -> Value:
     x, weights = operand(node), node[1]
     node.one_of("weights_format", "DEFAULT")
     node.without_effect("asymmetric_quantize_inputs")  # it concerns float inputs
@@ -93,7 +93,7 @@ def _fully_connected(b: Builder, node: Node) -> Value:
 
 
 @integer_lowering("BATCH_MATMUL")
-def _batch_matmul(b: Builder, node: Node) -> Value:
+def _batch_matmul(b: Builder, node: TfliteNode) -> Value:
     node.without_effect("asymmetric_quantize_inputs")
     x, y, to = operand(node), operand(node, 1), result(node)
     require(min(x.value.rank, y.value.rank) >= 2, "the operands must have at least two axes")
@@ -105,7 +105,7 @@ def _batch_matmul(b: Builder, node: Node) -> Value:
 
 
 @integer_lowering("AVERAGE_POOL_2D", "MAX_POOL_2D")
-def _pool(b: Builder, node: Node) -> Value:
+def _pool(b: Builder, node: TfliteNode) -> Value:
     unchanged_result(node)
     geometry = geometry_of(node, node[0], (node.get("filter_height"), node.get("filter_width")))
     pool = convolution.max_pool if node.kind == "MAX_POOL_2D" else convolution.average_pool
@@ -113,14 +113,14 @@ def _pool(b: Builder, node: Node) -> Value:
 
 
 @integer_lowering("MEAN", "SUM")
-def _sum(b: Builder, node: Node) -> Value:
+def _sum(b: Builder, node: TfliteNode) -> Value:
     axes = sorted({axis_of(axis, node[0].rank) for axis in node.ints(1, "the axes")})
     function = reductions.mean if node.kind == "MEAN" else reductions.total
     return function(b, operand(node), result(node), axes, bool(node.get("keep_dims")))
 
 
 @integer_lowering("RESIZE_BILINEAR")
-def _resize(b: Builder, node: Node) -> Value:
+def _resize(b: Builder, node: TfliteNode) -> Value:
     if node[0].dtype == U8:
         node.note("A uint8 RESIZE_BILINEAR is computed in float, as in LiteRT. Halves may round the other way.")
         return convert(b, b.add(plain(b, node, b.cast(node[0], F32)), 0.5), U8)
@@ -131,7 +131,7 @@ def _resize(b: Builder, node: Node) -> Value:
 
 
 @integer_lowering("SOFTMAX")
-def _softmax(b: Builder, node: Node) -> Value:
+def _softmax(b: Builder, node: TfliteNode) -> Value:
     x, limits, beta = operand(node), np.iinfo(node.output().dtype), node.get("beta")
     require(beta > 0 and x.value.rank, "softmax needs an axis, and a positive beta")
     low = 0 if x.value.dtype == I16 else limits.min
@@ -139,11 +139,11 @@ def _softmax(b: Builder, node: Node) -> Value:
 
 
 @integer_lowering("LOG_SOFTMAX", types=BYTES)
-def _log_softmax(b: Builder, node: Node) -> Value:
+def _log_softmax(b: Builder, node: TfliteNode) -> Value:
     return normalization.log_softmax(b, operand(node), fixed_result(node, 1 / 16, result(node).limits[1]))
 
 
 @integer_lowering("L2_NORMALIZATION", types=BYTES)
-def _l2_normalization(b: Builder, node: Node) -> Value:
+def _l2_normalization(b: Builder, node: TfliteNode) -> Value:
     node.one_of("fused_activation_function", "NONE")
     return normalization.l2_normalize(b, operand(node), fixed_result(node, 1 / 128, result(node).limits[0] + 128))

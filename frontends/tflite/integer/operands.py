@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from frontends.quantized.scaling import Bounds, Factor, Quantization, Quantized
-from frontends.tflite.node import LOWERINGS, Lowering, Node, quantized_lowering
+from frontends.tflite.node import LOWERINGS, Lowering, TfliteNode, quantized_lowering
 from frontends.tflite.tensors import NARROW, Tensor
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Refusal, require
@@ -26,7 +26,7 @@ def integer_lowering(*kinds: str, types: Sequence[DType] = NARROW) -> Callable[[
     """Registers a lowering for activations of these `types`. Narrow integers without scales are plain numbers."""
 
     def register(function: Lowering) -> Lowering:
-        def lower(b: Builder, node: Node) -> Value | Sequence[Value | None]:
+        def lower(b: Builder, node: TfliteNode) -> Value | Sequence[Value | None]:
             tensors = [x for x in (*node.input_tensors, *node.output_tensors) if x]
             if node.kind in LOWERINGS and not any(x.is_quantized for x in tensors):
                 return LOWERINGS[node.kind](b, node)
@@ -42,7 +42,7 @@ def integer_lowering(*kinds: str, types: Sequence[DType] = NARROW) -> Callable[[
     return register
 
 
-def plain(b: Builder, node: Node, *operands: Value) -> Value:
+def plain(b: Builder, node: TfliteNode, *operands: Value) -> Value:
     """What the operator makes of plain numbers, with `operands` in place of its first inputs."""
     node.inputs = [*operands, *node.inputs[len(operands) :]]
     lowered = LOWERINGS[node.kind](b, node)
@@ -58,16 +58,16 @@ def quantization(x: Tensor) -> Quantization:
     return result
 
 
-def operand(node: Node, index: int = 0) -> Quantized:
+def operand(node: TfliteNode, index: int = 0) -> Quantized:
     described = quantization(node.input(index))
     return Quantized(node[index], described.scale, described.zero_point)
 
 
-def result(node: Node) -> Quantization:
+def result(node: TfliteNode) -> Quantization:
     return quantization(node.output())
 
 
-def fixed_result(node: Node, scale: float, zero_point: int) -> Quantization:
+def fixed_result(node: TfliteNode, scale: float, zero_point: int) -> Quantization:
     """For an operator whose arithmetic gives one quantization only. As in TFLite Micro, the scale is not read."""
     to = result(node)
     if to.zero_point != zero_point or abs(to.scale / scale - 1) > 0.01:
@@ -75,7 +75,7 @@ def fixed_result(node: Node, scale: float, zero_point: int) -> Quantization:
     return to
 
 
-def unchanged_result(node: Node) -> Quantization:
+def unchanged_result(node: TfliteNode) -> Quantization:
     """For an operator that works on the integers as they are."""
     x, to = operand(node), result(node)
     if (x.value.dtype, x.zero_point) != (to.dtype, to.zero_point) or abs(x.scale - to.scale) > 1e-6:
@@ -83,7 +83,7 @@ def unchanged_result(node: Node) -> Quantization:
     return to
 
 
-def fused_bounds(node: Node) -> Bounds:
+def fused_bounds(node: TfliteNode) -> Bounds:
     return result(node).bounds(
         *RANGES[node.one_of("fused_activation_function", "NONE", "RELU", "RELU6", "RELU_N1_TO_1")]
     )

@@ -6,7 +6,7 @@ import numpy as np
 
 from frontends.quantized import recurrent
 from frontends.tflite.integer.operands import REQUANTIZE, integer_lowering, operand, result, weight_scales
-from frontends.tflite.node import Node
+from frontends.tflite.node import TfliteNode
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Refusal, require
 from midlevel_tosa.ir import F32, I8, I16, I32, Value
@@ -18,7 +18,7 @@ _GATE_ORDER = (0, 1, 3, 2)
 _VARIANTS = {"peepholes": (9, 10, 11), "a projection": (16, 17), "layer normalisation": (20, 21, 22, 23)}
 
 
-def _gates(b: Builder, node: Node, source: int, first: int, bias: Value | None) -> recurrent.Gates:
+def _gates(b: Builder, node: TfliteNode, source: int, first: int, bias: Value | None) -> recurrent.Gates:
     x, tensors = operand(node, source), [node.input(first + gate) for gate in _GATE_ORDER]
     require(all(len(w.shape) == 2 and w.dtype == I8 for w in tensors), "the weights must be int8 matrices")
     if len({w.zero_point for w in tensors}) > 1:
@@ -30,7 +30,7 @@ def _gates(b: Builder, node: Node, source: int, first: int, bias: Value | None) 
 
 
 @integer_lowering("UNIDIRECTIONAL_SEQUENCE_LSTM", types=[I8, I16])
-def _lstm(b: Builder, node: Node) -> Value:
+def _lstm(b: Builder, node: TfliteNode) -> Value:
     if node[0].dtype == F32:
         problem = "the LSTM is half quantized, as TensorFlow leaves it for int16x8, and no runtime can run it"
         raise Refusal(problem, "For int16x8, give the LSTM layer unroll=True. Or quantize to int8.")
@@ -57,7 +57,7 @@ def _lstm(b: Builder, node: Node) -> Value:
 
 
 @integer_lowering("SVDF", types=[I8, I16])
-def _svdf(b: Builder, node: Node) -> Value:
+def _svdf(b: Builder, node: TfliteNode) -> Value:
     require(node[0].dtype == I8, "the input of a quantized SVDF must be int8")
     node.without_effect("asymmetric_quantize_inputs")
     activation, to = node.get("fused_activation_function"), result(node)

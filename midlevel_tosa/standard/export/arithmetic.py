@@ -5,14 +5,14 @@ from functools import reduce
 import numpy as np
 
 from midlevel_tosa.ir import BOOL, F32, I8, I16, I32, I64, U8, Operation, Value
+from midlevel_tosa.ops import Trait
+from midlevel_tosa.ops.pointwise import is_odd
 from midlevel_tosa.standard.export.division import quotient
 from midlevel_tosa.standard.export.expander import Expander, expands, inexpressible
 
-_SHIFTS = ("arithmetic_right_shift", "logical_left_shift", "logical_right_shift")
-_ORDERED = ("maximum", "minimum", "equal", "greater", "greater_equal")
 
-
-@expands("add", "sub", "mul", "negate", "abs", "intdiv", "rem", "reduce_sum", "reduce_product", *_ORDERED)
+@expands(Trait.RING, "negate", "abs", "intdiv", "rem", "reduce_sum", "reduce_product")
+@expands("maximum", "minimum", "equal", "greater", "greater_equal")
 def _widened(b: Expander, op: Operation, *operands: Value) -> Value | None:
     """TOSA computes integers in 32 bits. The cast back wraps, as the narrow operation does."""
     if operands[0].dtype not in (BOOL, I8, U8, I16):
@@ -48,7 +48,7 @@ def _clamp(b: Expander, op: Operation, x: Value) -> Value:
     return b.limit(x, low, high)
 
 
-@expands("clz", *_SHIFTS)
+@expands("clz", "arithmetic_right_shift", "logical_left_shift", "logical_right_shift")
 def _bit_width(b: Expander, op: Operation, x: Value, *count: Value) -> Value:
     if x.dtype == I64:
         raise inexpressible(f"{op.name} on int64")
@@ -84,24 +84,6 @@ def _square_root(b: Expander, op: Operation, x: Value) -> Value:
     return b.op("reciprocal", b.op("rsqrt", x))  # x * rsqrt(x) would be NaN at 0
 
 
-@expands("trunc")
-def _truncate(b: Expander, op: Operation, x: Value) -> Value:
-    return b.where(b.pointwise("greater", x, 0), b.op("floor", x), b.op("ceil", x))
-
-
-def _is_odd(b: Expander, whole: Value) -> Value:
-    half = b.mul(whole, 0.5)
-    return b.op("greater", half, b.op("floor", half))
-
-
-@expands("round")
-def _round(b: Expander, op: Operation, x: Value) -> Value:
-    below = b.op("floor", x)
-    rest = b.sub(x, below)
-    up = b.where(_is_odd(b, below), b.pointwise("greater_equal", rest, 0.5), b.pointwise("greater", rest, 0.5))
-    return b.where(up, b.op("ceil", x), below)
-
-
 @expands("pow")
 def _power(b: Expander, op: Operation, x: Value, exponent: Value) -> Value:
     """TOSA's takes no negative base, and 0 only to a positive power."""
@@ -109,7 +91,7 @@ def _power(b: Expander, op: Operation, x: Value, exponent: Value) -> Value:
         return b.broadcast(b.mul(x, x), op.result.shape)
     zero = b.pointwise("equal", x, 0)
     size = b.native("pow", b.where(zero, 1, b.op("abs", x)), exponent)
-    signed = b.where(_is_odd(b, exponent), b.op("negate", size), size)
+    signed = b.where(is_odd(b, exponent), b.op("negate", size), size)
     of_negative = b.where(b.op("greater", exponent, b.op("floor", exponent)), np.nan, signed)
     of_zero = b.where(
         b.pointwise("greater", exponent, 0), 0, b.where(b.pointwise("greater", 0, exponent), np.inf, size)
@@ -131,12 +113,6 @@ def _table(b: Expander, op: Operation, x: Value) -> Value:
     index, fraction = b.pointwise("logical_right_shift", position, 7), b.pointwise("bitwise_and", position, 127)
     low, slope = (b.op("take", b.const(entries, I32), index, axis=0) for entries in (table, slopes))
     return b.add(b.mul(low, 128), b.mul(slope, fraction))
-
-
-@expands("reduce_mean")
-def _mean(b: Expander, op: Operation, x: Value) -> Value:
-    axis = op.attrs["axis"]
-    return b.mul(b.op("reduce_sum", x, axis=axis), 1 / x.type.static_shape[axis])
 
 
 @expands("reduce_product")

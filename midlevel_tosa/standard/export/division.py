@@ -6,16 +6,15 @@ a whole number. Only such a quotient pays for a correction.
 
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.ir import Graph, Operation, Value
-
-_ROUNDING = ("floor", "ceil", "trunc", "round", "cast")
+from midlevel_tosa.ops import Trait, has
 
 
 def rounded_quotients(graph: Graph) -> set[Operation]:
     """The divisions whose results are rounded, perhaps after an offset or a clamp, as in quantization."""
     sensitive: set[Value] = set()
     for op in reversed(graph.ops):
-        passes_on = op.name in ("add", "sub", "clamp", "reshape", "transpose") and op.result in sensitive
-        if op.name in _ROUNDING or passes_on:
+        passes_on = (has(op, Trait.ADDITIVE, Trait.RELAYOUT) or op.name == "clamp") and op.result in sensitive
+        if has(op, Trait.ROUNDS) or passes_on:
             sensitive.update(op.operands)
     return {op for op in graph.ops if op.name == "div" and op.result in sensitive}
 

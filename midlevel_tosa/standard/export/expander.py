@@ -12,7 +12,8 @@ from typing import Any, TypeAlias
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import Array, Attrs, Graph, Operation, Value
-from midlevel_tosa.ops import definition
+from midlevel_tosa.ops import Rules, definition
+from midlevel_tosa.ops.definition import DEFINITIONS
 from midlevel_tosa.rewrite import inline
 from midlevel_tosa.simplify import simplify
 from midlevel_tosa.standard.export.division import quotient, rounded_quotients
@@ -20,18 +21,8 @@ from midlevel_tosa.standard.export.division import quotient, rounded_quotients
 Expansion: TypeAlias = Callable[..., Value | Sequence[Value] | None]
 """Takes the expander, the operation and its operands. Gives the results, or None if the next rule is to decide."""
 
-EXPANSIONS: dict[str, list[Expansion]] = {}
-
-
-def expands(*names: str) -> Callable[[Expansion], Expansion]:
-    """An operator's rules are tried in the order of their definitions."""
-
-    def register(rule: Expansion) -> Expansion:
-        for name in names:
-            EXPANSIONS.setdefault(name, []).append(rule)
-        return rule
-
-    return register
+EXPANSIONS = Rules[Expansion]()
+expands = EXPANSIONS.register
 
 
 def inexpressible(what: str) -> Refusal:
@@ -45,13 +36,12 @@ class Expander(Builder):
     def build(
         self, name: str, operands: Sequence[Value], attrs: Attrs | None = None, regions: Sequence[Graph] = ()
     ) -> list[Value]:
-        if name in EXPANSIONS:
-            op = Operation(name, list(operands), {}, list(regions), self.location)
-            op.attrs = definition(op).defaults | (attrs or {})
-            op.results = [Value(type, op) for type in definition(op).infer(op)]
+        fallback = DEFINITIONS[name].expansion if DEFINITIONS[name].dialect != "tosa" else None
+        if rules := EXPANSIONS.of(name) + ((fallback,) if fallback else ()):
+            op = self._typed(name, operands, attrs, regions)
             if definition(op).evaluate and (simpler := self._fold(op) or simplify(self, op)):
                 return simpler
-            for rule in EXPANSIONS[name]:
+            for rule in rules:
                 if (results := rule(self, op, *operands)) is not None:
                     return [results] if isinstance(results, Value) else list(results)
         return super().build(name, operands, attrs, regions)
@@ -66,9 +56,6 @@ class Expander(Builder):
 
     def limit(self, x: Value, low: Array | float, high: Array | float) -> Value:
         return self.pointwise("minimum", self.pointwise("maximum", x, low), high)
-
-    def where(self, condition: Value, chosen: Value | float, other: Value) -> Value:
-        return self.pointwise("select", condition, chosen, other)
 
 
 def expanded(graph: Graph) -> Graph:

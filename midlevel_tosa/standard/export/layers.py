@@ -5,12 +5,11 @@ from functools import reduce
 import numpy as np
 
 from midlevel_tosa.ir import F32, I8, I16, I32, I64, U8, Array, DType, Operation, Value
+from midlevel_tosa.ops import Trait, maker
 from midlevel_tosa.ops.contraction import ZERO_POINTS
 from midlevel_tosa.ops.pooling import lowest
-from midlevel_tosa.ops.window import WINDOW_OPS, windows
+from midlevel_tosa.ops.receptive_field import receptive_fields
 from midlevel_tosa.standard.export.expander import Expander, expands, inexpressible
-
-CONTRACTIONS = ("conv2d", "depthwise_conv2d", "transpose_conv2d", "matmul")
 
 
 @expands("linear")
@@ -23,7 +22,7 @@ def _linear(b: Expander, op: Operation, x: Value, weights: Value, bias: Value) -
     return b.reshape(b.add(b.op("matmul", rows, columns, **op.attrs), bias), op.result.shape)
 
 
-@expands(*CONTRACTIONS)
+@expands(Trait.CONTRACTION)
 def _factor_types(b: Expander, op: Operation, x: Value, weights: Value, *bias: Value) -> Value | None:
     """TOSA multiplies floats, int8 with zero points, and int16 by int8 (in a matmul, by int16)."""
     factors, zeros = (x, weights), [op.attrs[key] for key in ZERO_POINTS]
@@ -71,7 +70,7 @@ def _groups(b: Expander, op: Operation, x: Value, weights: Value, bias: Value) -
 @expands("max_pool2d", "avg_pool2d")
 def _pool_by_taps(b: Expander, op: Operation, x: Value) -> Value | None:
     """TOSA's pools have no dilation, and less padding than kernel."""
-    rows, columns = windows(op)
+    rows, columns = receptive_fields(op)
     fits = all(w.dilation == 1 and max(w.before, w.after) < w.kernel for w in (rows, columns))
     if fits and x.dtype in (F32, I8, I16):
         return None
@@ -96,11 +95,11 @@ def _pool_by_taps(b: Expander, op: Operation, x: Value) -> Value | None:
     return b.cast(b.op("intdiv", away, count), x.dtype)
 
 
-@expands(*WINDOW_OPS)
+@expands(Trait.SLIDING)
 def _whole_windows(b: Expander, op: Operation, x: Value, *rest: Value) -> Value | None:
     """In TOSA the last window ends where the padded input does."""
     pad = list(op.attrs["pad"])
-    for axis, window in enumerate(windows(op), 1):
+    for axis, window in enumerate(receptive_fields(op), 1):
         length = x.type.static_shape[axis]
         after = window.after - (length + window.before + window.after - window.span) % window.stride
         if length + after <= 0:  # the windows see only padding
@@ -140,7 +139,7 @@ def _rescale_types(b: Expander, op: Operation, x: Value, *scale: Value) -> Value
 @expands("rescale")
 def _rescale_sums_first(b: Expander, op: Operation, x: Value, *scale: Value) -> Value | None:
     """TOSA cannot move 48-bit sums, so they are rescaled where they are made."""
-    move = x.made_by("reshape", "transpose", "slice", "concat") if x.dtype == I64 else None
+    move = (maker(x, Trait.RELAYOUT) or x.made_by("slice", "concat")) if x.dtype == I64 else None
     if not move or x.shape != op.result.shape:
         return None
     if all(part.type.size == 1 for part in scale):
@@ -176,7 +175,7 @@ def _rescale(b: Expander, op: Operation, x: Value, *scale: Value) -> Value:
     shape = op.result.type.static_shape
     multiplier, shift = np.broadcast_arrays(*(_fixed(part).astype(I64) for part in scale))
     double_round = op.attrs["double_round"] and shift.max() > 31
-    if x.dtype == I64 and (not x.made_by(*CONTRACTIONS) or multiplier.max() >= 2**15 or double_round):
+    if x.dtype == I64 and (not maker(x, Trait.CONTRACTION) or multiplier.max() >= 2**15 or double_round):
         x = b.cast(x, I32)  # refused later if it is a sum that may not fit
     bits = 15 if x.dtype == I64 else 31
     if multiplier.min() < 0:

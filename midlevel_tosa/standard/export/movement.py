@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from midlevel_tosa.dims import replaced
 from midlevel_tosa.ir import BOOL, I8, I16, I32, I64, Operation, Value
-from midlevel_tosa.ops.layout import replaced
 from midlevel_tosa.standard.export.expander import Expander, expands
 
 _MAX_LIST = 64  # the most tensors that one operator takes at TOSA's level 8K

@@ -6,9 +6,9 @@ import numpy as np
 
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import BOOL, F32, I8, I16, I32, I64, U8, Graph, Operation, Value
+from midlevel_tosa.ops import Trait, definition, has
 from midlevel_tosa.ops.contraction import ZERO_POINTS
 from midlevel_tosa.standard.export.expander import inexpressible
-from midlevel_tosa.standard.export.layers import CONTRACTIONS
 from midlevel_tosa.standard.module import STORAGE, Block, Element, Operator, Tensor
 from midlevel_tosa.standard.operators import DEFAULTS, OPERATORS
 
@@ -111,7 +111,7 @@ class _Translation:
             names = {"operator_name": op.attrs["function"], "domain_name": op.attrs["domain"]}
             inputs = [self._tensor(value) for value in op.operands]
             self._add("custom", inputs, outputs, implementation_attrs=op.attrs["attributes"], **names)
-        elif op.name in CONTRACTIONS:
+        elif has(op, Trait.CONTRACTION):
             self._contraction(op, outputs[0])
         else:
             inputs = [self._tensor(value) for value in op.operands]
@@ -182,7 +182,6 @@ def _largest_sum(op: Operation) -> float:
     _, weights, *bias = (value.constant for value in op.operands)
     if weights is None:
         return np.inf
-    channel = {"matmul": (0, 2), "depthwise_conv2d": (2, 3)}.get(op.name, (0,))
-    summed = tuple(axis for axis in range(weights.ndim) if axis not in channel)
+    summed = tuple(axis for axis in range(weights.ndim) if axis not in definition(op).weight_channels)
     total = np.abs(weights.astype(I64) - op.attrs["weight_zp"]).sum(summed).max()
     return float(total) * 2**15 + sum(float(np.abs(b).max()) for b in bias if b is not None)

@@ -1,0 +1,275 @@
+"""The top of NAME.c: a small function for each primitive in use, with intrinsics and again in plain C99."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from codegen.emit import c_fast_math
+from codegen.emit.header import c_type
+from codegen.loops.expr import Access, Op, Type, Var
+from codegen.loops.primitives import spelling
+from codegen.targets.description import Native, Target, native_key
+from midlevel_tosa.ir import BOOL, F32, I32
+
+ATTRIBUTES = """\
+#if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "The weights are stored little-endian."
+#endif
+
+#if defined(__GNUC__)
+#define INLINE static inline __attribute__((always_inline, unused))
+#define KERNEL static __attribute__((noinline))
+#define ALIGNED(bytes) __attribute__((aligned(bytes)))
+#define MAY_ALIAS __attribute__((may_alias))
+#define COPY __builtin_memcpy
+typedef int32_t unaligned_i32 __attribute__((may_alias, aligned(1)));
+#else
+#include <string.h>
+#define INLINE static inline
+#define KERNEL static
+#define ALIGNED(bytes)
+#define MAY_ALIAS
+#define COPY memcpy
+#endif
+#if defined(__clang__) && __clang_major__ >= 21 || !defined(__clang__) && defined(__GNUC__) && __GNUC__ >= 15
+#pragma GCC diagnostic ignored "-Wunterminated-string-initialization"
+#endif"""
+_TYPES = """\
+/* The arena holds different types at different times. */
+typedef float MAY_ALIAS f32;
+typedef int8_t MAY_ALIAS i8;
+typedef uint8_t MAY_ALIAS u8;
+typedef int16_t MAY_ALIAS i16;
+typedef uint16_t MAY_ALIAS u16;
+typedef int32_t MAY_ALIAS i32;
+typedef uint32_t MAY_ALIAS u32;
+typedef uint64_t MAY_ALIAS u64;
+typedef int64_t MAY_ALIAS i64;"""
+
+# sqrtf() may set errno, so compilers call libm for it even where they have an instruction.
+_SQUARE_ROOT = """\
+float sqrtf(float);
+INLINE float square_root(float a) {
+#if defined(__GNUC__) && defined(__aarch64__) && defined(__ARM_FP)
+    __asm__("fsqrt %s0, %s0" : "+w"(a));
+#elif defined(__GNUC__) && defined(__ARM_FP) && __ARM_FP & 4
+    __asm__("vsqrt.f32 %0, %0" : "+t"(a));
+#elif defined(__GNUC__) && defined(__riscv_fsqrt) && defined(__riscv_flen)
+    __asm__("fsqrt.s %0, %0" : "+f"(a));
+#elif defined(__GNUC__) && defined(__AVX__)
+    __asm__("vsqrtss %0, %0, %0" : "+x"(a));
+#elif defined(__GNUC__) && defined(__SSE__)
+    __asm__("sqrtss %0, %0" : "+x"(a));
+#else
+    a = sqrtf(a);
+#endif
+    return a;
+}"""
+# Declared here, as a freestanding compiler has no <math.h>.
+_LIBM = {
+    "rem": "float fmodf(float, float);",
+    "sin": "float sinf(float);",
+    "cos": "float cosf(float);",
+    "pow": "float powf(float, float);",
+    "sqrt": _SQUARE_ROOT,
+}
+
+
+def _is_guarded(op: Op) -> bool:
+    """Whether -ffast-math could change what it means."""
+    return op.name == "fence" or (op.name in c_fast_math.SCALAR and op.args[-1].type.dtype == F32)
+
+
+@dataclass
+class Prelude:
+    target: Target
+    _libm: set[str] = field(default_factory=set)
+    _types: dict[str, Type] = field(default_factory=dict)
+    _portable: dict[str, str] = field(default_factory=dict)
+    _native: dict[str, str] = field(default_factory=dict)
+
+    def type(self, type: Type) -> str:
+        if type.is_pointer:
+            return f"{'const ' if type.kind == 'const pointer' else ''}{Type(type.dtype).element} *"
+        if type.lanes == 1:
+            return "ptrdiff_t" if type.kind == "index" else "int" if type.dtype == BOOL else c_type(type.dtype)
+        self._types[str(type)] = type
+        return str(type)
+
+    def _unsigned(self, type: Type) -> str:
+        return self.type(type.of(np.dtype(f"u{4 if type.dtype == BOOL else type.dtype.itemsize}")))
+
+    def _define(self, name: str, result: str, parameters: list[str], portable: str, native: str) -> str:
+        opening = f"INLINE {result} {name}({', '.join(parameters)})"
+        self._portable[name], self._native[name] = (
+            f"{opening} {{ {portable} }}",
+            f"{opening} {{ {native or portable} }}",
+        )
+        return name
+
+    def _by_lane(self, type: Type, value: str) -> str:
+        return f"{self.type(type)} r; for (int i = 0; i < {type.lanes}; i++) r.lane[i] = {value}; return r;"
+
+    def inline(self, op: Op) -> str | None:
+        """The template of a scalar primitive that needs no function."""
+        if op.name in _LIBM and op.type.dtype == F32:
+            self._libm.add(op.name)
+        if (
+            op.type.lanes > 1
+            or op.name in ("bitcast", "shuffle", "align", "pin")
+            or native_key(op) in self.target.natives
+            or _is_guarded(op)
+        ):
+            return None
+        if op.name == "convert":
+            return f"({self.type(op.type)}){{0}}"
+        return spelling(op).scalar if spelling(op).infix else None
+
+    def primitive(self, op: Op) -> str:
+        """The name of the function that computes `op`."""
+        key = native_key(op).replace(" ", "_")
+        name = "_".join([key, *map(str, op.attrs)]) if op.name != "shuffle" else f"{key}_{bytes(op.attrs).hex()[1::2]}"
+        name = f"{name}_{op.type.element}" if op.type.is_pointer and op.name != "align" else name
+        if name in self._portable:
+            return name
+        result, names = self.type(op.type), "abc"[: len(op.args)]
+        portable, native = self._guarded(op, names) if _is_guarded(op) else self._bodies(op, names)
+        own = self.target.natives.get(key, Native())
+        fenced = own.fenced or (native if own.c and _is_guarded(op) else "")
+        native = f"return {own.c.format(*names, *op.attrs, T=result)};" if own.c else native
+        native = f"if (FAST_MATH_FENCES) {{ {fenced} }} {native}" if fenced else native
+        parameters = [f"{self.type(arg.type)} {letter}" for arg, letter in zip(op.args, names, strict=True)]
+        return self._define(name, result, parameters, portable, native)
+
+    def _guarded(self, op: Op, names: str) -> tuple[str, str]:
+        """The bodies of a primitive that has to withstand -ffast-math."""
+        type = op.args[-1].type
+        if type.is_pointer or type.dtype != F32:
+            return c_fast_math.WORD_FENCE, ""
+        x, template = Var(type, "a"), (c_fast_math.SCALAR if type.lanes == 1 else c_fast_math.VECTOR)[op.name]
+        helpers = (Op(type.of(BOOL), "is_nan", (x,)), Op(type.of(BOOL), "lt", (x, x)))
+        functions = {helper.name: self.primitive(helper) for helper in helpers if f"{{{helper.name}}}" in template}
+        body = template.format(T=self.type(type), I=self.type(type.of(I32)), **functions)
+        if type.lanes == 1:
+            return body, ""
+        lane = self.primitive(Op(Type(op.type.dtype), op.name, (Var(Type(F32), "a"),) * len(names)))
+        return self._by_lane(op.type, f"{lane}({', '.join(f'{name}.lane[i]' for name in names)})"), body
+
+    def _bodies(self, op: Op, names: str) -> tuple[str, str]:
+        """In plain C, and with GNU vectors."""
+        result, element, lanes = self.type(op.type), Type(op.type.dtype, kind=op.type.kind), op.type.lanes
+        if op.name == "align":
+            return f"return a + (-(uintptr_t)a & {op.attrs[0] - 1});", ""
+        if op.name == "pin":  # hides where a pointer came from
+            return "return a;", '__asm__ volatile("" : "+r"(a)); return a;'
+        if op.name == "from_half":
+            bits = "uint32_t u = (uint32_t)a.lane[i] << 13 & 0x8FFFFFFFu; float f; COPY(&f, &u, 4);"
+            return f"{result} r; for (int i = 0; i < {lanes}; i++) {{ {bits} r.lane[i] = f * 0x1p112f; }} return r;", ""
+        if op.name == "dot_across":
+            total = f"for (int i = 0; i < {op.args[1].type.lanes}; i++) r += (uint32_t)(b.lane[i] * c.lane[i]);"
+            return f"uint32_t r = (uint32_t)a; {total} return (int32_t)r;", ""
+        if op.name == "bitcast":
+            return f"{result} r; COPY(&r, &a, sizeof r); return r;", f"return ({result})a;" if lanes > 1 else ""
+        if op.name == "splat":
+            lane = "-a" if op.type.dtype == BOOL else "a"
+            return self._by_lane(op.type, "a"), f"return ({result}){{{', '.join([lane] * lanes)}}};"
+        if op.name == "convert":
+            plain = self._by_lane(op.type, f"({self.type(element)})a.lane[i]")
+            return plain, f"return __builtin_convertvector(a, {result});"
+        if op.name == "shuffle":
+            plain, gnu = (", ".join(f"{array}[{lane}]" for lane in op.attrs) for array in ("a.lane", "a"))
+            if lanes == 1:
+                return f"return {plain};", f"return {gnu};"
+            return f"return ({result}){{{{{plain}}}}};", f"return ({result}){{{gnu}}};"
+        forms, types = spelling(op), {"T": self.type(element), "U": self._unsigned(element)}
+        if lanes == 1:
+            return f"return {forms.scalar.format(*names, **types)};", ""
+        plain = self._by_lane(op.type, forms.scalar.format(*(f"{name}.lane[i]" for name in names), **types))
+        if forms.vector:
+            return plain, f"return {forms.vector.format(*names, T=result, U=self._unsigned(op.type))};"
+        return plain, plain.replace(".lane[", "[")
+
+    def access(self, verb: str, access: Access) -> str:
+        """The name of the function that does a "load" or a "store"."""
+        key, stride, count = native_key(access, verb), access.stride, access.count
+        name = key if access.is_whole else f"{key}{count}" + (f"_by{stride}".replace("-", "_") if stride != 1 else "")
+        name += f"_at{access.offset}".replace("-", "_") if access.offset else ""
+        if name in self._portable:
+            return name
+        type, memory, is_load = self.type(access.type), c_type(access.memory), verb == "load"
+        lane = ".lane[i]" if access.type.lanes > 1 else ""
+        place = f"({'const ' * is_load}char *)p + i * {stride * access.memory.itemsize}"
+        place += f" + {access.offset}" if access.offset else ""
+        if is_load:
+            body = f"{memory} m; COPY(&m, {place}, sizeof m); r{lane} = m;"
+            portable = (
+                f"{type} r = {'{{0}}' if lane else '0'}; for (int i = 0; i < {count}; i++) {{ {body} }} return r;"
+            )
+        else:
+            body = f"{memory} m = ({memory})v{lane}; COPY({place}, &m, sizeof m);"
+            portable = f"for (int i = 0; i < {count}; i++) {{ {body} }}"
+        native = self._vector_access(is_load, access) if lane else ""
+        if (own := self.target.natives.get(key)) and own.c:
+            native = f"{'return ' * is_load}{own.c.format('p', 'v', T=type, count=count, offset=access.offset)};"
+        assert not access.offset or (own and own.c), f"{key} takes no offset"
+        parameters = ["const void *p"] if is_load else ["void *p", f"{type} v"]
+        return self._define(name, type if is_load else "void", parameters, portable, native)
+
+    def _vector_access(self, is_load: bool, access: Access) -> str:
+        type, element = self.type(access.type), Type(access.memory).element
+        places = [f"(({'const ' * is_load}{element} *)p)[{i * access.stride}]" for i in range(access.count)]
+        gather = self.target.natives.get(f"gather_{access.type}")
+        if is_load and gather and access.count == access.type.lanes and access.memory == access.type.dtype:
+            offsets = ", ".join(str(i * access.stride * access.memory.itemsize) for i in range(access.count))
+            return f"return {gather.c.format('p', offsets, T=type)};"
+        if is_load and not access.is_whole:
+            return f"return ({type}){{{', '.join(places)}}};"
+        if access.stride != 1:
+            return " ".join(f"{place} = v[{i}];" for i, place in enumerate(places))
+        stored = self.type(access.type.of(access.memory))
+        if is_load:
+            return f"{stored} m; COPY(&m, p, sizeof m); return __builtin_convertvector(m, {type});"
+        return (
+            f"{stored} m = __builtin_convertvector(v, {stored}); COPY(p, &m, {access.count * access.memory.itemsize});"
+        )
+
+    def vector(self, type: Type) -> str:
+        """The name of the function that makes a vector from its lanes."""
+        names, result = [f"a{i}" for i in range(type.lanes)], self.type(type)
+        parameters, lanes = [f"{self.type(Type(type.dtype))} {name}" for name in names], ", ".join(names)
+        plain, gnu = f"return ({result}){{{{{lanes}}}}};", f"return ({result}){{{lanes}}};"
+        if own := self.target.natives.get(f"vector_{type}"):
+            gnu = f"return {own.c.format(*names, T=result)};"
+        return self._define(f"make_{type}", result, parameters, plain, gnu)
+
+    def lines(self) -> list[str]:
+        includes = [
+            "#include <stddef.h>",
+            "",
+            ATTRIBUTES,
+            "",
+            _TYPES,
+            "",
+            *[c_fast_math.MACROS, ""] * any("FENCE" in text for text in self._native.values()),
+            *(_LIBM[name] for name in sorted(self._libm)),
+        ]
+        shared = [text for name, text in self._portable.items() if text == self._native[name] and not self._types]
+        if len(shared) == len(self._portable) and not self._types:
+            return includes + shared
+        native, portable = [f"#include <{self.target.c_header}>"] * bool(self.target.c_header), []
+        for name, type in self._types.items():
+            dtype = I32 if type.dtype == BOOL else type.dtype
+            native.append(
+                f"typedef {c_type(dtype)} {name} __attribute__((vector_size({dtype.itemsize * type.lanes})));"
+            )
+            portable.append(f"typedef struct {{ {c_type(dtype)} lane[{type.lanes}]; }} {name};")
+        return [
+            *includes,
+            f"#if defined(__GNUC__) && {self.target.c_condition}",
+            *native,
+            *self._native.values(),
+            "#else /* the same in plain C, for any other machine */",
+            *portable,
+            *self._portable.values(),
+            "#endif",
+        ]

@@ -1,0 +1,191 @@
+"""A task's pointwise operations: the epilogue of its anchor, or a kernel of their own.
+
+The anchor's kernel never stores a result. It hands each vector of results to the `Chain`, with its position. For
+`relu(conv2d(x) + skip)`, the chain loads `skip` at that position, adds, clamps and stores. So every kernel that fuses
+gets every activation, residual connection and requantization without knowing of them.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from codegen.kernels import copies
+from codegen.kernels.kernel import Kernel, Span, Tensor, in_register, line_of, register_constant
+from codegen.kernels.pointwise import fixed_point, operators
+from codegen.loops.expr import Expr, Type, convert, index, load, shuffle, vector
+from codegen.tasks.tree import Task
+from codegen.tasks.views import View
+from midlevel_tosa.ir import I8, I32, Array, Operation, Value
+
+Locate = Callable[[Tensor, Expr], tuple[Expr, int]]
+"""Gives the address of a position on the vector axis in a tensor of the task's shape, and the stride to the next."""
+
+
+class Chain:
+    def __init__(self, k: Kernel, task: Task) -> None:
+        self.k, self.task = k, task
+        self.views = dict(task.reads)
+        self.writes = [(value, k.tensor(view, "out", writable=True)) for value, view in task.writes]
+        self._tensors: dict[object, Tensor] = {}
+        self._tables: dict[Operation, Expr] = {}
+        self._shared: dict[Expr, Expr] | None = None  # per-channel constants, loaded once for all of a tile's rows
+        # A clamp that alone uses a rescale's result narrows the range that the rescale saturates to.
+        uses = Counter([*(value for op in task.chain for value in op.operands), *(value for value, _ in task.writes)])
+        clamps = [op for op in task.chain if op.name == "clamp" and uses[op.operands[0]] == 1]
+        self._clamps = {op.operands[0].op: op for op in clamps if op.operands[0].made_by("rescale") in task.chain}
+
+    @property
+    def widest(self) -> int:
+        """The most lanes that its operations can be computed in."""
+        values = [value for value, _ in self.task.reads + self.task.writes]
+        wide = any(value.dtype.itemsize == 8 for value in values) or any(map(operators.is_scalar_only, self.task.chain))
+        return 1 if wide else self.k.target.lanes
+
+    @property
+    def line(self) -> int:
+        """How many rows at a time are evenly spaced in all of its tensors."""
+        views = [view for _, view in self.task.reads + self.task.writes]
+        return min(line_of(view.shape, view.strides)[0] for view in views)
+
+    def in_rows(self, first: Expr, span: Span, results: Sequence[Expr]) -> None:
+        """Finishes an anchor's results for a span of the last axis, in neighbouring rows of one line."""
+        starts: dict[Tensor, Expr] = {}
+
+        def locate(row: int, tensor: Tensor, start: Expr) -> tuple[Expr, int]:
+            if tensor not in starts:
+                starts[tensor] = self.k.let(tensor.flat(first, 0, -1), "at")
+            stride = tensor.strides[-1]
+            return tensor.pointer + starts[tensor] + start * stride + row * tensor.line[1], stride
+
+        self._shared = {} if span.lanes <= self.widest else None
+        for row, result in enumerate(results):
+            self.finish(span, partial(locate, row), result)
+        self._shared = None
+
+    def along(self, axes: Sequence[int], position: Sequence[Expr], span: Span, result: Expr | None = None) -> None:
+        """The same for a span of the last of `axes`, at `position` on the others."""
+
+        def locate(tensor: Tensor, start: Expr) -> tuple[Expr, int]:
+            return tensor.on(axes, [*position, start]), tensor.strides[axes[-1]] if axes else 0
+
+        self.finish(span, locate, result)
+
+    def finish(self, span: Span, locate: Locate, result: Expr | None) -> None:
+        if span.lanes <= self.widest or result is None:
+            self.emit(span, locate, result)
+            return
+        result = self.k.let(result)
+        for lane in range(span.count):
+            self.emit(Span(span.start + lane), locate, shuffle(result, [lane]))
+
+    def emit(self, span: Span, locate: Locate, result: Expr | None) -> None:
+        """All reads come before the first write, so that a result may replace an operand."""
+        k, values = self.k, dict[Value, Expr]()
+
+        def fetch(key: object, view: View, name: str) -> Expr:
+            known = view.constant
+            if known is not None and (uniform := _uniform(known)) is not None:
+                return register_constant(uniform, view.dtype, span.lanes)
+            if key not in self._tensors:
+                self._tensors[key] = k.tensor(view, name)
+            pointer, stride = locate(self._tensors[key], span.start)
+            value = k.read(pointer, view.dtype, span, stride)
+            if known is None or self._shared is None:
+                return value
+            if value not in self._shared:
+                self._shared[value] = k.let(value, name)
+            return self._shared[value]
+
+        def get(value: Value) -> Expr:
+            if value not in values:
+                values[value] = k.let(fetch(value, self.views[value], "operand"))
+            return values[value]
+
+        if self.task.anchor and result:
+            values[self.task.anchor.result] = k.let(result)
+        for op in self.task.chain:
+            if op.name == "rescale" and not fixed_point.needs_64_bits(op):
+
+                def parameter(array: Array, name: str, op: Operation = op) -> Expr:
+                    return fetch((op, name), View.of(array).broadcast(self.task.shape), name)
+
+                value = fixed_point.Rescale(k, op, parameter, *self._range(op)).of(get(op.operands[0]))
+            elif op.name == "rescale":
+                x, multiplier, shift = map(get, op.operands)
+                value = fixed_point.wide_rescale(k, op, x, multiplier, shift, *self._range(op))
+            elif op in self._clamps.values():
+                value = get(op.operands[0])
+            elif op.name == "table":
+                value = self._look_up(op, get(op.operands[0]), span)
+            else:
+                value = operators.compute(k, op, [get(operand) for operand in op.operands])
+            values[op.result] = k.let(value)
+        for value, (_, tensor) in [(get(write[0]), write) for write in self.writes]:
+            pointer, stride = locate(tensor, span.start)
+            k.write(pointer, value, span, stride)
+
+    def _look_up(self, op: Operation, x: Expr, span: Span) -> Expr:
+        k, table = self.k, op.attrs["table"]
+        if op not in self._tables:
+            self._tables[op] = k.constant(table, "table")
+
+        def entries(position: Expr) -> Expr:
+            position, type = k.let(position, "entry"), Type(in_register(table.dtype))
+            lanes = [load(self._tables[op] + index(shuffle(position, [i])), type) for i in range(span.count)]
+            return vector(lanes, span.lanes)
+
+        if op.operands[0].dtype == I8:
+            return entries(x + 128)
+        position = k.let((x >> 7) + 256, "entry")
+        low = k.let(convert(entries(position), I32), "low")
+        return (low << 7) + (entries(position + 1) - low) * (x & 127)
+
+    def _range(self, op: Operation) -> tuple[int, int]:
+        limits, bounds = np.iinfo(op.result.dtype), self._clamps[op].attrs if op in self._clamps else {}
+        return int(max(limits.min, bounds.get("min", -np.inf))), int(min(limits.max, bounds.get("max", np.inf)))
+
+
+def _uniform(array: Array) -> float | None:
+    """The one value of a constant that has no other, to the bit."""
+    distinct = array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]
+    bits = np.asarray(distinct).view(f"u{array.itemsize}")
+    return array.flat[0].item() if (bits == bits.flat[0]).all() else None
+
+
+def elementwise(k: Kernel, task: Task) -> None:
+    """Walks the result in memory order, with vectors along the innermost run that every operand shares."""
+    chain, written = Chain(k, task), task.writes[0][1]
+    order = sorted(range(len(task.shape)), key=lambda axis: -abs(written.strides[axis]))
+    runs = joined_axes(task.shape, order, [view for _, view in task.reads + task.writes])
+    if task.is_copy and runs and written.dtype.itemsize < 4 and written.strides[runs[-1][0]] == 1:
+        source = task.reads[0][1]
+        byte = None if source.constant is None or source.dtype.itemsize > 1 else _uniform(source.constant)
+        if byte is not None or (source.strides[runs[-1][0]] == 1 and not source.overlaps(written)):
+            _copy_runs(k, source, chain.writes[0][1], runs, None if byte is None else int(byte))
+            return
+    k.slack = 0
+    for position in k.positions([count for _, count in runs[:-1]]):
+        for spans in k.spans(runs[-1][1] if runs else 1, "j", widest=chain.widest):
+            for span in spans:
+                chain.along([axis for axis, _ in runs], position, span)
+
+
+def _copy_runs(k: Kernel, source: View, out: Tensor, runs: list[tuple[int, int]], byte: int | None) -> None:
+    """Narrow elements need not be widened just to be moved."""
+    x, axes = k.tensor(source, "x") if byte is None else out, [axis for axis, _ in runs[:-1]]
+    for position in k.positions([count for _, count in runs[:-1]]):
+        if byte is None:
+            copies.copy(k, out.on(axes, position), x.on(axes, position), runs[-1][1])
+        else:
+            copies.fill(k, out.on(axes, position), byte, runs[-1][1])
+
+
+def joined_axes(shape: Sequence[int], order: Sequence[int], views: Sequence[View]) -> list[tuple[int, int]]:
+    """Loops over `order`'s axes, each as its innermost axis and a count. Axes contiguous in every view join."""
+    runs: list[tuple[int, int]] = []
+    for axis in (axis for axis in order if shape[axis] > 1):
+        joins = runs and all(view.strides[runs[-1][0]] == view.strides[axis] * shape[axis] for view in views)
+        runs.append((axis, shape[axis] * (runs.pop()[1] if joins else 1)))
+    return runs

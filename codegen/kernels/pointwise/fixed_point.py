@@ -1,0 +1,158 @@
+"""Exact fixed-point arithmetic: zero points, products that need 64 bits, and `rescale`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from codegen.kernels.kernel import Kernel
+from codegen.loops.expr import (
+    Expr,
+    Op,
+    Type,
+    apply,
+    bitcast,
+    clamp,
+    const,
+    convert,
+    maximum,
+    minimum,
+    number,
+    select,
+)
+from midlevel_tosa.ir import F32, I8, I16, I32, I64, Array, Operation
+
+_LOWEST, _HIGHEST = -(1 << 31), (1 << 31) - 1
+
+
+def centred(weights: Array, zero_point: int) -> Array:
+    """Integer weights less their zero point, in the narrowest type that holds them."""
+    if weights.dtype == F32:
+        return weights
+    wide = weights.astype(np.int64) - zero_point
+    fitting = (
+        dtype for dtype in (I8, I16, I32) if np.iinfo(dtype).min <= wide.min() <= wide.max() <= np.iinfo(dtype).max
+    )
+    return wide.astype(next(fitting, wide.dtype))
+
+
+def shifted_product(k: Kernel, a: Expr, b: Expr, nudge: int, shift: int) -> Expr:
+    """The low 32 bits of (a * b + nudge) >> shift, computed in 64."""
+    if a.type.lanes == 1:
+        return convert((apply("mul_low", convert(a, I64), convert(b, I64)) + nudge) >> shift, I32)
+    if shift > 32 or not k.target.has("mul_low", Type(I64, a.type.lanes // 2)):
+        return convert((convert(a, I64) * convert(b, I64) + nudge) >> shift, I32)
+    # The even and the odd lanes each take one widening multiply.
+    x, y = k.let(bitcast(a, I64), "x"), k.let(bitcast(b, I64), "y")
+    odd = apply("mul_low", apply("lshr", x, 32), y if number(b) is not None else apply("lshr", y, 32)) + nudge
+    even = apply("lshr", apply("mul_low", x, y) + nudge, shift)
+    return bitcast(Op(x.type, "join_halves", (even, odd << (32 - shift))), I32)
+
+
+def _scaled(k: Kernel, x: Expr, multiplier: Expr, rounds: bool, shift: int) -> Expr:
+    """(x * multiplier + rounds * 2**30) >> shift, for a multiplier that is not negative and a shift of 31 or 32."""
+    name = "mul_q31" if rounds else "mul_q31_down"
+    if k.target.has(name, x.type):
+        return apply(name, x, multiplier) >> (shift - 31)
+    return shifted_product(k, x, multiplier, rounds << 30, shift)
+
+
+def needs_64_bits(op: Operation) -> bool:
+    """Whether a `rescale` takes the general form. The usual one has constant scales and 32-bit steps."""
+    x, multiplier, shift = op.operands
+    if x.dtype == I64 or multiplier.constant is None or shift.constant is None:
+        return True
+    return bool((multiplier.constant < 0).any()) or (x.dtype == I32 and op.attrs["input_zp"] != 0)
+
+
+def wide_rescale(k: Kernel, op: Operation, x: Expr, multiplier: Expr, shift: Expr, low: int, high: int) -> Expr:
+    value, count = k.let(convert(x, I64) - op.attrs["input_zp"]), k.let(convert(shift, I64), "shift")
+    nudge = const(1, value.type) << (count - 1)
+    if op.attrs["double_round"]:
+        nudge = nudge + select(count > 31, select(value >= 0, const(1 << 30, value.type), -(1 << 30)), 0)
+    scaled = ((value * convert(multiplier, I64) + nudge) >> count) + op.attrs["output_zp"]
+    return convert(clamp(scaled, low, high), I32)
+
+
+@dataclass
+class Rescale:
+    """A `rescale` with constant scales that saturates to `low` and `high`.
+
+    `fetch` gives the current element of an array that is broadcast to the result. Each array has a name of its own.
+    """
+
+    k: Kernel
+    op: Operation
+    fetch: Callable[[Array, str], Expr]
+    low: int
+    high: int
+
+    def of(self, x: Expr) -> Expr:
+        multiplier, shift = (operand.constant for operand in self.op.operands[1:])
+        assert multiplier is not None and shift is not None
+        x, zero_point = x - self.op.attrs["input_zp"], int(self.op.attrs["output_zp"])
+        # A dead channel may take any shift, so it need not keep the others from a short form.
+        shift = np.where(multiplier == 0, shift.max(), shift).astype(I64)
+        bits = 8 * self.op.operands[0].dtype.itemsize + 1
+        if ((multiplier == 1 << 30) & (shift <= 30) & (bits < shift)).all():
+            # A power of two that only shifts a narrow value left, as before an addition, rounds nothing.
+            return self._saturated((x << self.fetch((30 - shift).astype(I32), "left")) + zero_point)
+        if shift.min() > 31 and self.k.target.has("round_shift", x.type):
+            return self._saturated(self._with_rounding_shift(self.k.let(x), multiplier, shift) + zero_point)
+        offset = (1 << np.maximum(shift - 33, 0)) + (zero_point << np.maximum(shift - 32, 0))
+        if shift.min() > 32 and np.abs(offset).max() < 1 << 30:
+            return self._saturated(self._from_high_word(self.k.let(x), multiplier, shift, offset.astype(I32)))
+        value = self._in_two_steps(x, multiplier, shift, bits)
+        if self.high - zero_point < _HIGHEST:
+            value = minimum(value, self.high - zero_point)
+        return (maximum(value, self.low - zero_point) if self.low - zero_point > _LOWEST else value) + zero_point
+
+    def _saturated(self, value: Expr) -> Expr:
+        bits = {(-128, 127): 8, (-32768, 32767): 16}.get((self.low, self.high))
+        if self.k.target.has(f"saturate{bits}", value.type):
+            return apply(f"saturate{bits}", value)
+        value = maximum(value, self.low) if self.low > _LOWEST else value
+        return minimum(value, self.high) if self.high < _HIGHEST else value
+
+    def _with_rounding_shift(self, x: Expr, multiplier: Array, shift: Array) -> Expr:
+        is_double = self.op.attrs["double_round"]
+        value = _scaled(self.k, x, self.fetch(multiplier, "multiplier"), is_double, 31)
+        if is_double and self.low < self.op.attrs["output_zp"]:
+            value = value + (x >> 31)
+        return apply("round_shift", value, self.fetch((31 - shift).astype(I32), "shift"))
+
+    def _from_high_word(self, x: Expr, multiplier: Array, shift: Array, offset: Array) -> Expr:
+        """Below 1/4, the result lies in the product's high word, where one addition rounds and adds the zero point."""
+        scale, is_double = self.fetch(multiplier, "multiplier"), self.op.attrs["double_round"]
+        if is_double and self.low < self.op.attrs["output_zp"]:
+            # The first rounding leans away from zero. After a ReLU the negative side does not matter.
+            word = (_scaled(self.k, x, scale, True, 31) + (x >> 31)) >> 1
+        elif x.type.lanes == 1:  # one multiply-add of 64 bits rounds both times
+            nudge = self.fetch((offset.astype(I64) << 32) + (is_double << 30), "nudge")
+            word = convert((apply("mul_low", convert(x, I64), convert(scale, I64)) + nudge) >> 32, I32)
+            return word >> self.fetch((shift - 32).astype(I32), "right")
+        else:
+            word = _scaled(self.k, x, scale, is_double, 32)
+        return (word + self.fetch(offset, "offset")) >> self.fetch((shift - 32).astype(I32), "right")
+
+    def _in_two_steps(self, value: Expr, multiplier: Array, shift: Array, bits: int) -> Expr:
+        """A product rounded to 31 fraction bits, between a left and a right shift."""
+        k, is_double = self.k, self.op.attrs["double_round"]
+        left, right = np.maximum(31 - shift, 0).astype(I32), np.maximum(shift - 31, 0).astype(I32)
+        if left.any() and bits + left.max() > 31:
+            # TOSA leaves the result open if this shift overflows. Saturating first keeps a narrow result right anyway.
+            limit = k.let(self.fetch(_HIGHEST >> left, "limit"), "limit")
+            value = clamp(value, limit ^ -1, limit)
+        value, scale = k.let(value << self.fetch(left, "left")), k.let(self.fetch(multiplier, "multiplier"), "scale")
+        rounded = _scaled(k, value, scale, True, 31)
+        if not right.any():
+            return rounded
+        if is_double and k.target.has("round_shift", value.type):
+            count = k.let(self.fetch(-right, "shift"), "shift")
+            return apply("round_shift", rounded + ((value & count) >> 31), count)
+        rounded, count = k.let(rounded), k.let(self.fetch(right, "right"), "right")
+        # Rounding the last bit separately cannot overflow. Double rounding takes halves away from zero.
+        halves = rounded + (rounded >> 31) if is_double else _scaled(k, value, scale, False, 31)
+        halves = k.let(halves >> self.fetch(np.maximum(right - 1, 0), "most"), "halves")
+        result = (halves >> 1) + (halves & 1)
+        return result if right.all() else select(count > 0, result, rounded)

@@ -1,0 +1,60 @@
+"""The register tiles that a matrix product may use. The cost model ranks them, and tuning may prefer another."""
+
+from dataclasses import dataclass
+
+from codegen import cost
+from codegen.loops.expr import Type
+from codegen.policy import Policy
+from codegen.targets.description import Dot, Target
+from codegen.tasks.tree import Task
+from midlevel_tosa.ir import F32
+from midlevel_tosa.ops.receptive_field import receptive_fields
+
+_MAX_ROWS, _MAX_VECTORS = 16, 8
+_CANDIDATES = 6
+
+
+@dataclass(frozen=True)
+class Tile:
+    """The sums that are held in registers at once."""
+
+    rows: int
+    vectors: int
+
+    def __str__(self) -> str:
+        return f"{self.rows}x{self.vectors}"
+
+
+def shape_key(task: Task) -> str:
+    """What a product's speed depends on. It has no names or weights, so it holds for any model."""
+    assert task.anchor
+    parts = [task.anchor.name, *(f"{view.dtype}{list(view.shape)}" for view in task.sources), f"to {list(task.shape)}"]
+    if task.anchor.name == "conv2d":
+        parts += [f"s{w.stride}d{w.dilation}p{w.before},{w.after}" for w in receptive_fields(task.anchor)]
+    parts += ["ring"] * (task.ring_axis is not None) + [f"+{len(task.chain)} ops"] * bool(task.chain)
+    return " ".join(parts).replace(", ", ",")
+
+
+def candidate_tiles(target: Target, policy: Policy, rows: int, vectors: int, type: Type, dot: Dot | None) -> list[Tile]:
+    """A few that fit the registers, cheapest first, for a result of `rows` by `vectors` sums of this type."""
+
+    def total(tile: Tile) -> tuple[float, int]:
+        full, rest = divmod(vectors, tile.vectors)
+        across = sum(cost.of_tile(target, tile.rows, n, type) for n in [tile.vectors] * full + [rest] * bool(rest))
+        return -(-rows // tile.rows) * across, tile.rows * tile.vectors
+
+    registers = target.float_registers if type.dtype == F32 else target.registers
+    if dot and dot.tiles:
+        tiles = [Tile(n, min(v, vectors)) for most, v in dot.tiles for n in range(1, min(most, rows) + 1)]
+        tiles.sort(key=lambda t: -(-rows // t.rows) * cost.of_scalar_tile(target, t.rows, t.vectors) / t.vectors)
+    elif rows == 1:
+        # Widening float16 is slower than multiplying it, so few sums suffice, and LLVM would spill more.
+        widths = (6 if policy.half_weights else max(target.accumulators * 3 // 2, 6), 8, 4, 16, 2, 6)
+        tiles = [Tile(1, -(-vectors // -(-vectors // min(width, registers - 2)))) for width in widths]
+    else:
+        heights, breadths = range(1, min(rows, _MAX_ROWS) + 1), range(1, min(vectors, _MAX_VECTORS) + 1)
+        room = registers - 2 * (target.lanes == 1)
+        tiles = sorted((Tile(n, v) for n in heights for v in breadths if (n + 1) * v < room), key=total)
+        # Tiles of one width behave alike, so the best of a few widths come before the runners-up.
+        tiles = sorted({tile.vectors: tile for tile in reversed(tiles)}.values(), key=tiles.index)[:4] + tiles
+    return list(dict.fromkeys(tiles))[:_CANDIDATES]

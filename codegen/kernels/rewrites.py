@@ -1,0 +1,78 @@
+"""Rewrites the operators that have no kernel of their own, and the cases that a kernel leaves out, into others."""
+
+from collections.abc import Sequence
+
+from codegen.kernels.rules import rewrite
+from midlevel_tosa.builder import Builder
+from midlevel_tosa.ir import F32, Attrs, Operation, Value
+from midlevel_tosa.passes.polyphase import transposed_as_convolution
+
+_MAX_POWER = 4
+
+
+@rewrite("softmax")
+def _softmax(b: Builder, op: Operation, operands: list[Value]) -> Value:
+    (x,), axis = operands, op.attrs["axis"]
+    powers = b.op("exp", b.sub(x, b.op("reduce_max", x, axis=axis)))
+    return b.op("div", powers, b.op("reduce_sum", powers, axis=axis))
+
+
+@rewrite("pad")
+def _pad(b: Builder, op: Operation, operands: list[Value]) -> Value:
+    return _padded(b, operands[0], op.attrs["padding"], op.attrs["value"])
+
+
+def _padded(b: Builder, x: Value, padding: Sequence[tuple[int, int]], value: float) -> Value:
+    """As concatenations, so that whatever computes `x` can write it in place."""
+    for axis, pair in reversed(list(enumerate(padding))):
+        before, after = (b.broadcast(b.const(value, x.dtype), x.type.with_dim(axis, count).shape) for count in pair)
+        x = b.concat([before, x, after], axis)
+    return x
+
+
+def on_padded_input(b: Builder, name: str, operands: Sequence[Value], attrs: Attrs, fill: float) -> Value:
+    """The layer before then writes its result inside the padding, and the window's loops need no tests."""
+    x, *rest = operands
+    if any(pad := attrs.get("pad", ())):
+        x, attrs = _padded(b, x, [(0, 0), pad[:2], pad[2:], (0, 0)], fill), attrs | {"pad": (0, 0, 0, 0)}
+    return b.op(name, x, *rest, **attrs)
+
+
+@rewrite("tile")
+def _tile(b: Builder, op: Operation, operands: list[Value]) -> Value:
+    (x,) = operands
+    pairs = list(zip(op.attrs["multiples"], x.shape, strict=True))
+    spread = b.reshape(x, [dim for _, size in pairs for dim in (1, size)])
+    return b.reshape(b.broadcast(spread, [dim for pair in pairs for dim in pair]), op.result.shape)
+
+
+rewrite("transpose_conv2d")(transposed_as_convolution)
+
+
+@rewrite("depthwise_conv2d")
+def _with_multiplier(b: Builder, op: Operation, operands: list[Value]) -> Value | None:
+    """The kernel gives one result for each channel."""
+    x, weights, bias = operands
+    height, width, channels, multiplier = weights.shape
+    if multiplier == 1:
+        return None
+    if channels == 1:
+        return b.op("conv2d", x, b.transpose(weights, [3, 0, 1, 2]), bias, **op.attrs)
+    repeated = b.reshape(b.broadcast(b.unsqueeze(x, 4), (*x.shape, multiplier)), (*x.shape[:3], -1))
+    return b.op(op.name, repeated, b.reshape(weights, (height, width, -1, 1)), bias, **op.attrs)
+
+
+@rewrite("pow")
+def _known_power(b: Builder, op: Operation, operands: list[Value]) -> Value | None:
+    """A square root, or a few multiplications."""
+    x, exponents = operands[0], operands[1].constant
+    if exponents is None or x.type != op.result.type or not (exponents == (exponent := exponents.flat[0])).all():
+        return None
+    if exponent == 0.5:
+        return b.op("sqrt", x)
+    if exponent not in range(1, _MAX_POWER + 1) or x.dtype != F32:
+        return None
+    result = x
+    for _ in range(int(exponent) - 1):
+        result = b.mul(result, x)
+    return result

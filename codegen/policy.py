@@ -1,0 +1,26 @@
+"""What the user wants of the generated code, as against what the processor can do, which is a `Target`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from codegen.targets.description import Target
+
+
+@dataclass(frozen=True)
+class Policy:
+    spends_memory: bool = False
+    """Whether whole tensors may be kept a second time, padded or converted, to make the kernels simpler and faster."""
+    unrolls: bool = True
+    """Whether code may be written out several times over, to save loops and calls."""
+    half_weights: bool = False
+    """Whether to store float weights in 16 bits where that loses nothing."""
+    choices: Mapping[str, str] = field(default_factory=dict)
+    """Measured choices that override the cost model's, as `Kernel.choose` names them."""
+
+    @staticmethod
+    def of(
+        target: Target, optimize: str = "speed", weights: str = "float32", choices: Mapping[str, str] | None = None
+    ) -> "Policy":
+        """From the values of --optimize and --weights, and what --tuning holds for this target."""
+        for_speed = optimize == "speed"
+        return Policy(for_speed and target.has_ample_memory, for_speed, weights == "float16", choices or {})

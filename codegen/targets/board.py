@@ -1,0 +1,53 @@
+"""How `check` and `bench` run code for another processor: a cross compiler, and a board that QEMU emulates."""
+
+import math
+from dataclasses import dataclass
+
+MIB = 1 << 20
+
+
+@dataclass(frozen=True)
+class Tool:
+    program: str
+    package: str  # Debian's
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    compiler: Tool
+    port: str
+    """The start-up code, in converter/execution/runners/firmware/."""
+    libm_package: str
+    has_libc: bool = False
+    """Whether the C library works on bare metal. If not, the firmware supplies memcpy and memset."""
+    flags: tuple[str, ...] = ()
+    libm_specs: str = ""
+    """GCC's specs file for a library that is installed apart from the compiler."""
+
+
+@dataclass(frozen=True)
+class Board:
+    """Code, weights and data share its largest memory, so that as many models fit as can."""
+
+    toolchain: Toolchain
+    emulator: Tool
+    machine: str
+    boot: int
+    """Where the processor looks on reset."""
+    origin: int
+    size: int
+    counter_hz: int
+    """The rate of a 32-bit counter of emulated time."""
+    defines: tuple[str, ...] = ()
+    options: tuple[str, ...] = ()
+
+    def icount_shift(self, most_instructions: int) -> int:
+        """An instruction takes 2**shift ns. Two counts each make the count exact, if the counter then cannot wrap."""
+        exact = math.ceil(math.log2(2e9 / self.counter_hz))
+        wraps = math.floor(math.log2(2**32 * 1e9 / self.counter_hz / most_instructions))
+        return max(0, min(exact, wraps))
+
+
+def virt(toolchain: Toolchain, emulator: Tool, boot: int, hz: int, *options: str) -> Board:
+    """QEMU's generic board, which takes any processor that `options` name."""
+    return Board(toolchain, emulator, "virt", boot, boot + MIB, 256 * MIB, hz, options=("-m", "512M", *options))

@@ -1,0 +1,1 @@
+"""What the processors of one instruction set share: intrinsics, compiler flags, toolchain and assembly syntax."""

@@ -1,0 +1,211 @@
+"""Arm: Cortex-M with nothing, the DSP extension or Helium, and AArch64 with NEON."""
+
+from dataclasses import replace
+
+from codegen.targets.board import MIB, Board, Tool, Toolchain, virt
+from codegen.targets.description import SLOW_PRIMITIVES, Costs, Dot, Native, Target
+from codegen.targets.stack import StackReader
+from midlevel_tosa.ir import I8, I16
+
+
+def _statement(result: str, text: str) -> str:
+    """Volatile, so that GCC keeps the kernel's order: hoisting the loads would leave it short of registers."""
+    return f"__extension__({{{{ {result}; __asm__ volatile({text}); r; }}}})"
+
+
+def _instruction(text: str, operands: int, llvm: str) -> Native:
+    inputs = ", ".join(f'"r"({{{i}}})' for i in range(operands))
+    return Native(_statement("int32_t r", f'"{text}" : "=r"(r) : {inputs}'), llvm)
+
+
+def _accumulating(name: str) -> Native:
+    return _instruction(f"{name} %0, %2, %3, %1", 3, f"%r = call i32 @llvm.arm.{name}(i32 {{1}}, i32 {{2}}, i32 {{0}})")
+
+
+_ROTATED = "%t = call i32 @llvm.fshr.i32(i32 {0}, i32 {0}, i32 8)\n"
+_DSP = {
+    "dot_i16_i32": _accumulating("smlad"),
+    "dot_low_i32": _accumulating("smlabb"),
+    "dot_high_i32": _accumulating("smlatt"),
+    "add_halves_i32": _instruction("sadd16 %0, %1, %2", 2, "%r = call i32 @llvm.arm.sadd16(i32 {0}, i32 {1})"),
+    "saturate8_i32": _instruction("ssat %0, #8, %1", 1, "%r = call i32 @llvm.arm.ssat(i32 {0}, i32 8)"),
+    "saturate16_i32": _instruction("ssat %0, #16, %1", 1, "%r = call i32 @llvm.arm.ssat(i32 {0}, i32 16)"),
+    "even_bytes_i32": _instruction("sxtb16 %0, %1", 1, "%r = call i32 @llvm.arm.sxtb16(i32 {0})"),
+    "odd_bytes_i32": _instruction("sxtb16 %0, %1, ror #8", 1, _ROTATED + "%r = call i32 @llvm.arm.sxtb16(i32 %t)"),
+}
+_SMLAD = Dot("dot_i16", 4, I16, I8, form="halves", tiles=((6, 1), (1, 6)))
+
+
+def _helium() -> dict[str, Native]:
+    words, floats, tail = "(int32x4_t)", "(float32x4_t)", "vctp32q({count})"
+    natives = {
+        "dot_across_i8x16": Native(
+            _statement("int32_t r = {0}", '"vmlava.s8 %0, %q1, %q2" : "+Te"(r) : "w"({1}), "w"({2})'),
+            "%r = call i32 @llvm.arm.mve.vmldava.v16i8(i32 0, i32 0, i32 0, i32 {0}, <16 x i8> {1}, <16 x i8> {2})",
+        ),
+        "fma_f32x4": Native(f"({{T}})vfmaq_f32({floats}{{2}}, {floats}{{0}}, {floats}{{1}})"),
+        "fma_now_f32x4": Native(_statement("{T} r = {2}", '"vfma.f32 %q0, %q1, %q2" : "+w"(r) : "w"({0}), "w"({1})')),
+        "fma_now_i32x4": Native(
+            _statement(
+                "{T} r = {2}, p",
+                '"vmul.i32 %q1, %q2, %q3\\n\\tvadd.i32 %q0, %q0, %q1" : "+&w"(r), "=w"(p) : "w"({0}), "w"({1})',
+            )
+        ),
+        "splat_f32_f32x4": Native("({T})vdupq_n_f32({0})"),
+        "splat_i32_i32x4": Native("({T})vdupq_n_s32({0})"),
+        "round_shift_i32x4": Native(
+            f"({{T}})vrshlq_s32({words}{{0}}, {words}{{1}})",
+            "%r = call {T} @llvm.arm.mve.vshl.vector.v4i32.v4i32({T} {0}, {T} {1}, i32 0, i32 1, i32 0)",
+        ),
+        "vector_i32x4": Native(
+            '__extension__({{ {T} r; __asm__("vmov %q0[2], %q0[0], %3, %1\\n\\tvmov %q0[3], %q0[1], %4, %2" '
+            ': "=w"(r) : "r"({2}), "r"({3}), "r"({0}), "r"({1})); r; }})'
+        ),
+    }
+    # Helium's "less than" is true of NaN, so both test for "greater".
+    for name, (greater, less) in (("min", ("{1}", "{0}")), ("max", ("{0}", "{1}"))):
+        natives[f"{name}_i32x4"] = Native(f"({{T}})v{name}q_s32({words}{{0}}, {words}{{1}})")
+        test = f"vcmpgtq_f32({floats}{greater}, {floats}{less})"
+        natives[f"{name}_f32x4"] = Native(f"({{T}})vpselq_f32({floats}{{0}}, {floats}{{1}}, {test})")
+    # GCC would compare lane by lane.
+    test = f"vcmpgtq_f32({floats}{{1}}, {floats}{{0}})"
+    natives["lt_f32x4"] = Native(f"({{T}})vpselq_s32(vdupq_n_s32(-1), vdupq_n_s32(0), {test})")
+    for name, instruction in (("mul_q31", "vqrdmulh"), ("mul_q31_down", "vqdmulh")):
+        natives[f"{name}_i32x4"] = Native(
+            f"({{T}}){instruction}q_s32({words}{{0}}, {words}{{1}})",
+            f"%r = call {{T}} @llvm.arm.mve.{instruction}.v4i32({{T}} {{0}}, {{T}} {{1}})",
+        )
+    for key in ("f32x4", "i32x4"):
+        offsets = f'"w"({words}{{{{{{1}}}}}})'
+        gather = f'"vldrw.u32 %q0, [%1, %q2]" : "=&w"(r) : "r"({{0}}), {offsets} : "memory"'
+        natives[f"gather_{key}"] = Native(_statement("{T} r", gather))
+    kinds = [("f32x4", "w", "f32", "float32x4_t"), ("i32x4", "w", "s32", "int32x4_t")]
+    kinds += [("i32x4_i8", "b", "s32", "int32x4_t"), ("i32x4_u8", "b", "u32", "uint32x4_t")]
+    kinds += [
+        ("i32x4_i16", "h", "s32", "int32x4_t"),
+        ("i32x4_u16", "h", "u32", "uint32x4_t"),
+        ("i32x4_u32", "w", "u32", "uint32x4_t"),
+        ("i8x16", "b", "s8", "int8x16_t"),
+        ("u8x16", "b", "u8", "uint8x16_t"),
+    ]
+    for key, size, suffix, type in kinds:
+        # Widening and narrowing take their address from a low register.
+        bits, register = suffix[1:], "l" if key.count("_") else "r"
+        load = (
+            f'"vldr{size}.{suffix.replace("f", "u")} %q0, [%1, #{{offset}}]" : "=w"(r) : "{register}"({{0}}) : "memory"'
+        )
+        store = f'"vstr{size}.{bits} %q1, [%0, #{{offset}}]" : : "{register}"({{0}}), "w"({{1}}) : "memory"'
+        natives[f"load_{key}"] = Native(_statement("{T} r", load))
+        natives[f"store_{key}"] = Native(f"__asm__ volatile({store})")
+        if "x4" in key:
+            natives[f"load_{key}_first"] = Native(f"({{T}})vldr{size}q_z_{suffix}({{0}}, {tail})")
+            natives[f"store_{key}_first"] = Native(f"vstr{size}q_p_{suffix}({{0}}, ({type}){{1}}, {tail})")
+    return natives
+
+
+STACK_READER = StackReader(
+    comment="//|@",
+    call=r"bl?(?:[a-z]{2})?(?:\.w)? (?!(?:lr|[rx]\d+)$)([A-Za-z_]\w*)",
+    lowers=(r"sub\S* sp, (?:sp, )?#(\d+)(?:, lsl #(12))?", r"st.*\[sp, #-(\d+)\]!"),
+    raises=r"add\S* sp, (sp, )?#?\d+(, lsl #12)?|ld.*\[sp\], #\d+",
+    unknown=r"\S+ sp!.*|(?!v?stm|v?ldm)\S+ sp,.*|.*\[sp[^]]*\][!,].*|(blx|blr) .*",
+    push=r"v?push\S* \{(.*)\}",
+)
+CORTEX_M_TOOLCHAIN = Toolchain(
+    Tool("arm-none-eabi-gcc", "gcc-arm-none-eabi"), "cortex_m.h", "libnewlib-arm-none-eabi", has_libc=True
+)
+QEMU = Tool("qemu-system-arm", "qemu-system-arm")
+_AARCH64_TOOLCHAIN = Toolchain(
+    Tool("aarch64-linux-gnu-gcc", "gcc-aarch64-linux-gnu"),
+    "aarch64.h",
+    "libc6-dev-arm64-cross",
+    flags=("-fno-pie", "-fno-stack-protector", "-fno-asynchronous-unwind-tables"),
+)
+
+
+def mps_board(machine: str, *, boot: int, origin: int, mib: int, mhz: int, counter: int) -> Board:
+    """One of Arm's prototyping boards. `counter` is the address of its FPGA's."""
+    defines = (f"FPGA_COUNTER={counter:#x}",)
+    return Board(CORTEX_M_TOOLCHAIN, QEMU, machine, boot, origin, mib * MIB, mhz * 10**6, defines)
+
+
+def aarch64_board(cpu: str) -> Board:
+    """Bare metal too, because QEMU's user mode cannot count instructions."""
+    emulator = Tool("qemu-system-aarch64", "qemu-system-arm")
+    return virt(_AARCH64_TOOLCHAIN, emulator, 0x4020_0000, 62_500_000, "-cpu", cpu)
+
+
+def cortex_m_dsp(name: str, architecture: str, board: Board | None, fpu: str = "", features: str = "") -> Target:
+    """With the DSP extension and a floating-point unit. `name` is also the compilers' name for the processor."""
+    return Target(
+        name,
+        f"{architecture}-unknown-none-eabihf",
+        cpu=name,
+        features=f"{features},-slowfpvfmx".lstrip(","),  # so that LLVM fuses multiply-adds, as GCC does
+        cflags=(f"-mcpu={name}", "-mthumb", "-mfloat-abi=hard", *[f"-mfpu={fpu}"] * bool(fpu)),
+        c_condition="defined(__ARM_FEATURE_DSP)",
+        pointer_bits=32,
+        registers=13,
+        float_registers=32,
+        dots=(_SMLAD,),
+        natives=_DSP,
+        stack_reader=STACK_READER,
+        board=board,
+    )
+
+
+def cortex_m_helium(name: str, board: Board | None) -> Target:
+    """With vectors of integers and floats."""
+    return replace(
+        cortex_m_dsp(name, "thumbv8.1m.main", board, features="+mve.fp"),
+        c_condition="defined(__ARM_FEATURE_MVE) && __ARM_FEATURE_MVE == 3",
+        c_header="arm_mve.h",
+        widths=(1, 4),
+        reach=127,
+        divides_vectors=False,
+        registers=8,
+        float_registers=8,
+        dots=(Dot("dot_across", 16, I8, I8, form="across", tiles=((1, 1),)),),
+        natives=_helium(),
+        costs=Costs(primitives=SLOW_PRIMITIVES | {"div_f32x4": 56, "sqrt_f32x4": 56, "div_i32x4": 28}),  # lane by lane
+    )
+
+
+def aarch64(name: str, triple: str, dot_product: bool = True, board: Board | None = None) -> Target:
+    words, floats = "(int32x4_t)", "(float32x4_t)"
+    natives = {
+        "fma_f32x4": Native(f"({{T}})vfmaq_f32({floats}{{2}}, {floats}{{0}}, {floats}{{1}})"),
+        "sqrt_f32x4": Native(f"({{T}})vsqrtq_f32({floats}{{0}})"),
+        "dot_i8_i32x4": Native(
+            f"({{T}})vdotq_s32({words}{{0}}, (int8x16_t){{1}}, (int8x16_t){{2}})",
+            "%x = bitcast {T} {1} to <16 x i8>\n%w = bitcast {T} {2} to <16 x i8>\n"
+            "%r = call {T} @llvm.aarch64.neon.sdot.v4i32.v16i8({T} {0}, <16 x i8> %x, <16 x i8> %w)",
+        ),
+    }
+    instructions = {"mul_q31": "qrdmulh", "mul_q31_down": "qdmulh", "round_shift": "rshl", "min": "min", "max": "max"}
+    for key, instruction in instructions.items():
+        call = f"%r = call {{T}} @llvm.aarch64.neon.s{instruction}.v4i32({{T}} {{0}}, {{T}} {{1}})"
+        natives[f"{key}_i32x4"] = Native(f"({{T}})v{instruction}q_s32({words}{{0}}, {words}{{1}})", call)
+    for key, lanes in (("i8", "s8"), ("u8", "u8")):
+        sign, bytes_ = lanes[0], f"vreinterpret_{lanes}_s32(vdup_n_s32(*(const unaligned_i32 *){{0}}))"
+        natives[f"load_i32x4_{key}"] = Native(f"({{T}})vmovl_{sign}16(vget_low_{sign}16(vmovl_{lanes}({bytes_})))")
+        narrow = f"vreinterpret_s32_s8(vmovn_s16(vcombine_s16(vmovn_s32({words}{{1}}), vdup_n_s16(0))))"
+        natives[f"store_i32x4_{key}"] = Native(f"*(unaligned_i32 *){{0}} = vget_lane_s32({narrow}, 0)")
+    return Target(
+        name,
+        triple,
+        features="+neon" + ",+dotprod" * dot_product,
+        cflags=("-march=armv8.2-a+dotprod",) * dot_product,
+        c_condition="defined(__aarch64__)" + " && defined(__ARM_FEATURE_DOTPROD)" * dot_product,
+        c_header="arm_neon.h",
+        widths=(1, 4),
+        registers=32,
+        float_registers=32,
+        accumulators=8,
+        alignment=16,
+        has_ample_memory=True,
+        dots=(Dot("dot_i8", 4, I8, I8),) * dot_product,
+        natives=natives,
+        stack_reader=STACK_READER if triple.startswith("aarch64") else None,  # not Apple's syntax
+        board=board,
+    )

@@ -1,0 +1,1 @@
+"""One module for each name that --target takes. Each defines `TARGET`."""

@@ -1,0 +1,79 @@
+"""`convert`: the passes, and then what has to run the code, which is tuning and the self-test."""
+
+import inspect
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from codegen import targets
+from converter.artifacts import budgets, tuning_file
+from converter.artifacts.bundle import SelfTest, default_name, naming_file
+from converter.options import SCHEMA, Options
+from converter.pipeline import Source, compile_model
+from converter.pipeline.views import policy_for
+from converter.result import Conversion
+from frontends import dependencies
+
+__all__ = ["Conversion", "convert", "default_name", "naming_file"]
+
+
+def convert(path_or_model: Source, **keywords: Any) -> Conversion:
+    """Compiles a model file, a .lus file, a SavedModel, an `onnx.ModelProto` or a `keras.Model`.
+
+    Writes nothing, except the tuning file with `tune`. Raises `Refusal` if the model cannot be compiled, and
+    `UsageError` if an option is wrong.
+
+    The keywords are the command line's options. A repeatable one takes a list, and one that names inputs a dictionary.
+    `custom_objects` and `link` also take {name: object}, `schedule` also the lists that its file would hold, and
+    `dump_ir` a function of a pass's name and its text.
+    """
+    _SIGNATURE.bind(path_or_model, **keywords)
+    options = Options().updated(keywords)
+    options = replace(
+        options,
+        name=options.name or default_name(path_or_model),
+        tuning=options.tuning or (tuning_file.DEFAULT_FILE if options.tune else ""),
+    )
+    tuned_for = Path(options.tuning), targets.resolve(options.target), policy_for(options)
+    if options.tuning:
+        options = replace(options, choices=tuning_file.read_choices(*tuned_for, options.tune))
+    with naming_file(path_or_model):
+        with dependencies.recording() as read:
+            for given in (path_or_model, options.tuning, keywords.get("schedule"), *options.link):
+                if isinstance(given, str | os.PathLike):
+                    dependencies.record(given)
+            compiled = compile_model(path_or_model, options)
+        options = replace(options, dump_ir=None, verify_ir=False)  # tuning and checking compile it again
+        conversion = Conversion(path_or_model, options, compiled, tuple(read), _self_test)
+        conversion.heed(conversion.warnings)
+        found = {}
+        if options.tune:
+            from converter.measurement.tuning import tune
+
+            found = tune(conversion)
+            conversion = conversion.with_choices(found)
+        budgets.enforce(conversion.usages)
+        if options.tune and (found or not os.path.exists(options.tuning)):
+            tuning_file.add_choices(*tuned_for, found)
+    return conversion
+
+
+def _self_test(conversion: Conversion) -> SelfTest:
+    from converter.validation import self_test
+    from converter.validation.vectors import make_vectors
+
+    program, vectors = conversion.compiled.program, make_vectors(conversion)
+    code = self_test.declaration(program), self_test.source(program, vectors)
+    return SelfTest(*code, vectors.ticks, vectors.nbytes, vectors.origin)
+
+
+_SIGNATURE = inspect.Signature(
+    [
+        inspect.Parameter("path_or_model", inspect.Parameter.POSITIONAL_OR_KEYWORD),
+        *(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=x.default) for name, x in SCHEMA.items()),
+    ],
+    return_annotation=Conversion,
+)
+convert.__dict__["__signature__"] = _SIGNATURE
+convert.__doc__ = "\n".join([f"{convert.__doc__}", *(f"    {name}: {option.help}." for name, option in SCHEMA.items())])

@@ -1,0 +1,213 @@
+"""Runs generated code on a board that QEMU emulates, and measures it. firmware/driver.c is the other side."""
+
+import io
+import struct
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from pathlib import Path
+
+import numpy as np
+
+from converter.artifacts.bundle import Bundle
+from converter.execution.loaded import ERROR_BIT, Outputs, validated
+from converter.execution.runners.base import Stream, back_ends
+from converter.execution.runners.image import STACK_BYTES, buffers, build_image, require_tools
+from midlevel_tosa.errors import Refusal
+from midlevel_tosa.ir import Array
+from reactive.machine import StepPort
+
+PATIENCE_SECONDS = 20.0  # for one call of a small model
+_SLOWEST_RATE = 20e6  # emulated instructions per second, on a busy machine
+_MOST_PER_ITEM = 300  # instructions for a multiply-add or a byte of the buffers, even in software floats
+_YARDSTICK = 2000  # instructions that the driver times first, to prove the counter's rate
+_MOST_FLUSHES = 1 << 16
+_REPORT = "Do not use this code; please report it with the model."
+
+_Kind = IntEnum("_Kind", ["END", "RESET", "STEP", "FLUSH", "HELLO", "FAULT", "OVERRUN", "ENDLESS", "PROBE"], start=0)
+_RECORD = struct.Struct("<4I")
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """One stream, from reset to flush. An instruction count includes passing the call's arguments."""
+
+    instructions: list[int]
+    """Of each step."""
+    flush_instructions: list[int]
+    flash_bytes: int
+    """Code, weights and the library functions that they call."""
+    state_bytes: int
+    scratch_bytes: int
+    stack_bytes: int
+    """The deepest that any call wrote."""
+
+    @property
+    def mean_instructions(self) -> float:
+        return sum(self.instructions) / len(self.instructions)
+
+    @property
+    def worst_instructions(self) -> int:
+        return max(self.instructions)
+
+    @property
+    def worst_tick(self) -> int:
+        """Counted from 1."""
+        return self.instructions.index(self.worst_instructions) + 1
+
+    @property
+    def ram_bytes(self) -> int:
+        """Without the caller's input and output arrays."""
+        return self.state_bytes + self.scratch_bytes + self.stack_bytes
+
+
+@dataclass(frozen=True)
+class _Call:
+    kind: int
+    outputs: Outputs
+    instructions: int
+    stack_bytes: int
+    site: int = 0
+
+
+class EmulatedRunner:
+    """Builds once. Each `run` or `measure` boots the board afresh."""
+
+    def __init__(self, name: str, conversion: Bundle, files: Mapping[str, bytes]) -> None:
+        board = conversion.compiled.target.board
+        assert board, "the target has no emulated board"
+        self.name, self.board = name, board
+        self._conversion, self._program = conversion, conversion.compiled.program
+        require_tools(self.board.toolchain.compiler, self.board.emulator)
+        self._image = build_image(conversion, files, self.board)
+        items = conversion.compiled.work.busiest_step + sum(size for _, size, _ in buffers(conversion))
+        self._most_instructions = _MOST_PER_ITEM * (items + 1)
+        self._shift = self.board.icount_shift(self._most_instructions)
+
+    def run(self, streams: Sequence[Stream]) -> list[list[Outputs]]:
+        runs: list[list[Outputs]] = []
+        for call in self._execute(streams, watched_stack=0)[1]:
+            if call.kind == _Kind.RESET:
+                runs.append([])
+            elif call.kind == _Kind.STEP or any(output is not None for output in call.outputs):
+                runs[-1].append(call.outputs)
+        return runs
+
+    def measure(self, stream: Stream) -> Measurement:
+        flash, calls = self._execute([stream], STACK_BYTES)
+        stack = max(call.stack_bytes for call in calls)
+        if stack > STACK_BYTES // 2:  # it may also have written below what is watched
+            raise self._failure(f"used more than {STACK_BYTES // 2:,} bytes of stack")
+        steps, flushes = ([c.instructions for c in calls if c.kind == kind] for kind in (_Kind.STEP, _Kind.FLUSH))
+        return Measurement(steps, flushes, flash, self._program.state_bytes, self._program.scratch_bytes, stack)
+
+    def probe(self, stream: Stream) -> list[tuple[int, int]]:
+        """For code that calls the driver's probes: the site and the instructions between each pair of them."""
+        return [(call.site, call.instructions) for call in self._execute([stream], 0)[1] if call.kind == _Kind.PROBE]
+
+    def _execute(self, streams: Sequence[Stream], watched_stack: int) -> tuple[int, list[_Call]]:
+        """The bytes of flash, and every call."""
+        commands = [struct.pack("<2I", watched_stack, _MOST_FLUSHES)]
+        for stream in streams:
+            commands.append(_word(_Kind.RESET))
+            for tick in stream:
+                arrays = [validated(port, value) for port, value in zip(self._program.inputs, tick, strict=True)]
+                commands += [_word(_Kind.STEP), *(array.tobytes() for array in arrays)]
+            commands.append(_word(_Kind.FLUSH))
+        return self._parse(io.BytesIO(self._emulate(b"".join([*commands, _word(_Kind.END)]))))
+
+    def _emulate(self, commands: bytes) -> bytes:
+        board = self.board
+        command = [board.emulator.program, "-M", board.machine, *board.options, "-kernel", "image"]
+        command += ["-nodefaults", "-display", "none", "-nic", "none", "-semihosting-config", "enable=on,target=native"]
+        command += ["-icount", f"shift={self._shift},sleep=off"]
+        patience = PATIENCE_SECONDS + self._most_instructions / _SLOWEST_RATE
+        with tempfile.TemporaryDirectory() as folder:
+            records, log = Path(folder, "records"), Path(folder, "log")
+            Path(folder, "image").write_bytes(self._image)
+            Path(folder, "commands").write_bytes(commands)
+            records.touch()
+            with log.open("wb") as sink:
+                process = subprocess.Popen(command, cwd=folder, stdin=subprocess.DEVNULL, stdout=sink, stderr=sink)
+            if not _wait_while_growing(process, records, patience):
+                raise self._failure(f"hung: a call had not returned after {patience:.0f} s")
+            if process.returncode:
+                raise Refusal(
+                    f"{board.emulator.program} failed: {log.read_text(errors='replace').strip()[:1000]}",
+                    f"It must be version 7.2 or later, with the board {board.machine}; if so, please report this.",
+                )
+            return records.read_bytes()
+
+    def _parse(self, records: io.BytesIO) -> tuple[int, list[_Call]]:
+        per_count = 1e9 / self.board.counter_hz / 2**self._shift
+        flash, overhead, tick, calls = 0, 0, 0, list[_Call]()
+        while len(record := records.read(_RECORD.size)) == _RECORD.size:
+            kind, first, second, third = _RECORD.unpack(record)
+            when = f"after {tick} step{'s' * (tick != 1)}"
+            match kind:
+                case _Kind.END:
+                    return flash, calls
+                case _Kind.HELLO:
+                    flash, overhead = first, round(second * per_count)
+                    if abs(third * per_count - overhead - _YARDSTICK) > 10 + 2 * per_count:
+                        raise Refusal(
+                            f"this QEMU's {self.board.machine} does not count time at the rate of version 7.2's",
+                            "Use QEMU 7.2, and please report your version.",
+                        )
+                case _Kind.PROBE:
+                    calls.append(_Call(kind, [], round(second * per_count), 0, site=first))
+                case _Kind.FAULT:
+                    raise self._failure(f"faulted {when}, at address {second:#x} with cause {first:#x}")
+                case _Kind.OVERRUN:
+                    raise self._failure(f"wrote outside {buffers(self._conversion)[first][0]} {when}")
+                case _Kind.ENDLESS:
+                    raise self._failure(f"hung: flush had not ended after {_MOST_FLUSHES:,} calls")
+                case _ if first >> ERROR_BIT:
+                    raise self._failure(f"reported an error {when}")
+                case _:
+                    tick = 0 if kind == _Kind.RESET else tick + (kind == _Kind.STEP)
+                    ports = enumerate(self._program.outputs)
+                    outputs = [_output(port, records) if first >> index & 1 else None for index, port in ports]
+                    calls.append(_Call(kind, outputs, max(0, round(second * per_count) - overhead), third))
+        raise self._failure("stopped the emulator early")
+
+    def _failure(self, what: str) -> Refusal:
+        return Refusal(f"the {self.name} code for {self._program.target.name} {what}", _REPORT)
+
+
+def emulated_runners(conversion: Bundle) -> list[EmulatedRunner]:
+    """One for each back end that the conversion emits. Its target must have a board."""
+    runners = []
+    for name, kind in back_ends(conversion).items():
+        files = replace(conversion, options=replace(conversion.options, emit=(kind,), self_test=False)).files()
+        wanted = [conversion.name + suffix for suffix in (".h", ".c" if kind == "c" else ".o")]
+        runners.append(EmulatedRunner(name, conversion, {file: files[file] for file in wanted}))
+    return runners
+
+
+def _word(value: int) -> bytes:
+    return value.to_bytes(4, "little")
+
+
+def _output(port: StepPort, records: io.BytesIO) -> Array:
+    frames = int.from_bytes(records.read(4), "little")
+    array = np.frombuffer(records.read(port.type.nbytes), port.type.dtype).reshape(port.type.static_shape)
+    return (array if port.time_axis is None else array[(slice(None),) * port.time_axis + (slice(frames),)]).copy()
+
+
+def _wait_while_growing(process: "subprocess.Popen[bytes]", file: Path, patience: float) -> bool:
+    """Whether the process ended by itself. It is killed once the file stays as it is for `patience` seconds."""
+    size = -1
+    try:
+        while size != (size := file.stat().st_size):
+            try:
+                process.wait(patience)
+                return True
+            except subprocess.TimeoutExpired:
+                continue
+        return False
+    finally:
+        process.kill()
+        process.wait()

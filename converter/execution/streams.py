@@ -1,0 +1,26 @@
+"""Between the arrays of the source model and the ticks of the compiled one."""
+
+from collections.abc import Sequence
+
+from converter.execution.loaded import Outputs
+from converter.execution.signals import Fitted, Inputs, fit
+from converter.pipeline import Compiled
+from midlevel_tosa.ir import Array
+from reactive.machine import StepPort
+from reactive.streaming import Mode
+
+
+def present(ticks: Sequence[Outputs], index: int) -> list[Array]:
+    return [value for outputs in ticks if (value := outputs[index]) is not None]
+
+
+def fitted(compiled: Compiled, inputs: Inputs) -> Fitted:
+    plan = compiled.streamed.plan
+    window = plan.window if plan.mode == Mode.WINDOWS else None
+    return fit(compiled.machine.inputs, inputs, window, by_frame=plan.mode.by_frame)
+
+
+def source_axis(compiled: Compiled, port: StepPort) -> int | None:
+    """An output's time axis in the source model. A step that can give several answers stacks them on a new axis."""
+    index = [output.name for output in compiled.model.outputs].index(port.port.name)
+    return port.time_axis if len(port.type.shape) == compiled.model.graph.results[index].rank else None

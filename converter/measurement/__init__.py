@@ -1,0 +1,1 @@
+"""What generated code costs: `bench`, `inspect` and `--tune`."""

@@ -1,0 +1,91 @@
+"""The result of `bench --per-layer`."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from codegen.program import Site
+from converter.measurement.profiling.limits import Limits
+
+_NAME_WIDTH = 44
+
+
+@dataclass(frozen=True)
+class KernelCost:
+    """One place that calls a kernel. All but `calls_per_step` is for one call."""
+
+    layer: str
+    kind: str
+    kernel: str
+    calls_per_step: float
+    macs: int
+    bytes_moved: int
+    cost: float
+    """In the profile's unit."""
+    least_ns: float | None = None
+    limited_by: str | None = None
+
+    @staticmethod
+    def of(site: Site, calls_per_step: float, cost: float, limits: Limits | None = None) -> "KernelCost":
+        where, (least, bound) = site.location, limits.least_ns(site) if limits else (None, None)
+        return KernelCost(
+            where.name, where.kind, site.call.name, calls_per_step, site.macs, site.nbytes, cost, least, bound
+        )
+
+    @property
+    def per_step(self) -> float:
+        return self.cost * self.calls_per_step
+
+
+@dataclass(frozen=True)
+class Profile:
+    back_end: str
+    unit: str
+    """Either "ns" or "instructions"."""
+    steps: int
+    whole_step: float
+    """The mean of the unchanged code, measured apart from its kernels."""
+    kernels: list[KernelCost]
+    """In program order."""
+    limits: Limits | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def __str__(self) -> str:
+        total = sum(kernel.per_step for kernel in self.kernels)
+        head = ["Layer", "Kernel", "Calls/step", "MACs/call", "Bytes/call", f"{self.unit}/call", "Share"]
+        rows = [head + ["Of its limit"] * bool(self.limits)]
+        rows += [_row(kernel, total) for kernel in sorted(self.kernels, key=lambda kernel: -kernel.per_step)]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = [f"Kernel calls of the {self.back_end} code over {self.steps} random steps, dearest first:"]
+        for row in rows:
+            cells = (f"{cell:{'<' if i < 2 else '>'}{widths[i]}}" for i, cell in enumerate(row))
+            lines.append("  " + "  ".join(cells))
+        lines.append(
+            f"The kernels add up to {total:,.0f} {self.unit} per step; a whole step takes {self.whole_step:,.0f}."
+        )
+        if limits := self.limits:
+            reads = ", ".join(f"{rate:.0f} from {size >> 10:,} KiB" for size, rate in limits.bytes_read.items())
+            lines += [
+                "Each kernel was timed alone, with warm caches. One core of this machine was measured at:",
+                f"  GMAC/s     {limits.float_macs:.0f} in float32, {limits.integer_macs:.0f} in int8",
+                f"  GB/s read  {reads}",
+            ]
+        return "\n".join(lines)
+
+
+def _row(kernel: KernelCost, total: float) -> list[str]:
+    name = ascii(kernel.layer)[1:-1] if not kernel.layer.isprintable() else kernel.layer
+    name = f"{name} ({kernel.kind})" if name and kernel.kind else name or kernel.kind or "-"
+    cells = [
+        name if len(name) <= _NAME_WIDTH else "..." + name[3 - _NAME_WIDTH :],
+        kernel.kernel,
+        f"{kernel.calls_per_step:,.3f}".rstrip("0").rstrip("."),
+        f"{kernel.macs:,}",
+        f"{kernel.bytes_moved:,}",
+        f"{kernel.cost:,.0f}",
+        f"{kernel.per_step / (total or 1):.1%}",
+    ]
+    if kernel.least_ns is not None:
+        cells.append(f"{kernel.least_ns / kernel.cost:.0%} {kernel.limited_by:7}")
+    return cells

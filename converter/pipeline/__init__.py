@@ -1,0 +1,86 @@
+"""From a model or a Lustre program to a `Compiled`. `passes.py` lists what happens on the way."""
+
+import gc
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeAlias
+
+import frontends
+from codegen import targets
+from codegen.drivers.step import node_cost
+from converter.options import SCHEMA, Options, Place, UsageError
+from converter.pipeline import passes
+from converter.pipeline.compiled import Compiled
+from converter.pipeline.imports import Importer
+from converter.pipeline.passes import Unit
+from converter.pipeline.views import import_options, policy_for
+from converter.pipeline.watching import watch
+from midlevel_tosa.model import Model
+from reactive import lus
+from reactive.streaming import Mode, Plan, Streamed
+
+__all__ = ["Compiled", "Source", "compile_imported", "compile_model", "compile_program", "is_program"]
+
+Source: TypeAlias = Any
+"""A path, an `onnx.ModelProto` or a `keras.Model`."""
+
+
+def is_program(source: Source) -> bool:
+    return isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith(".lus")
+
+
+def _require_program_options(options: Options) -> None:
+    for option in SCHEMA.values():
+        if Place.IMPORT in option.places and options.has(option) and option.name != "fix":  # a node has inputs too
+            raise UsageError(
+                f"{option.flag} has no meaning for a Lustre program. A model's options follow its `import`."
+            )
+
+
+@contextmanager
+def _fewer_collections() -> Iterator[None]:
+    """The IR is many small objects that stay alive. Looking through them often takes a quarter of the time."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(50_000 if thresholds[0] else 0, *thresholds[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+@_fewer_collections()
+def compile_model(source: Source, options: Options) -> Compiled:
+    if is_program(source):
+        from frontends import lustre
+
+        _require_program_options(options)
+        importer = Importer(options)
+        cost = partial(node_cost, targets.resolve(options.target), policy_for(replace(options, choices={})))
+        program = lustre.load(source, options.node, options.fix, importer, cost)
+        return compile_program(program, options, importer.half_weights)
+    if options.node:
+        raise UsageError("--node has no meaning for a model: it chooses the main node of a .lus file.")
+    model = frontends.load(os.fspath(source) if isinstance(source, os.PathLike) else source, import_options(options))
+    return compile_imported(model, options)
+
+
+def compile_imported(imported: Model, options: Options) -> Compiled:
+    watch(options, "import", imported)
+    return _compiled(passes.run(passes.PASSES, Unit(options, imported, policy_for(options))), imported)
+
+
+def compile_program(program: lus.Program, options: Options, half_weights: bool = False) -> Compiled:
+    """The main node stands for the model, so that whatever describes ports and layers serves both."""
+    model = Model(program.main.graph, [item.port for item in program.inputs], [item.port for item in program.outputs])
+    unit = Unit(options, model, replace(policy_for(options), half_weights=half_weights))
+    unit.streamed = Streamed(program, Plan(Mode.PROGRAM))
+    watch(options, "import", unit.streamed)
+    return _compiled(passes.run(passes.PROGRAM_PASSES, unit), None)
+
+
+def _compiled(unit: Unit, imported: Model | None) -> Compiled:
+    levels = unit.model, unit.streamed, unit.machine, unit.program
+    return Compiled(*levels, unit.target, imported, unit.narrowed, unit.policy.half_weights)

@@ -1,0 +1,36 @@
+"""What the passes leave."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from codegen.program import Program
+from codegen.targets.description import Target
+from midlevel_tosa.model import Model
+from reactive.machine import Machine
+from reactive.streaming import Streamed
+from reactive.work import Work, work_of
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """The model at each level."""
+
+    model: Model
+    streamed: Streamed
+    machine: Machine
+    program: Program
+    target: Target
+    imported: Model | None = None
+    """Before any pass, with its layers' results."""
+    narrowed: int = 0
+    """How many layers have their weights in fewer bits than the source's."""
+    half_weights: bool = False
+    """Whether weights that float16 holds are stored so."""
+
+    @property
+    def warnings(self) -> list[str]:
+        return [*self.model.warnings, *self.streamed.program.warnings, *self.streamed.plan.warnings]
+
+    @cached_property
+    def work(self) -> Work:
+        return work_of(self.machine, self.streamed.plan)

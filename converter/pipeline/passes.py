@@ -1,0 +1,167 @@
+"""The compiler's passes, in order. Models, Lustre programs and their imports all go through this list."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from codegen import targets
+from codegen.drivers.checksum import with_checksum
+from codegen.drivers.step import lower
+from codegen.policy import Policy
+from codegen.program import Program
+from codegen.targets.description import Target
+from converter.options import Options
+from converter.pipeline.views import stream_options
+from converter.pipeline.watching import watch
+from midlevel_tosa.errors import Refusal
+from midlevel_tosa.ir import Graph
+from midlevel_tosa.model import Model
+from midlevel_tosa.ops.custom import is_kernel
+from midlevel_tosa.passes import optimize
+from midlevel_tosa.passes.compression import compress_weights, compressible
+from midlevel_tosa.passes.hoisting import hoist_from_scans
+from midlevel_tosa.passes.rolling import roll_loops
+from reactive import sync
+from reactive.machine import Machine
+from reactive.machine.lowering import to_machine
+from reactive.streaming import Mode, Streamed, to_program
+from reactive.sync.ir import Func
+from reactive.sync.periods import timed_outputs
+
+
+@dataclass
+class Unit:
+    """What is being compiled. Each pass reads some of these levels, and sets or replaces one."""
+
+    options: Options
+    model: Model
+    policy: Policy
+    narrowed: int = 0
+    streamed: Streamed = field(init=False)
+    machine: Machine = field(init=False)
+    automaton: Func = field(init=False)
+    program: Program = field(init=False)
+
+    @property
+    def target(self) -> Target:
+        return targets.resolve(self.options.target)
+
+    def rewritten(self, graph: Graph) -> Model:
+        """The layers' results are those of the imported graph, so they go."""
+        self.model = replace(self.model, graph=graph, layers=[])
+        return self.model
+
+
+@dataclass(frozen=True)
+class Pass:
+    name: str
+    run: Callable[[Unit], object]
+    """Gives the IR that it has made, to be dumped and verified."""
+    applies: Callable[[Unit], object] = lambda unit: True
+
+
+def _on_graph(rewrite: Callable[[Graph], Graph]) -> Callable[[Unit], Model]:
+    return lambda unit: unit.rewritten(rewrite(unit.model.graph))
+
+
+def _hoisting_pays(unit: Unit) -> object:
+    """Overlapping windows share the products. A stream has only one frame at a time to multiply."""
+    return unit.options.hop or (unit.policy.spends_memory and not unit.options.streaming)
+
+
+def _narrow(unit: Unit) -> Model:
+    unit.narrowed = compressible(unit.model.graph)
+    return unit.rewritten(compress_weights(unit.model.graph, unit.options.weights))
+
+
+def _stream(unit: Unit) -> Streamed:
+    unit.streamed = to_program(unit.model, stream_options(unit.options))
+    return unit.streamed
+
+
+def _schedule(unit: Unit) -> Machine:
+    unit.machine = to_machine(unit.streamed.program)
+    if unit.streamed.plan.mode == Mode.PROGRAM:
+        unit.machine = replace(unit.machine, outputs=timed_outputs(unit.machine))
+    _require_offloadable(unit.machine, unit.options, unit.target)
+    return unit.machine
+
+
+def _is_automaton(unit: Unit) -> bool:
+    return unit.options.style == "automaton"
+
+
+def _sync(unit: Unit) -> Func:
+    unit.automaton = sync.to_sync(unit.streamed.program)
+    return unit.automaton
+
+
+def _expand(unit: Unit) -> Func:
+    unit.automaton = sync.expand(unit.automaton)
+    return unit.automaton
+
+
+def _lower(unit: Unit) -> Program:
+    """A driver is loaded only by the conversions that use it."""
+    options = unit.options
+    shared = unit.machine, options.name, unit.target, unit.policy
+    if options.max_latency:
+        from codegen.drivers.spread import lower_spread
+
+        program = lower_spread(*shared, options.max_latency)
+        unit.machine = replace(unit.machine, outputs=program.outputs)
+    elif _is_automaton(unit):
+        from codegen.drivers.automaton import lower_automaton
+
+        program = lower_automaton(unit.automaton, *shared)
+    elif options.threads > 1:
+        from codegen.drivers.threads import lower_threaded
+
+        program = lower_threaded(*shared, options.threads, options.schedule)
+    else:
+        program = lower(*shared)
+    program.weights_section = options.weights_section
+    if not options.one_file and options.max_flash is None:  # a budget is held against one object
+        program.split_weights()
+    unit.program = program
+    return program
+
+
+def _checksum(unit: Unit) -> Program:
+    unit.program = with_checksum(unit.program)
+    return unit.program
+
+
+PASSES = (
+    Pass("roll", _on_graph(roll_loops)),
+    Pass("optimize", _on_graph(optimize)),
+    Pass("hoist", _on_graph(hoist_from_scans), _hoisting_pays),
+    Pass("narrow", _narrow, lambda unit: unit.options.weights != "float32"),
+    Pass("stream", _stream),
+    Pass("schedule", _schedule),
+    Pass("sync", _sync, _is_automaton),
+    Pass("expand", _expand, _is_automaton),
+    Pass("lower", _lower),
+    Pass("checksum", _checksum, lambda unit: unit.options.self_test),
+)
+_STREAMED = [item.name for item in PASSES].index("stream") + 1
+MODEL_PASSES, PROGRAM_PASSES = PASSES[:_STREAMED], PASSES[_STREAMED:]
+"""From a model to lus nodes, where a Lustre program joins; and from there to code."""
+
+
+def run(passes: Sequence[Pass], unit: Unit, suffix: str = "") -> Unit:
+    for item in passes:
+        if item.applies(unit):
+            watch(unit.options, item.name + suffix, item.run(unit))
+    return unit
+
+
+def _require_offloadable(machine: Machine, options: Options, target: Target) -> None:
+    obstacles = {
+        f"--target {target.name}": target.bare_metal,
+        "--max-latency": options.max_latency,
+        "--style automaton": options.style == "automaton",
+    }
+    for op in filter(is_kernel, machine.step.walk()):
+        for flag in (flag for flag, given in obstacles.items() if given):
+            problem = f"the OpenCL kernel {op.attrs['function']} cannot run with {flag}"
+            raise Refusal(problem, f"Leave out {flag}, or make the kernel an ordinary node.", op.location)

@@ -1,0 +1,1 @@
+"""Works out what no file says: which axis is time, and which ports are state."""
