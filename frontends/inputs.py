@@ -244,7 +244,7 @@ def _unexplained(inputs: list[Declared], choice: Choice, batched: bool) -> Decla
 
 
 def _runs_over_time(op: Operation) -> bool:
-    if op.name == "scan":
+    if op.name in ("scan", "iota"):
         return isinstance(op.attrs["length"], Length)
     if op.name == "transpose_conv2d":
         return any(isinstance(dim, Length) for dim in op.operands[0].shape[1:3])

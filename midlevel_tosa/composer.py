@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from midlevel_tosa.dims import Dim, Length, product, replaced
+from midlevel_tosa.dims import Dim, Length, quotient, replaced
 from midlevel_tosa.errors import Refusal, require
 from midlevel_tosa.ir import DTYPE_NAMES, Array, Attrs, DType, Graph, TensorType, Value
 
@@ -62,9 +62,9 @@ class Composer(ABC):
         """One dimension may be -1."""
         new = tuple(shape)
         if -1 in new:
-            rest = product(dim for dim in new if dim != -1)
-            require(new.count(-1) == 1 and rest != 0, f"cannot reshape {list(x.shape)} to {list(new)}")
-            new = replaced(new, new.index(-1), product(x.shape) // rest)
+            rest = tuple(dim for dim in new if dim != -1)
+            require(new.count(-1) == 1 and 0 not in rest, f"cannot reshape {list(x.shape)} to {list(new)}")
+            new = replaced(new, new.index(-1), quotient(x.shape, rest))
         return self.op("reshape", x, shape=new)
 
     def with_rank(self, x: Value, rank: int) -> Value:

@@ -8,7 +8,7 @@ while it grows. A convolution with kernel 3 and stride 2 gives (T - 3) // 2 + 1 
     outputs   0  1  1  2  2  3        Length(table=(-1, 0), growth=1): one more output for every two frames
 
 Arithmetic evaluates both sides over a common period and tabulates the result, so there are no expressions to simplify.
-What leaves this form, such as T * T, is refused.
+What leaves this form, such as an axis of T * T elements, is refused.
 """
 
 from __future__ import annotations
@@ -130,6 +130,31 @@ def product(dims: Iterable[Dim]) -> Dim:
     for dim in dims:
         total = total * dim
     return total
+
+
+@dataclass(frozen=True)
+class Area:
+    """The size of a tensor with time on several axes, such as attention's scores. No axis can be that long."""
+
+    values: tuple[int, ...]
+    """For a few lengths T. Sizes that agree on them are taken to be equal."""
+
+
+def volume(shape: Shape) -> Dim | Area:
+    """The number of elements, for comparing."""
+    if sum(isinstance(dim, Length) for dim in shape) < 2:
+        return product(shape)
+    return Area(tuple(math.prod(at(dim, frames) for dim in shape) for frames in range(MAX_PERIOD - 4, MAX_PERIOD)))
+
+
+def quotient(shape: Shape, divisors: Shape) -> Dim:
+    """The product of the one by that of the other. Lengths that grow alike cancel first, so [T, T] by [T] is T."""
+    above, below = list(shape), list(divisors)
+    for dim in divisors if isinstance(volume(shape), Area) else ():
+        if isinstance(dim, Length) and dim in above:
+            above.remove(dim)
+            below.remove(dim)
+    return product(above) // product(below)
 
 
 def decide(compare: Callable[[Any, Any], Any], left: Dim | float, right: Dim | float) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from midlevel_tosa import limits, regions
+from midlevel_tosa import limits
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import Dim, Length, Shape
 from midlevel_tosa.errors import Refusal, require
@@ -120,8 +120,6 @@ def arange(b: Builder, start: Dim | float, stop: Dim | float, step: float, dtype
         raise Refusal("a range over the unbounded length has fractions", "Fix the length with --input-shape.")
     first, last = (end if isinstance(end, Length) else int(end) for end in (start, stop))
     count = -((first - last) // int(step))
-
-    def body(inner: Builder, carried: list[Value]) -> list[Value]:
-        return [inner.add(carried[0], step), carried[0]]
-
-    return regions.scan(b, [b.const(first, dtype)], [], body, count)[1]
+    if isinstance(count, int):  # it starts at the length, as the positions after a cache do
+        return b.const(np.array([first + i * int(step) for i in range(count)], object), dtype)
+    return b.add(b.mul(b.op("iota", length=count, dtype=dtype), step), b.const(first, dtype))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from midlevel_tosa import dims
-from midlevel_tosa.dims import Dim, Length, Shape, product, replaced
+from midlevel_tosa.dims import Area, Dim, Length, Shape, product, replaced, volume
 from midlevel_tosa.errors import InvalidOperation, require
 from midlevel_tosa.ir import Array, Attrs, Operation, TensorType
 from midlevel_tosa.ops.attributes import optional, required
@@ -40,14 +40,16 @@ def _resize(key: str) -> Any:
 
 def _reshape_type(op: Operation) -> list[TensorType]:
     old, new = op.operands[0].shape, op.attrs["shape"]
-    require(dims.common(product(old), product(new)) is not None, f"cannot reshape {list(old)} to {list(new)}")
+    sizes = volume(old), volume(new)
+    fits = sizes[0] == sizes[1] if Area in map(type, sizes) else dims.common(product(old), product(new)) is not None
+    require(fits, f"cannot reshape {list(old)} to {list(new)}")
     return _like(op, new)
 
 
 def _reshape_axis(op: Operation, operand: int, axis: int) -> int | None:
     old, new = op.operands[0].shape, op.attrs["shape"]
-    before = product(old[:axis])
-    return next((i for i, dim in enumerate(new) if dim == old[axis] and product(new[:i]) == before), None)
+    before = volume(old[:axis])
+    return next((i for i, dim in enumerate(new) if dim == old[axis] and volume(new[:i]) == before), None)
 
 
 def _transpose_type(op: Operation) -> list[TensorType]:
@@ -124,6 +126,14 @@ define(
     lambda op: [TensorType(op.attrs["dtype"], op.attrs["value"].shape)],
     lambda op: op.attrs["value"],
     attrs={"value": required(np.ndarray), "dtype": required(np.dtype)},
+)
+# 0, 1, 2 and so on: the position of each element of a stream. With a fixed length it folds into a constant.
+define(
+    "iota",
+    lambda op: [TensorType(op.attrs["dtype"], (op.attrs["length"],))],
+    lambda op: np.arange(op.attrs["length"]),
+    attrs={"length": required(int | Length), "dtype": required(np.dtype)},
+    dialect="ext",
 )
 _move(
     "reshape",

@@ -86,6 +86,8 @@ def static_chunk(line: Timeline, static: Value, axis: int, arrival: Arrival, dep
         return static
     if array is not None and array.size and (array == np.take(array, [0], axis)).all():
         return b.broadcast(b.slice(static, axis, 0, 1), static.type.with_dim(axis, arrival.chunk).shape)
+    if op and op.name == "iota":
+        return b.cast(b.add(line.index(arrival), np.arange(arrival.chunk)), static.dtype)
     sources = [axis_from(op, index, axis) for index in range(len(op.operands))] if op else []
     # A second operand along time could be shared, and the walk back would then take exponential time.
     along = [

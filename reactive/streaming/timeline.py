@@ -18,7 +18,7 @@ import numpy as np
 
 from midlevel_tosa.dims import Dim, Length, T
 from midlevel_tosa.errors import NOWHERE, Location, Refusal
-from midlevel_tosa.ir import BOOL, I32, Value
+from midlevel_tosa.ir import BOOL, I32, I64, Value
 from reactive.lus import NodeBuilder
 from reactive.lus.words import PeriodicWord
 from reactive.streaming.labels import Stream
@@ -45,6 +45,7 @@ class Timeline:
         self.has_frame = b.variable(b.const(True).type, "has_frame") if drain and not window else None
         """An endless stream's caller says whether a tick has a frame. This must be defined as that input."""
         self._words: dict[PeriodicWord, Value] = {}
+        self._indices: dict[Arrival, Value] = {}
         self._names = {"main": 1}  # each with the last number that was put after it
 
     def word(self, word: PeriodicWord, name: str) -> Value:
@@ -133,12 +134,8 @@ class Timeline:
                 if ticks.period > 1:
                     phase = b.pointwise("rem", self.position, ticks.period)
                     tests.append(b.pointwise("equal", phase, ticks.offset % ticks.period))
-            elif ticks.offset or ticks.period > 1:
-                tests.append(
-                    self.word(
-                        PeriodicWord.every(ticks.period, ticks.offset), f"each_{ticks.period}_from_{ticks.offset + 1}"
-                    )
-                )
+            elif word := self._every(ticks.period, ticks.offset):
+                tests.append(word)
             # A flush past the end of the drain must find nothing to do.
             if ticks.slack < self.drain or self.has_frame:
                 tests.append(b.pointwise("greater_equal", min(ticks.slack, self.drain), self.overrun))
@@ -157,6 +154,26 @@ class Timeline:
         with b.at(NOWHERE):
             turn = b.sub(self.position, arrival.offset)
             return b.mul(b.pointwise("intdiv", turn, arrival.period) if arrival.period > 1 else turn, arrival.chunk)
+
+    def index(self, arrival: Arrival) -> Value:
+        """On every tick: the index in its stream of the latest chunk's first element. In 64 bits it never wraps."""
+        b = self.b
+        if self.window:
+            return b.cast(b.sub(self.first_element(arrival), arrival.skip), I64)
+        if arrival not in self._indices:
+            with b.at(NOWHERE):
+                before = b.fby(b.const(-arrival.chunk - arrival.skip, I64), name="position")
+                now = b.add(before, arrival.chunk)
+                if clock := self._every(arrival.period, arrival.offset):
+                    now = b.op("select", clock, now, before)
+            b.feed(before, now)
+            self._indices[arrival] = now
+        return self._indices[arrival]
+
+    def _every(self, period: int, offset: int) -> Value | None:
+        if (period, offset) == (1, 0):
+            return None
+        return self.word(PeriodicWord.every(period, offset), f"each_{period}_from_{offset + 1}")
 
     def turn(self, ticks: Ticks, count: int) -> Value:
         """On these ticks: their number, modulo `count`."""

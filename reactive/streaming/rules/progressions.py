@@ -31,8 +31,8 @@ def progression(value: Value) -> Progression | None:
     row = [dim for dim in value.shape[1:] if isinstance(dim, int)]
     if not isinstance(value.shape[0], Length) or len(row) < value.rank - 1:
         return None
-    if op.name == "scan":
-        return _range(op) if value is op.results[-1] else None
+    if op.name == "iota":
+        return Progression(np.zeros((), np.int64), 1)
     if op.name == "select":  # a negative index would count from the end
         test = op.operands[0].made_by("greater")
         if not test or test.operands[1] is not op.operands[2] or not np.all(test.operands[0].constant == 0):
@@ -66,17 +66,3 @@ _TRANSFERS: dict[str, Callable[..., Progression | None]] = {
     "mul": _product,
 }
 """What an operator makes of its operands' progressions."""
-
-
-def _range(op: Operation) -> Progression | None:
-    """A scan that gives its one carry, and adds a constant to it."""
-    (body,) = op.regions
-    if (len(op.operands), op.attrs["carries"], len(body.results)) != (1, 1, 2) or op.attrs["reverse"]:
-        return None
-    count, first, added = body.arguments[0], op.operands[0].constant, body.results[0].made_by("add")
-    if not added or added.operands[0] is not count or body.results[1] is not count or count.rank:
-        return None
-    step = added.operands[1].constant
-    if first is None or step is None or object in (first.dtype, step.dtype):
-        return None
-    return Progression(first.astype(np.int64), step.item())

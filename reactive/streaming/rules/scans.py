@@ -159,6 +159,9 @@ class _BodyTimeline(Timeline):
     def first_element(self, arrival: Arrival) -> Value:
         return self.start
 
+    def index(self, arrival: Arrival) -> Value:
+        return self.start
+
 
 def _body_per_chunk(body: Graph, axes: list[int | None], chunk: int) -> tuple[Graph, list[Label]]:
     """The body for one chunk. If it needs the chunk's position, that is one more argument."""
