@@ -12,10 +12,11 @@ from frontends.onnx.network import sliding
 from frontends.onnx.node import OnnxNode, lowers
 from midlevel_tosa import limits
 from midlevel_tosa.builder import Builder
-from midlevel_tosa.dims import Dim, product
+from midlevel_tosa.dims import Dim, Length, common, product
 from midlevel_tosa.errors import require
 from midlevel_tosa.ir import F32, I32, I64, Array, TensorType, Value
 from midlevel_tosa.ops.receptive_field import ReceptiveField
+from midlevel_tosa.overlap_add import overlap_add
 
 
 def _places(windows: Sequence[ReceptiveField], sizes: Sequence[int], counts: Sequence[int], order: str = "C") -> Array:
@@ -90,16 +91,20 @@ def _max_unpool(b: Builder, node: OnnxNode) -> Value:
 
 @lowers("Col2Im")
 def _columns_to_image(b: Builder, node: OnnxNode) -> Value:
-    x, sizes, kernel = node[0], node.ints(1, "image shape") or [], node.ints(2, "block shape") or []
+    x, sizes, kernel = node[0], node.dims(1, "image shape") or [], node.ints(2, "block shape") or []
     windows = sliding(node, kernel, sizes).windows
-    counts = [fixed(window.outputs(size), "the image") for window, size in zip(windows, sizes, strict=True)]
-    require(x.rank == 3 and min(counts) > 0 and x.shape[2] == math.prod(counts), "the blocks do not fit the image")
+    require(len(sizes) == len(kernel), "the image and the blocks differ in rank")
+    counts = [window.outputs(size) for window, size in zip(windows, sizes, strict=True)]
+    fits = x.rank == 3 and common(x.shape[2], product(counts)) is not None
+    require(fits and all(isinstance(n, Length) or n > 0 for n in counts), "the blocks do not fit the image")
     limits.check_tensor([*kernel, *sizes], limits.MAX_GENERATED)
-    # For each pixel and tap, the block that covers it, or else a zero that is put after the last block.
-    places, blocks, area = _places(windows, sizes, counts), math.prod(counts), math.prod(kernel)
-    block, tap = np.nonzero(places >= 0)
-    sources = np.full((area, math.prod(sizes)), blocks)
-    sources[tap, places[block, tap]] = tap * (blocks + 1) + block
-    x = b.op("pad", x, padding=[(0, 0), (0, 0), (0, 1)])
-    taps = b.op("take", b.reshape(x, (x.shape[0], -1, area * (blocks + 1))), b.const(sources, I32), axis=2)
-    return b.reshape(b.op("reduce_sum", taps, axis=2), (*taps.shape[:2], *sizes))
+    if x.shape[2] != product(counts):  # the source model takes only the lengths at which they agree
+        counts = [
+            x.shape[2] // product(n for n in counts if isinstance(n, int)) if isinstance(n, Length) else n
+            for n in counts
+        ]
+    x = b.reshape(x, (x.shape[0], x.shape[1] // math.prod(kernel), *kernel, *counts))
+    x = b.transpose(x, [0, 1, *(axis for i in range(len(kernel)) for axis in (2 + len(kernel) + i, 2 + i))])
+    for axis, (window, size) in enumerate(zip(windows, sizes, strict=True), 2):
+        x = overlap_add(b, x, axis, window.stride, window.dilation, -window.before, size)
+    return x
