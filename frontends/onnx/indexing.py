@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from frontends.layers import indexing, numeric
+from frontends.layers import indexing, numeric, scatter_add
 from frontends.layers.tensors import along, axes_of, convert, fixed, python_slice
 from frontends.onnx.node import OnnxNode, lowers
 from midlevel_tosa.builder import Builder
@@ -48,11 +48,15 @@ def _combination(node: OnnxNode) -> str | None:
 
 @lowers("ScatterND")
 def _scatter_nd(b: Builder, node: OnnxNode) -> Value:
+    if _combination(node) == "add" and (summed := scatter_add.of_rows(b, node[0], node[1], node[2])):
+        return summed
     return indexing.scatter_nd(b, node[0], node[1], node[2], _combination(node))
 
 
 @lowers("ScatterElements", "Scatter")
 def _scatter_elements(b: Builder, node: OnnxNode) -> Value:
+    if _combination(node) == "add" and (summed := scatter_add.along(b, node[0], node[1], node[2], node.axis(0))):
+        return summed
     return indexing.put_along(b, node[0], node[1], node[2], node.axis(0), _combination(node))
 
 
