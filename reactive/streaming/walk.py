@@ -65,6 +65,10 @@ class Walk:
     def is_used(self, value: Value) -> bool:
         return value in self._used
 
+    def uses(self, value: Value) -> list[Value]:
+        """The results of the operations that read it."""
+        return [result for op in self._readers.get(value, []) for result in op.results]
+
     def partners(self, value: Value, axis: int) -> list[Stream]:
         """The streams so far that are joined with this value, element by element along an axis."""
         return [
