@@ -176,6 +176,14 @@ def decide(compare: Callable[[Any, Any], Any], left: Dim | float, right: Dim | f
     return outcomes.pop()
 
 
+def never_less(left: Dim, right: Dim) -> bool:
+    """Whether left >= right on every stream that is long enough."""
+    gap = left - right
+    if isinstance(gap, Length):
+        return gap.growth > 0 or (gap.growth == 0 and min(gap.table) >= 0)
+    return gap >= 0
+
+
 def truncated(dividend: Dim, divisor: Dim) -> Dim:
     """The quotient, rounded towards zero. A length is taken to have the sign of its growth."""
     if isinstance(divisor, Length):

@@ -8,6 +8,7 @@ from midlevel_tosa.composer import Composer
 from midlevel_tosa.dims import Dim, replaced
 from midlevel_tosa.ir import Operation, Value
 from midlevel_tosa.ops import Rules, Trait, definition
+from midlevel_tosa.ranges import range_of
 
 _Rule: TypeAlias = Callable[[Composer, Operation], Value | None]
 _RULES = Rules[_Rule]()
@@ -131,6 +132,28 @@ def _take(b: Composer, op: Operation) -> Value | None:
     if stride < 1 or positions != [positions[0] + i * stride for i in range(len(positions))]:
         return None
     return b.reshape(b.slice(x, axis, positions[0], len(positions), stride), op.result.shape)
+
+
+@_RULES.register("take")
+def _take_range(b: Composer, op: Operation) -> Value | None:
+    """So are those of a range over the unbounded length, as long as none is clamped."""
+    (x, indices), axis = op.operands, op.attrs["axis"]
+    found = None if indices.type.is_static else range_of(indices)
+    if not found or not found.step or isinstance(x.shape[axis], int) or not found.lies_in(x.shape[axis]):
+        return None
+    part = b.slice(x, axis, found.low, found.count, abs(found.step))
+    return b.reshape(part if found.step > 0 else b.op("reverse", part, axis=axis), op.result.shape)
+
+
+@_RULES.register("gather")
+def _gather_range(b: Composer, op: Operation) -> Value | None:
+    """Every row has the same range for its indices."""
+    x, indices = op.operands
+    while source := indices.made_by("broadcast"):
+        indices = source.operands[0]
+    if indices.shape != (1, op.result.shape[1]) or indices.type.is_static or not range_of(indices):
+        return None
+    return b.op("take", x, b.squeeze(indices, 0), axis=1)
 
 
 @_RULES.register("select")

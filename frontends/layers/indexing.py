@@ -7,7 +7,7 @@ import numpy as np
 from frontends.layers.tensors import fixed, holds_lengths
 from midlevel_tosa import regions
 from midlevel_tosa.builder import Builder
-from midlevel_tosa.dims import Dim, product
+from midlevel_tosa.dims import Dim, product, replaced
 from midlevel_tosa.errors import require
 from midlevel_tosa.ir import I32, I64, U32, U64, Value
 
@@ -44,6 +44,9 @@ def take_along(b: Builder, x: Value, indices: Value, axis: int) -> Value:
     for other in range(x.rank):
         if other != axis:
             x = b.slice(x, other, 0, indices.shape[other])
+    source = repeated.operands[0] if (repeated := indices.made_by("broadcast")) else indices
+    if source.shape == replaced((1,) * x.rank, axis, indices.shape[axis]) and not source.type.is_static:
+        return take(b, x, b.reshape(source, (-1,)), axis)  # one row of indices for all, which may be a range
     positions = _rows(b, from_start(b, indices, x.shape[axis]), axis)
     picked = b.op("gather", b.unsqueeze(_rows(b, x, axis), 2), positions)
     shape = (*indices.shape[:axis], *indices.shape[axis + 1 :], indices.shape[axis])

@@ -14,7 +14,7 @@ a window starts, as a running sum does, asks for `first_stream` and uses the tim
 the operation runs once per window.
 """
 
-from reactive.streaming.rules import accumulators, convolutions, framing, layouts, scans, static_streams
+from reactive.streaming.rules import accumulators, convolutions, framing, layouts, scans, splices, static_streams
 from reactive.streaming.rules.registry import RULES
 
-__all__ = ["RULES", "accumulators", "convolutions", "framing", "layouts", "scans", "static_streams"]
+__all__ = ["RULES", "accumulators", "convolutions", "framing", "layouts", "scans", "splices", "static_streams"]
