@@ -21,6 +21,7 @@ from midlevel_tosa.errors import Refusal
 _NAMES = TypeAdapter(list[str])
 _PACKAGES = ("converter", "frontends", "midlevel_tosa", "reactive", "codegen")
 _JUDGED_LATER = {"name", "path", "url", "sha256", "targets", "threshold", "max_loss", "tolerance", "budgets", "timeout"}
+_JUDGED_LATER |= {"first_output_by", "max_state_bytes", "max_macs_per_step"}
 
 
 class Shelf:

@@ -47,6 +47,17 @@ class Difference(BaseModel):
     """Where the error is largest, from 0."""
 
 
+class StepFacts(BaseModel):
+    """What shows whether a model still streams. The figures are NAME.json's."""
+
+    streams: bool
+    """False if each step is a call of the whole model, and nothing passes from one to the next."""
+    first_ticks: dict[str, int]
+    """By each name of each output."""
+    state_bytes: int
+    macs_per_step: int
+
+
 class Measured(BaseModel):
     """Facts only, so that a new threshold needs no new run. Of several back ends, the worst counts."""
 
@@ -57,6 +68,7 @@ class Measured(BaseModel):
     source_score: float | None
     """None without labels, when `score` compares the code with the source runtime."""
     costs: dict[str, int]
+    step: StepFacts
     notes: list[str]
     warnings: list[str] = []
     opinions: list[str] = []

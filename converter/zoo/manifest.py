@@ -71,6 +71,9 @@ class Entry(Table):
     max_loss: Annotated[float, Field(ge=0)] | None = None
     tolerance: Annotated[float, Field(ge=0)] | None = None
     budgets: dict[_Target, Budget] = Field(default={})
+    first_output_by: _Count | Annotated[dict[str, _Count], Field(min_length=1)] | None = None
+    max_state_bytes: _Size | None = None
+    max_macs_per_step: Annotated[int, Field(ge=0)] | None = None
     timeout: Annotated[float, Field(gt=0, le=1e6)] | None = None
 
     @model_validator(mode="after")

@@ -17,7 +17,7 @@ from converter.validation.comparing import TOLERANCE, Expectation, expectations,
 from converter.validation.references import Reference, reference_for
 from converter.validation.workload import Trial, make_trials, replayed, variety
 from converter.zoo import metrics
-from converter.zoo.jobs import Difference, Job, Measured
+from converter.zoo.jobs import Difference, Job, Measured, StepFacts
 from converter.zoo.manifest import Metric
 from converter.zoo.samples import load_samples
 from converter.zoo.stored import hint
@@ -25,6 +25,7 @@ from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import Array
 from midlevel_tosa.model import port_index
 from reactive.machine import StepPort
+from reactive.streaming import Mode
 
 _REPORT = "Do not use this code; please report it with the model."
 
@@ -120,6 +121,7 @@ def _measured(
         score=(max if entry.metric == "max-error" else min)(scores, default=None),
         source_score=source_score,
         costs=_costs(job, conversion, runners, trials[0].ticks),
+        step=_step_facts(conversion),
         notes=notes,
         warnings=warnings,
     )
@@ -170,6 +172,17 @@ def _score(metric: Metric, port: StepPort, ours: list[Array], theirs: list[Array
 
     truths = labels or [metrics.classes(real(value)) if metric == "top-1" else real(value) for value in theirs]
     return metrics.score(metric, list(map(real, ours)), truths)
+
+
+def _step_facts(conversion: Conversion) -> StepFacts:
+    compiled = conversion.compiled
+    keeps_own_frames = conversion.options.streaming and bool(compiled.model.variables)
+    return StepFacts(
+        streams=compiled.streamed.plan.mode != Mode.ONE_CALL or keeps_own_frames,
+        first_ticks={name: port.first_tick for port in compiled.machine.outputs for name in port.port.names},
+        state_bytes=compiled.program.state_bytes,
+        macs_per_step=compiled.work.busiest_step,
+    )
 
 
 def _costs(job: Job, conversion: Conversion, runners: Sequence[Runner], stream: Stream) -> dict[str, int]:

@@ -10,7 +10,7 @@ import pytest
 from converter.options import UsageError
 from converter.zoo import baseline, metrics, reports, verdict
 from converter.zoo.command import _chosen
-from converter.zoo.jobs import Difference, Job, Measured, Places, Reply, Result
+from converter.zoo.jobs import Difference, Job, Measured, Places, Reply, Result, StepFacts
 from converter.zoo.labels import read_labels
 from converter.zoo.manifest import Data, read_manifest
 
@@ -28,6 +28,7 @@ def result(score=0.96, source=0.96, error=0.0, name="wake", **costs):
         score=score,
         source_score=source,
         costs={"ram": 9000, "flash": 60000, "instructions": 80000} | costs,
+        step=StepFacts(streams=True, first_ticks={"scores": 49}, state_bytes=700, macs_per_step=9000),
         notes=[],
     )
     return Result(Job(entry=entry, target="cortex-m4", places=PLACES), Reply(measured=measured), 1.0)
@@ -57,6 +58,8 @@ def test_format_1_opens_however_it_was_saved(tmp_path, encoding, newline):
         ("0.95", "0,95", "not valid TOML"),
         ("sha256", "#", "'url' needs 'sha256'"),
         ('"16K"', '"lots"', "not a size"),
+        ("threshold =", "first_output_by = 0\nthreshold =", "model[wake].first_output_by"),
+        ("threshold =", 'max_state_bytes = "lots"\nthreshold =', "not a size"),
         ('"denoiser"', '"wake"', "two models are named 'wake'"),
         ("budgets.cortex-m4", "budgets.cortex-m0", "not in 'targets'"),
     ],
