@@ -12,6 +12,7 @@ from converter import _released
 if TYPE_CHECKING:
     from converter.api import Conversion, convert
     from converter.execution.running import run
+    from converter.execution.snapshots import Snapshot
     from converter.measurement.benchmark import bench
     from converter.measurement.inspection import inspect
     from converter.options import UsageError
@@ -19,11 +20,23 @@ if TYPE_CHECKING:
     from converter.validation.divergence import layer_errors
     from midlevel_tosa.errors import Refusal
 
-__all__ = ["Conversion", "Refusal", "UsageError", "bench", "check", "convert", "inspect", "layer_errors", "run"]
+__all__ = [
+    "Conversion",
+    "Refusal",
+    "Snapshot",
+    "UsageError",
+    "bench",
+    "check",
+    "convert",
+    "inspect",
+    "layer_errors",
+    "run",
+]
 
 _HOMES = {
     "Conversion": "converter.api",
     "Refusal": "midlevel_tosa.errors",
+    "Snapshot": "converter.execution.snapshots",
     "UsageError": "converter.options",
     "bench": "converter.measurement.benchmark",
     "check": "converter.validation.checking",

@@ -13,6 +13,7 @@ from codegen import targets
 from codegen.targets.description import Target
 from converter.execution.linking import Linked
 from converter.execution.main_loop import MainLoop
+from converter.execution.snapshots import Snapshot, StateMemory
 from converter.pipeline import Compiled
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import Array
@@ -46,6 +47,7 @@ class LoadedModel:
         self.inputs, self.outputs = compiled.machine.inputs, compiled.machine.outputs
         self._library, self._linked = library, linked or Linked(compiled.program, ())
         self._state, self._scratch = _memory(compiled.program.state_bytes), _memory(compiled.program.scratch_bytes)
+        self._saver = StateMemory(compiled.program, self._state)
         self._buffers = [np.empty(port.type.static_shape, port.type.dtype) for port in self.outputs]
         self._context = [self._state.ctypes.data, self._scratch.ctypes.data]
         self._destinations = [buffer.ctypes.data for buffer in self._buffers]
@@ -75,6 +77,15 @@ class LoadedModel:
         """Starts a new stream."""
         self._reset(self._context[0])
         self._ended = False
+
+    def snapshot(self) -> Snapshot:
+        """The stream so far, at the cost of one copy of the state."""
+        return self._saver.save(self._ended)
+
+    def restore(self, snapshot: Snapshot) -> None:
+        """Continues from a snapshot of this model, which another `load` or another process may have taken."""
+        self._saver.restore(snapshot)
+        self._ended = snapshot.ended
 
     def step(self, *inputs: ArrayLike) -> Outputs:
         """One tick. Each input has its port's shape and element type; the time axis may be left out."""

@@ -95,6 +95,16 @@ def test_the_example_matches_its_lustre_bodies(options, capsys):
     assert "band_power is compared with its Lustre body" in capsys.readouterr().out
 
 
+def test_a_snapshot_continues_on_another_model_s_queues(tmp_path):
+    conversion = converter.convert(written(tmp_path, TWICE))
+    first, second = conversion.load(), conversion.load()
+    for _ in range(3):
+        first.step(X)
+    second.restore(first.snapshot())
+    del first  # closes its queues
+    np.testing.assert_array_equal(second.step(X)[2], 2 * (X + (2 * X + 1)) + 1)
+
+
 def test_the_host_works_beside_the_example_s_kernels():
     first, second = map(set, converter.convert(EXAMPLE, threads=2).manifest["schedule"])
     assert any({"bands", "power"} <= a and "re" in b for a, b in [(first, second), (second, first)])
