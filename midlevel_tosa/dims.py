@@ -26,6 +26,8 @@ from midlevel_tosa.errors import Refusal
 
 _REMEDY = "Give the input a fixed length with --input-shape."
 MAX_PERIOD = 1 << 16
+# Exporters write the size of x[:2] as min(T, 2), and a slice takes its stream to be that long. min(T, 512) is a limit.
+SHORT_STREAM = 32
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,12 @@ class Length:
 
     def __mod__(self, other: Dim) -> Dim:
         return self - self // other * other
+
+    def __rmod__(self, other: int) -> Dim:
+        """An index that goes round once, as in a roll. The stream is taken to be longer than it."""
+        if self.growth <= 0:
+            raise Refusal(f"cannot divide {other} by the unbounded length {self}", _REMEDY)
+        return self + other if other < 0 else other
 
     def __lt__(self, other: Dim | float) -> bool:
         return decide(operator.lt, self, other)
@@ -182,6 +190,27 @@ def never_less(left: Dim, right: Dim) -> bool:
     if isinstance(gap, Length):
         return gap.growth > 0 or (gap.growth == 0 and min(gap.table) >= 0)
     return gap >= 0
+
+
+def least(left: Dim, right: Dim) -> Dim:
+    """The lesser, on every stream that is long enough. Of two that grow alike, it may be each in turn."""
+    if never_less(left, right) or never_less(right, left):
+        return right if never_less(left, right) else left
+    return _combine(min, left, right)
+
+
+def greatest(left: Dim, right: Dim) -> Dim:
+    return -least(-left, -right)
+
+
+def extreme(left: Any, right: Any, pick: Callable[[Any, Any], Any]) -> Any:
+    """`pick` is min or max. Unless the two grow alike, it has to be the same one for all but the shortest streams."""
+    if not isinstance(left, Length) and not isinstance(right, Length):
+        return pick(left, right)
+    gap = left - right if all(isinstance(side, Length | Integral) for side in (left, right)) else None
+    if isinstance(gap, Length) and gap.growth and (gap if gap.growth > 0 else -gap).at(SHORT_STREAM) < 0:
+        gap = None
+    return pick(left, right) if gap is None else (least if pick is min else greatest)(left, right)
 
 
 def truncated(dividend: Dim, divisor: Dim) -> Dim:

@@ -9,8 +9,8 @@ from midlevel_tosa.ir import F32, Value
 
 def floor_mod(b: Builder, x: Value, divisor: Value) -> Value:
     """The remainder that has the divisor's sign."""
-    if holds_lengths(x) and x.constant is not None and divisor.constant is not None:
-        return b.const(x.constant % divisor.constant.astype(object), x.dtype)
+    if (holds_lengths(x) or holds_lengths(divisor)) and x.constant is not None and divisor.constant is not None:
+        return b.const(x.constant.astype(object) % divisor.constant.astype(object), x.dtype)
     rest = b.pointwise("rem", x, divisor)
     if x.dtype.kind == "u":
         return rest

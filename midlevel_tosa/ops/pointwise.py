@@ -111,10 +111,16 @@ def _round(b: Composer, op: Operation, x: Value) -> Value:
     return b.where(up, b.op("ceil", x), below)
 
 
+def _extreme(function: Callable[..., Any], pick: Callable[[Any, Any], Any]) -> Callable[[Array, Array], Any]:
+    of_lengths = np.frompyfunc(lambda left, right: dims.extreme(left, right, pick), 2, 1)
+    return lambda a, b: of_lengths(a, b) if object in (a.dtype, b.dtype) else function(a, b)
+
+
+_EXTREME = (Trait.COMMUTATIVE, Trait.COMPARES, Trait.SELECTS, Trait.SYMBOLIC)
 _plain("add", 2, NUMBER, np.add, Trait.COMMUTATIVE, Trait.ADDITIVE, Trait.RING, Trait.SYMBOLIC)
 _plain("sub", 2, NUMBER, np.subtract, Trait.ADDITIVE, Trait.RING, Trait.SYMBOLIC)
-_plain("maximum", 2, NUMBER, np.maximum, Trait.COMMUTATIVE, Trait.COMPARES, Trait.SELECTS, Trait.SYMBOLIC)
-_plain("minimum", 2, NUMBER, np.minimum, Trait.COMMUTATIVE, Trait.COMPARES, Trait.SELECTS, Trait.SYMBOLIC)
+_plain("maximum", 2, NUMBER, _extreme(np.maximum, max), *_EXTREME)
+_plain("minimum", 2, NUMBER, _extreme(np.minimum, min), *_EXTREME)
 _plain("negate", 1, NUMBER, np.negative, Trait.SYMBOLIC)
 _plain("abs", 1, NUMBER, np.abs)
 _plain("intdiv", 2, INTEGER, _truncating_divide, Trait.SYMBOLIC)
