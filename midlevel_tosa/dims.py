@@ -208,7 +208,7 @@ def extreme(left: Any, right: Any, pick: Callable[[Any, Any], Any]) -> Any:
     if not isinstance(left, Length) and not isinstance(right, Length):
         return pick(left, right)
     gap = left - right if all(isinstance(side, Length | Integral) for side in (left, right)) else None
-    if isinstance(gap, Length) and gap.growth and (gap if gap.growth > 0 else -gap).at(SHORT_STREAM) < 0:
+    if isinstance(gap, Length) and gap.growth and gap.at(SHORT_STREAM) * gap.growth < 0:
         gap = None
     return pick(left, right) if gap is None else (least if pick is min else greatest)(left, right)
 

@@ -4,9 +4,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeAlias
 
+import numpy as np
+
 from midlevel_tosa.composer import Composer
 from midlevel_tosa.dims import Dim, replaced
 from midlevel_tosa.ir import Operation, Value
+from midlevel_tosa.length_fractions import ROUNDINGS, rounded
 from midlevel_tosa.ops import Rules, Trait, definition
 from midlevel_tosa.ranges import range_of
 
@@ -154,6 +157,12 @@ def _gather_range(b: Composer, op: Operation) -> Value | None:
     if indices.shape != (1, op.result.shape[1]) or indices.type.is_static or not range_of(indices):
         return None
     return b.op("take", x, b.squeeze(indices, 0), axis=1)
+
+
+@_RULES.register(*ROUNDINGS)
+def _rounded_length(b: Composer, op: Operation) -> Value | None:
+    length = rounded(op.operands[0], op.name)
+    return None if length is None else b.const(np.full(op.result.type.static_shape, length, object), op.result.dtype)
 
 
 @_RULES.register("select")

@@ -1,9 +1,8 @@
 """Reading and writing elements at indices, which may count from the end."""
 
-import math
-
 import numpy as np
 
+from frontends.layers import assignment
 from frontends.layers.tensors import fixed, holds_lengths
 from midlevel_tosa import regions
 from midlevel_tosa.builder import Builder
@@ -56,6 +55,8 @@ def take_along(b: Builder, x: Value, indices: Value, axis: int) -> Value:
 def put_along(b: Builder, x: Value, indices: Value, updates: Value, axis: int, combine: str | None = None) -> Value:
     """The inverse of `take_along`."""
     require(x.rank == indices.rank and updates.shape == indices.shape, "the indices do not fit the updates")
+    if assigned := assignment.along(b, x, indices, updates, axis, combine):
+        return assigned
     shape = x.type.static_shape
     grid = np.indices(indices.type.static_shape)
     parts = [b.cast(indices, I64) if i == axis else b.const(grid[i], I64) for i in range(len(shape))]
@@ -85,24 +86,6 @@ def gather_nd(b: Builder, x: Value, indices: Value, batch_axes: int = 0) -> Valu
     return b.reshape(picked, (*indices.shape[:-1], *rest))
 
 
-def _assigned(b: Builder, x: Value, block: Value, start: list[int], axis: int = 0) -> Value:
-    """`x` with a block replaced, as concatenations. Those of successive assignments join, so nothing moves twice."""
-    if axis == len(start):
-        return block
-    first, size, length = start[axis], block.type.static_shape[axis], x.type.static_shape[axis]
-    joined, parts, offset = x.made_by("concat"), [], 0
-    for part in joined.operands if joined and joined.attrs["axis"] == axis else [x]:
-        parts.append((part, offset))
-        offset += part.type.static_shape[axis]
-
-    def kept(low: int, high: int) -> list[Value]:
-        ends = [(part, max(low - at, 0), min(high - at, part.type.static_shape[axis])) for part, at in parts]
-        return [b.slice(part, axis, begin, end - begin) for part, begin, end in ends if begin < end]
-
-    middle = _assigned(b, b.slice(x, axis, first, size), block, start, axis + 1)
-    return b.concat([*kept(0, first), middle, *kept(first + size, length)], axis)
-
-
 def _accumulated(b: Builder, table: Value, positions: Value, rows: Value, combine: str) -> Value:
     """A scatter that combines each row with what is there. Rows for one position must take turns."""
     known = positions.constant
@@ -119,19 +102,12 @@ def _accumulated(b: Builder, table: Value, positions: Value, rows: Value, combin
 
 def scatter_nd(b: Builder, x: Value, indices: Value, updates: Value, combine: str | None = None) -> Value:
     """`combine` names a pointwise operator on the old and the new element. Without one, the new replaces the old."""
+    if assigned := assignment.at_coordinates(b, x, indices, updates, combine):
+        return assigned
     table, positions = _flat_positions(b, x, indices, 0)
     rows = b.reshape(updates, (*positions.shape, table.shape[2]))
     if combine:
         return b.reshape(_accumulated(b, table, positions, rows, combine), x.shape)
-    known = positions.constant
-    if known is not None and known.size and known.dtype != object and x.type.is_static:
-        coordinates = np.array(np.unravel_index(known.ravel(), x.type.static_shape[: indices.type.static_shape[-1]]))
-        start = coordinates[:, 0]
-        size = (coordinates[:, -1] - start + 1).tolist()
-        is_box = min(size) > 0 and math.prod(size) == known.size
-        if is_box and (coordinates - start[:, None] == np.indices(size).reshape(len(size), -1)).all():
-            # One block is replaced, as by an assignment to a slice: no index is needed at run time.
-            return _assigned(b, x, b.reshape(updates, (*size, *x.shape[len(size) :])), start.tolist())
     return b.reshape(b.op("scatter", table, positions, rows), x.shape)
 
 

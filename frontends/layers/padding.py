@@ -18,6 +18,11 @@ def pad(
     require(mode in MODES, f"there is no padding mode {mode!r}")
     require(len(amounts) == x.rank, f"the padding does not fit the shape {list(x.shape)}")
     shape = [dim + head + tail for dim, (head, tail) in zip(x.shape, amounts, strict=True)]
+    for axis, (head, tail) in enumerate(amounts):
+        if isinstance(tail, Length) and tail.growth == 0:
+            # Padding up to whole strides depends on the length. It is the start of the most that is ever needed.
+            most = pad(b, x, replaced(tuple(amounts), axis, (head, max(0, *tail.table))), mode, fill)
+            return b.slice(most, axis, 0, shape[axis])
     for axis, pair in enumerate(amounts):
         before, after = (0 if isinstance(amount, Length) else max(-amount, 0) for amount in pair)
         if mode == "constant" and isinstance(length := x.shape[axis], int) and before + after > length:

@@ -7,7 +7,7 @@ import numpy as np
 
 from midlevel_tosa import limits
 from midlevel_tosa.builder import Builder
-from midlevel_tosa.dims import Dim, Length, Shape
+from midlevel_tosa.dims import Dim, Length, Shape, greatest, least
 from midlevel_tosa.errors import Refusal, require
 from midlevel_tosa.ir import F32, DType, Value
 
@@ -59,6 +59,8 @@ def _position(index: Dim, length: Dim, low: Dim, high: Dim) -> Dim:
     if isinstance(index, int) and isinstance(length, Length):
         return index + length if index < 0 else index
     from_end = index < 0 if isinstance(index, int) else index.growth < 0
+    if isinstance(index, Length) and isinstance(length, Length):
+        return least(greatest(index + length if from_end else index, low), high)
     if isinstance(index, Length) and not from_end:
         return min(index, high)
     return min(max(index + length if from_end else index, low), high)

@@ -18,7 +18,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from midlevel_tosa.builder import Builder
-from midlevel_tosa.dims import Dim, period_of
+from midlevel_tosa.dims import Dim, at, period_of
 from midlevel_tosa.ir import I32, Operation, Value
 from midlevel_tosa.ops import definition
 from midlevel_tosa.ops.receptive_field import ReceptiveField
@@ -107,6 +107,7 @@ class Slider:
             arrival.chunk // shared * turns,
             lambda output: x.arrival.tick(output * field.stride - field.before + field.span - 1),
             not_before=not_before(x),
+            end=at(length, 0) if turns > 1 else 0,
         )
         first, count = -arrival.skip * field.stride - field.before, (arrival.chunk - 1) * field.stride + field.span
         reading = Reading(first, count, arrival.chunk * field.stride, fill, field.before > 0, field.after > 0)
@@ -118,13 +119,21 @@ class Slider:
             return x.prefix is not None
         return x.length.at(1) >= len(x.prefix) and self.timeline.slack(x.arrival, x.length, x.arrival.chunk - 1) >= 0
 
-    def with_margins(self, x: Stream, margins: Margins) -> Stream:
-        """`x`, padded with its own elements. That lags by the left margin, so `read` goes back to `x` instead."""
+    def with_margins(self, x: Stream, margins: Margins, length: Dim | None = None) -> Stream:
+        """`x`, padded with its own elements. That lags by the left margin, so `read` goes back to `x` instead.
+
+        A `length` cuts the right margin short.
+        """
         found = Padded(x if x.prefix is None else self.delays.materialized(x), margins)
-        length = x.length + len(margins.before) + len(margins.after)
+        length = x.length + len(margins.before) + len(margins.after) if length is None else length
         y = self._read_past_the_ends(found, ReceptiveField(1, 1, 1, 0, 0), length)
         self._padded[y] = found
         return y
+
+    def cropped(self, x: Stream, length: Dim) -> Stream | None:
+        """The start of a stream with margins, which keeps them."""
+        found = self._padded.get(x)
+        return self.with_margins(found.source, found.margins, length) if found else None
 
     def before_padding(self, op: Operation, operands: list[Label]) -> list[Label] | None:
         """What treats every frame alike moves ahead of such padding, which so stays next to the layer that reads it."""
@@ -140,7 +149,11 @@ class Slider:
                 return None
         sources = [self._padded[x].source if isinstance(x, Stream) else x for x in operands]
         results = frame_by_frame(self.delays, op, sources)
-        return [self.with_margins(y, margins.pop())] if results and isinstance(y := results[0], Stream) else None
+        return (
+            [self.with_margins(y, margins.pop(), like.length)]
+            if results and isinstance(y := results[0], Stream)
+            else None
+        )
 
     def _read_past_the_ends(self, found: Padded, field: ReceptiveField, length: Dim) -> Stream:
         """Reads a field wide enough to hold what the margins copy. The same field over ones shows the ends."""

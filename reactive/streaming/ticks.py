@@ -49,15 +49,24 @@ class Arrival:
 
 
 def earliest(
-    period: int, chunk: int, ready: Callable[[int], int], laps: int = 1, not_before: int = 0, aligned: bool = False
+    period: int,
+    chunk: int,
+    ready: Callable[[int], int],
+    laps: int = 1,
+    not_before: int = 0,
+    aligned: bool = False,
+    end: int = 0,
 ) -> Arrival:
     """The arrival that brings the elements soonest, but none before the tick `ready(element)`.
 
-    `ready` never falls, and repeats itself after `laps` chunks. An `aligned` arrival has no skip.
+    `ready` never falls, and repeats itself after `laps` chunks. An `aligned` arrival has no skip. Of equally
+    soon ones, it is one in which a chunk ends before the element `end`.
     """
 
     def arrival(skip: int) -> Arrival:
         offsets = (ready((k + 1) * chunk - 1 - skip) - k * period for k in range(laps))
         return Arrival(period, max(0, not_before, *offsets), chunk, skip)
 
-    return min(map(arrival, range(1 if aligned else chunk)), key=lambda found: found.lateness)
+    return min(
+        map(arrival, range(1 if aligned else chunk)), key=lambda found: (found.lateness, (found.skip + end) % chunk)
+    )

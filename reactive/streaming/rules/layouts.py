@@ -17,6 +17,7 @@ from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import Dim, Length, product, replaced
 from midlevel_tosa.ir import I32, Array, Operation, Value
 from midlevel_tosa.ops.receptive_field import ReceptiveField
+from midlevel_tosa.progressions import computed
 from reactive.streaming.delays import Reading, not_before
 from reactive.streaming.labels import Final, Label, Static, Stream, first_stream, time_axis
 from reactive.streaming.rules.framing import keeps_within
@@ -54,6 +55,9 @@ def slice_of_time(walk: Walk, op: Operation, operands: list[Label]) -> Sequence[
             return [Final(cut(walk.timeline.b, frame, 0, 1, stride), ticks)]
         if isinstance(size, int) and isinstance(x.length, Length):
             size = _continued(walk, op, x)
+        is_start = (start, stride) == (0, 1) and op.result.shape == replaced(op.operands[0].shape, axis, size)
+        if is_start and (y := walk.slider.cropped(x, size)):
+            return [y]
     return walk.slide(op, operands, Sliding(ReceptiveField(1, stride, 1, -start, 0), rebuild, length=size))
 
 
@@ -132,16 +136,15 @@ def _extended(walk: Walk, x: Stream, prefix: Array, after: int, fill: float) -> 
 def concat_of_time(walk: Walk, op: Operation, operands: list[Label]) -> list[Label] | None:
     """Constants around one stream are padding by another name."""
     axis = op.attrs["axis"]
-    places = [
-        i for i, operand in enumerate(operands) if not isinstance(operand, Static) or operand.value.constant is None
-    ]
+    arrays = [computed(operand.value) if isinstance(operand, Static) else None for operand in operands]
+    places = [i for i, array in enumerate(arrays) if array is None]
     x = operands[places[0]] if len(places) == 1 else None
     if not isinstance(x, Stream) or x.axis != axis:
         return None
     empty = np.zeros(x.value.type.with_dim(axis, 0).static_shape, x.value.dtype)
     prefix, tail = (
-        np.concatenate([empty, *(part.value.constant for part in parts if part.value.constant is not None)], axis)
-        for parts in (operands[: places[0]], operands[places[0] + 1 :])
+        np.concatenate([empty, *(part for part in parts if part is not None)], axis)
+        for parts in (arrays[: places[0]], arrays[places[0] + 1 :])
     )
     if len(np.unique(tail)) > 1:
         return None
