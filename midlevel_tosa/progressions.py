@@ -16,7 +16,7 @@ from midlevel_tosa import limits
 from midlevel_tosa.dims import Dim, Length, product
 from midlevel_tosa.interpreter import evaluate
 from midlevel_tosa.ir import Array, Operation, Value
-from midlevel_tosa.ops import definition
+from midlevel_tosa.ops import Trait, definition, has
 
 # Indices take few operations. Where there are more, the search has strayed into the model's layers.
 _MAX_DEPTH = 24
@@ -55,6 +55,13 @@ def computed(value: Value) -> Array | None:
         return found.get(x)
 
     return visit(value, 0)
+
+
+def is_zero(x: Value) -> bool:
+    """Whether it is known to hold only zeros, whatever its length."""
+    while x.op and has(x.op, Trait.VIEW):
+        x = x.op.operands[0]
+    return x.constant is not None and x.constant.dtype != object and not x.constant.any()
 
 
 def keeps_within(length: Dim, limit: Dim) -> bool:

@@ -12,6 +12,7 @@ from midlevel_tosa.dims import replaced
 from midlevel_tosa.errors import require
 from midlevel_tosa.ir import F32, Array, Value
 from midlevel_tosa.ops.fourier import is_fft_length
+from midlevel_tosa.progressions import is_zero
 
 Complex: TypeAlias = tuple[Value, Value]
 # Up to this length a product with the transform's matrix is as fast as an FFT, and its weights are few.
@@ -64,6 +65,12 @@ def irfft(b: Builder, x: Complex, axis: int, n: int) -> Value:
     return b.move_axis(b.reshape(pairs, (*real.shape[:-1], n)), last, axis)
 
 
+def samples(b: Builder, x: Complex, axis: int, n: int) -> Value:
+    """The real signal of length N with these frequencies. Missing ones are zero, and surplus ones are dropped."""
+    real, imaginary = (with_length(b, part, axis, n // 2 + 1) for part in x)
+    return b.mul(irfft(b, (real, imaginary), axis, n), 1 / n)
+
+
 def fft2d(b: Builder, x: Complex, inverse: bool = False) -> Complex:
     """Along the last two axes."""
     return fft(b, fft(b, x, x[0].rank - 1, inverse), x[0].rank - 2, inverse)
@@ -84,6 +91,29 @@ def with_length(b: Builder, x: Value, axis: int, n: int) -> Value:
 
 def magnitude(b: Builder, x: Complex) -> Value:
     return b.op("sqrt", b.add(b.mul(x[0], x[0]), b.mul(x[1], x[1])))
+
+
+def multiply(b: Builder, x: Complex, y: Complex) -> Complex:
+    for z, factor in ((x, y), (y, x)):
+        if is_zero(factor[1]):
+            return b.mul(z[0], factor[0]), b.mul(z[1], factor[0])
+    return b.sub(b.mul(x[0], y[0]), b.mul(x[1], y[1])), b.add(b.mul(x[0], y[1]), b.mul(x[1], y[0]))
+
+
+def divide(b: Builder, x: Complex, y: Complex) -> Complex:
+    divisor = y[0]
+    if not is_zero(y[1]):
+        # Scaled first, so that the squares neither overflow nor vanish.
+        size = b.pointwise("maximum", b.op("abs", y[0]), b.op("abs", y[1]))
+        real, imaginary = (b.op("div", part, size) for part in y)
+        x = multiply(b, x, (real, b.op("negate", imaginary)))
+        divisor = b.add(b.mul(real, y[0]), b.mul(imaginary, y[1]))
+    return b.pointwise("div", x[0], divisor), b.pointwise("div", x[1], divisor)
+
+
+def exp(b: Builder, x: Complex) -> Complex:
+    size = b.op("exp", x[0])
+    return b.mul(size, b.op("cos", x[1])), b.mul(size, b.op("sin", x[1]))
 
 
 def _untangled(b: Builder, z: Complex, turns: Array, scale: float) -> Complex:

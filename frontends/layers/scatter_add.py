@@ -6,7 +6,7 @@ from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import Length, product
 from midlevel_tosa.ir import Value
 from midlevel_tosa.overlap_add import overlap_add
-from midlevel_tosa.progressions import computed, keeps_within, progression
+from midlevel_tosa.progressions import is_zero, keeps_within, progression
 
 
 def of_rows(b: Builder, x: Value, indices: Value, updates: Value) -> Value | None:
@@ -48,10 +48,4 @@ def _added(b: Builder, x: Value, indices: Value, updates: Value, axis: int) -> V
         # The frames' first elements come first, then all their second ones.
         frames, hop, dilation = b.move_axis(frames, axis, axis + 1), dilation, hop
     total = overlap_add(b, frames, axis, hop, dilation, start, length)
-    return total if _is_zero(x) else b.add(x, total)
-
-
-def _is_zero(x: Value) -> bool:
-    while x.op and x.op.name in ("broadcast", "reshape", "transpose"):
-        x = x.op.operands[0]
-    return (array := computed(x)) is not None and not array.any()
+    return total if is_zero(x) else b.add(x, total)

@@ -1,18 +1,23 @@
 """Imports a TensorFlow function by way of TensorFlow's own converter to TFLite."""
 
 import tempfile
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
+from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.lite.tools import flatbuffer_utils
 
-from frontends import dependencies, tflite
+from frontends import tflite
 from frontends.keras import precision
 from frontends.options import ImportOptions
+from frontends.tensorflow import complex_operators
 from frontends.tensorflow.function import Function
+from frontends.tflite.files import File, parse
 from frontends.third_party import refusing_failures
+from midlevel_tosa import interpreter
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import Array
@@ -21,31 +26,34 @@ from midlevel_tosa.rewrite import inline
 
 _AGREEMENT = 1e-3  # of the peak; this looks for a changed meaning, and `check` for rounding
 _FREE_SIZES = (48, 48, 96)  # one for each trial call; many strides divide them
+_SCALES = (1, 20, 400)  # of those sizes; an audio model needs thousands of samples for its first result
+_INEXPRESSIBLE = "TensorFlow cannot express the model in TFLite's builtin operators"
+_Runner: TypeAlias = Callable[[list[Array]], list[Array]]
+"""One call of the traced model. Its state lasts to the next."""
 _REMEDY = "Write that part of the model with built-in Keras layers, or export the model to ONNX."
 
 
 def trace(function: Function, options: ImportOptions) -> Model:
-    with refusing_failures("TensorFlow cannot express the model in TFLite's builtin operators", _REMEDY):
+    with refusing_failures(_INEXPRESSIBLE, _REMEDY):
         content = _flatbuffer(function)
+    traced = parse(content)
+    file = complex_operators.as_builtins(traced, _INEXPRESSIBLE, _REMEDY)
     with refusing_failures("the traced model cannot be tried out", "Fix its shapes with --input-shape."):
-        _require_same_results(function, content)
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "traced.tflite")
-        path.write_bytes(content)
-        try:
-            with dependencies.recording():  # the file is ours, and is about to go
-                model = tflite.import_model(tflite.read(path), replace(function.by_own_names(options), signature=None))
-        except Refusal as refusal:
-            refusal.file = ""
-            raise
+        # TFLite's interpreter lacks the operators that are no builtins.
+        runner = _imported_runner(function, file) if complex_operators.has_any(traced) else _runner(function, content)
+        _require_same_results(function, runner)
+    model = _imported(function, file, replace(function.by_own_names(options), signature=None))
     _name_ports(model, function)
     model.layers = []  # the source runtime knows none of the traced file's tensors
-    if model.variables and not function.is_stateful:
-        model = _without_state(model)
     model.warnings += function.warnings
     model.notes += [*function.notes, *precision.notes(function.policies)]
     model.notes.append(f"The model was traced by {function.runtime}, so layers are named as TFLite operators.")
     return model
+
+
+def _imported(function: Function, file: File, options: ImportOptions) -> Model:
+    model = tflite.import_model(file, options)
+    return _without_state(model) if model.variables and not function.is_stateful else model
 
 
 def _name_ports(model: Model, function: Function) -> None:
@@ -68,6 +76,7 @@ def _flatbuffer(function: Function) -> bytes:
         tf.saved_model.save(root, folder, signatures=root.serve.get_concrete_function(*specs))
         converter = tf.lite.TFLiteConverter.from_saved_model(folder)
         converter._experimental_default_to_single_batch_in_tensor_list_ops = True  # a saved loop has a free batch
+        converter.allow_custom_ops = True
         content = converter.convert()
 
     model = flatbuffer_utils.read_model_from_bytearray(bytearray(content))
@@ -83,31 +92,66 @@ def _flatbuffer(function: Function) -> bytes:
     return bytes(flatbuffer_utils.convert_object_to_bytearray(model))
 
 
-def _require_same_results(function: Function, content: bytes) -> None:
+def _require_same_results(function: Function, runner: _Runner) -> None:
     """The converter may freeze a length, drop a mask or add state without a word, so a few calls are compared.
 
     The model runs eagerly for this, since its graph may be wrong already.
     """
-    rng, state, interpreter = np.random.default_rng(0), function.initial, None
+    rng, state, scale = np.random.default_rng(0), function.initial, _trial_scale(function)
     for call, size in enumerate(_FREE_SIZES):
-        inputs = [_trial_input(spec, size, rng, padded=call == 1) for spec in function.inputs]
+        inputs = [_trial_input(spec, size * scale, rng, padded=call == 1) for spec in function.inputs]
         expected, state = function.run(inputs, state, eager=True)
-        if interpreter is None or not function.is_stateful:
-            kernels = tf.lite.experimental.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-            interpreter = tf.lite.Interpreter(model_content=content, experimental_op_resolver_type=kernels)
-        ports = list(zip(interpreter.get_input_details(), inputs, strict=True))
-        for port, value in ports:
-            interpreter.resize_tensor_input(port["index"], value.shape)
-        interpreter.allocate_tensors()
-        for port, value in ports:
-            interpreter.set_tensor(port["index"], value)
-        interpreter.invoke()
-        for port, name, theirs in zip(interpreter.get_output_details(), function.output_names, expected, strict=True):
-            traced = interpreter.get_tensor(port["index"])
+        for traced, name, theirs in zip(runner(inputs), function.output_names, expected, strict=True):
             slack = _AGREEMENT * np.abs(theirs[np.isfinite(theirs)].astype(np.float64)).max(initial=0)
             if traced.shape != theirs.shape or not np.allclose(traced, theirs, 0, slack, equal_nan=True):
                 problem = f"tracing changes what the model computes: {name!r} differs on trial call {call + 1}"
                 raise Refusal(problem, f"Its state, a mask or a random layer may be the cause. {_REMEDY}")
+
+
+def _runner(function: Function, content: bytes) -> _Runner:
+    runtime: Any = None
+
+    def run(inputs: list[Array]) -> list[Array]:
+        nonlocal runtime
+        if runtime is None or not function.is_stateful:
+            kernels = tf.lite.experimental.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+            runtime = tf.lite.Interpreter(model_content=content, experimental_op_resolver_type=kernels)
+        ports = list(zip(runtime.get_input_details(), inputs, strict=True))
+        for port, value in ports:
+            runtime.resize_tensor_input(port["index"], value.shape)
+        runtime.allocate_tensors()
+        for port, value in ports:
+            runtime.set_tensor(port["index"], value)
+        runtime.invoke()
+        return [runtime.get_tensor(port["index"]) for port in runtime.get_output_details()]
+
+    return run
+
+
+def _imported_runner(function: Function, file: File) -> _Runner:
+    state: list[Array] = []
+
+    def run(inputs: list[Array]) -> list[Array]:
+        shapes = {spec.name: x.shape for spec, x in zip(function.inputs, inputs, strict=True)}
+        model = _imported(function, file, ImportOptions(input_shapes=shapes))
+        results = interpreter.run(model.graph, [*inputs, *(state or (x.initial for x in model.variables))])
+        state[:] = results[len(model.outputs) :]
+        return results[: len(model.outputs)]
+
+    return run
+
+
+def _trial_scale(function: Function) -> int:
+    """The least at which the model gives numbers. An empty result would agree with anything."""
+    is_free = any(dim is None for spec in function.inputs for dim in spec.shape)
+    for scale in _SCALES if is_free else ():
+        inputs = [
+            _trial_input(spec, _FREE_SIZES[0] * scale, np.random.default_rng(0), False) for spec in function.inputs
+        ]
+        with suppress(tf.errors.OpError, ValueError):
+            if all(np.isfinite(y).any() for y in function.run(inputs, function.initial, eager=True)[0]):
+                return scale
+    return 1
 
 
 def _trial_input(spec: tf.TensorSpec, free_size: int, rng: np.random.Generator, padded: bool) -> Array:

@@ -44,7 +44,7 @@ _REMEDIES = {
 
 def supported() -> list[str]:
     """The builtin operators that can be converted."""
-    return sorted({*LOWERINGS, *QUANTIZED_LOWERINGS, COMPOSITE} - OWN_KINDS)
+    return sorted({*LOWERINGS, *QUANTIZED_LOWERINGS, COMPOSITE} - {*OWN_KINDS, *signals.TENSORFLOW_KINDS})
 
 
 def _fault(op: Operator) -> str | None:

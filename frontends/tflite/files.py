@@ -38,6 +38,7 @@ class Operator:
     """By the schema's names."""
     altered: frozenset[str]
     """The options that differ from their defaults."""
+    custom_options: bytes = b""
 
     @property
     def location(self) -> Location:
@@ -153,7 +154,8 @@ def _subgraph(graph: Any, codes: list[Any], weights: _Weights) -> Subgraph:
         inputs = [None if index == -1 else _item(tensors, index) for index in _vector(op, "Inputs")]
         kind = _text(code.CustomCode()) if is_custom else kind
         outputs = listed(op, "Outputs")
-        operators.append(Operator(kind, is_custom, inputs, outputs, *_options(op)))
+        own = _vector(op, "CustomOptions", np.uint8).tobytes() if is_custom else b""
+        operators.append(Operator(kind, is_custom, inputs, outputs, *_options(op), own))
     return Subgraph(listed(graph, "Inputs"), listed(graph, "Outputs"), operators, tensors)
 
 

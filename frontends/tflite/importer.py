@@ -138,7 +138,7 @@ class _Walker:
             if x in state:
                 return state[x]
             if x not in scope:
-                scope[x] = _constant(b, x)
+                scope[x] = signals.constant(b, x) or _constant(b, x)
             return scope[x]
 
         for op in graph.operators:

@@ -78,7 +78,7 @@ def decode(raw: Array, kind: str, count: int) -> Array | None:
         return np.asarray(raw[:count].reshape(count) != 0)
     if kind == "bfloat16":
         return (np.frombuffer(raw.tobytes(), np.uint16, count).astype(np.uint32) << 16).view(np.float32)
-    if not re.fullmatch(r"u?int(8|16|32|64)|float(16|32|64)", kind):
+    if not re.fullmatch(r"u?int(8|16|32|64)|float(16|32|64)|complex64", kind):
         return None
     stored = np.frombuffer(raw.tobytes(), kind, count)
     return stored.astype(np.float32) if kind == "float16" else stored

@@ -101,11 +101,18 @@ def test_tflite_spectrum():
     tflite_support.check(net, compiled=True)
 
 
-@pytest.mark.parametrize("squared", [False, True])
-def test_tflite_complex_results_and_arithmetic_are_refused(squared):
+def test_tflite_complex_product():
     net = Net()
     z = spectrum(net)
-    net.output(net.op("REAL", net.op("MUL", z, z), out=net.tensor()) if squared else z)
+    net.output(*(net.op(kind, net.op("MUL", z, z), out=net.tensor()) for kind in ("REAL", "IMAG")))
+    tflite_support.check(net)
+
+
+@pytest.mark.parametrize("logarithm", [False, True])
+def test_tflite_complex_results_and_other_functions_are_refused(logarithm):
+    net = Net()
+    z = spectrum(net)
+    net.output(net.op("REAL", net.op("LOG", z), out=net.tensor()) if logarithm else z)
     with pytest.raises(Refusal, match=r"complex.*Take the magnitude"):
         tflite_support.load(net)
 
