@@ -10,7 +10,7 @@ from frontends.keras.core import unit_length
 from frontends.keras.layer import flatten
 from frontends.keras.precision import HALVES
 from frontends.keras.reshaping import repeat
-from frontends.layers import activations, indexing, matmul, padding, tensors
+from frontends.layers import activations, indexing, matmul, numeric, padding, tensors
 from frontends.layers.tensors import axes_of, axis_of, convert, reduce
 from midlevel_tosa import limits
 from midlevel_tosa.builder import Builder
@@ -43,23 +43,21 @@ def operands(b: Builder, *items: Any) -> list[Value]:
     return [convert(b, item, dtype) if isinstance(item, Value) else b.const(item, dtype) for item in items]
 
 
-def _array(b: Builder, item: Any) -> Value:
+def as_value(b: Builder, item: Any) -> Value:
     return operands(b, item)[0]
 
 
-def _known(item: Any) -> Any:
+def known(item: Any) -> Any:
     """Python numbers, for an argument that must be known now, such as a shape."""
     if isinstance(item, Value):
         if item.constant is None:
             raise Refusal("a size or an index depends on the data", "Use constant ones.")
         item = item.constant
-    return (
-        item.tolist() if isinstance(item, np.ndarray) else list(map(_known, item)) if isinstance(item, list) else item
-    )
+    return item.tolist() if isinstance(item, np.ndarray) else list(map(known, item)) if isinstance(item, list) else item
 
 
-def _axes(axis: Any, rank: int) -> list[int]:
-    return list(range(rank)) if axis is None else axes_of(flatten(_known(axis)), rank)
+def listed_axes(axis: Any, rank: int) -> list[int]:
+    return list(range(rank)) if axis is None else axes_of(flatten(known(axis)), rank)
 
 
 def _unary(name: str) -> Function:
@@ -77,14 +75,14 @@ def _comparison(name: str, swap: bool = False) -> Function:
         for x, number in ((left, right), (right, left)):
             is_narrow = isinstance(x, Value) and x.dtype.kind in "iu" and isinstance(number, int)
             if is_narrow and not np.iinfo(x.dtype).min <= number <= np.iinfo(x.dtype).max:
-                left, right = (b.cast(_array(b, item), I64) for item in (left, right))
+                left, right = (b.cast(as_value(b, item), I64) for item in (left, right))
         return b.pointwise(name, *operands(b, *((right, left) if swap else (left, right))))
 
     return function
 
 
 def _logical(name: str) -> Function:
-    return lambda b, left, right: b.pointwise(name, *(b.cast(_array(b, item), BOOL) for item in (left, right)))
+    return lambda b, left, right: b.pointwise(name, *(b.cast(as_value(b, item), BOOL) for item in (left, right)))
 
 
 def _reduction(name: str) -> Function:
@@ -93,7 +91,7 @@ def _reduction(name: str) -> Function:
             x = convert(b, x, F32 if name == "mean" else BOOL)
         elif name in ("sum", "product") and x.dtype.itemsize < 4:
             x = b.cast(x, I32)
-        return reduce(b, f"reduce_{name}", x, _axes(axis, x.rank), keepdims)
+        return reduce(b, f"reduce_{name}", x, listed_axes(axis, x.rank), keepdims)
 
     return function
 
@@ -113,8 +111,8 @@ def _in_own_type(name: str) -> Function:
 
 def _variance(b: Builder, x: Value, axis: Any = None, keepdims: bool = False) -> Value:
     x = convert(b, x, F32)
-    centred = b.sub(x, reduce(b, "reduce_mean", x, _axes(axis, x.rank)))
-    return reduce(b, "reduce_mean", b.mul(centred, centred), _axes(axis, x.rank), keepdims)
+    centred = b.sub(x, reduce(b, "reduce_mean", x, listed_axes(axis, x.rank)))
+    return reduce(b, "reduce_mean", b.mul(centred, centred), listed_axes(axis, x.rank), keepdims)
 
 
 def _clip(b: Builder, x: Value, x_min: Any = None, x_max: Any = None) -> Value:
@@ -135,19 +133,19 @@ def _filled_like(number: int) -> Function:
     return lambda b, x, dtype=None: b.broadcast(b.const(number, dtype_of(dtype) if dtype else x.dtype), x.shape)
 
 
-def _along(b: Builder, x: Value, axis: int | None) -> tuple[Value, int]:
+def flat_axis(b: Builder, x: Value, axis: int | None) -> tuple[Value, int]:
     """As in NumPy, no axis means the only axis of the flattened tensor."""
     return (b.reshape(x, [-1]), 0) if axis is None else (x, axis_of(axis, x.rank))
 
 
 def _expand_dims(b: Builder, x: Value, axis: Any) -> Value:
-    for position in sorted(_axes(axis, x.rank + len(flatten(axis)))):
+    for position in sorted(listed_axes(axis, x.rank + len(flatten(axis)))):
         x = b.unsqueeze(x, position)
     return x
 
 
 def _squeeze(b: Builder, x: Value, axis: Any = None) -> Value:
-    axes = [i for i, size in enumerate(x.shape) if size == 1] if axis in (None, []) else _axes(axis, x.rank)
+    axes = [i for i, size in enumerate(x.shape) if size == 1] if axis in (None, []) else listed_axes(axis, x.rank)
     return b.reshape(x, [size for i, size in enumerate(x.shape) if i not in axes])
 
 
@@ -166,7 +164,7 @@ def _stack(b: Builder, xs: list[Any], axis: int = 0) -> Value:
 
 
 def _split(b: Builder, x: Value, indices_or_sections: Any, axis: int = 0) -> list[Value]:
-    axis, where = axis_of(axis, x.rank), _known(indices_or_sections)
+    axis, where = axis_of(axis, x.rank), known(indices_or_sections)
     if isinstance(where, int):
         return tensors.split_evenly(b, x, axis, where)
     return [tensors.python_slice(b, x, axis, *ends) for ends in pairwise([None, *where, None])]
@@ -174,7 +172,7 @@ def _split(b: Builder, x: Value, indices_or_sections: Any, axis: int = 0) -> lis
 
 def _split_by_size(b: Builder, x: Value, num_or_size_splits: Any, axis: int = 0, num: Any = None) -> list[Value]:
     """`num` only repeats how many sizes there are."""
-    axis, sizes = axis_of(axis, x.rank), _known(num_or_size_splits)
+    axis, sizes = axis_of(axis, x.rank), known(num_or_size_splits)
     if isinstance(sizes, int):
         return tensors.split_evenly(b, x, axis, sizes)
     return tensors.split(b, x, axis, [x.shape[axis] - sum(sizes) - 1 if size == -1 else size for size in sizes])
@@ -195,10 +193,10 @@ def _get_item(b: Builder, x: Value, key: Any = None, slice_spec: Any = None) -> 
         elif item is None:
             x, axis = b.unsqueeze(x, axis), axis + 1
         elif isinstance(item, dict):
-            start, stop, step = (_known(item[name]) for name in ("start", "stop", "step"))
+            start, stop, step = (known(item[name]) for name in ("start", "stop", "step"))
             x, axis = tensors.python_slice(b, x, axis, start, stop, step or 1), axis + 1
         else:
-            position = _known(item)
+            position = known(item)
             require(isinstance(position, int), "indexing by an array is not supported")
             x = b.index(x, axis, x.shape[axis] + position if position < 0 else position)
     return x
@@ -217,26 +215,26 @@ def _strided_slice(
     shrink_axis_mask: int = 0,
 ) -> Value:
     items: list[Any] = []
-    for i, (start, stop) in enumerate(zip(_known(begin), _known(end), strict=True)):
+    for i, (start, stop) in enumerate(zip(known(begin), known(end), strict=True)):
         span = {"start": None if begin_mask >> i & 1 else start, "stop": None if end_mask >> i & 1 else stop}
-        item = start if shrink_axis_mask >> i & 1 else span | {"step": strides and _known(strides)[i]}
+        item = start if shrink_axis_mask >> i & 1 else span | {"step": strides and known(strides)[i]}
         items.append(... if ellipsis_mask >> i & 1 else None if new_axis_mask >> i & 1 else item)
     return _get_item(b, x, items)
 
 
 def _flip(b: Builder, x: Value, axis: Any = None) -> Value:
-    for each in _axes(axis, x.rank):
+    for each in listed_axes(axis, x.rank):
         x = b.op("reverse", x, axis=each)
     return x
 
 
 def _pad(b: Builder, x: Value, pad_width: Any, mode: str = "constant", constant_values: Any = 0) -> Value:
-    amounts = np.broadcast_to(_known(pad_width), (x.rank, 2)).tolist()
+    amounts = np.broadcast_to(known(pad_width), (x.rank, 2)).tolist()
     return padding.pad(b, x, amounts, mode.lower(), operands(b, x, constant_values)[1])
 
 
 def _tile(b: Builder, x: Value, repeats: Any) -> Value:
-    counts = flatten(_known(repeats))
+    counts = flatten(known(repeats))
     x = b.with_rank(x, len(counts))
     for axis, count in enumerate(counts, x.rank - len(counts)):
         x = b.concat([x] * count, axis)
@@ -254,18 +252,18 @@ def _where(b: Builder, condition: Value, left: Any, right: Any) -> Value:
 
 
 def _argmax(b: Builder, x: Value, axis: int | None = None, keepdims: bool = False) -> Value:
-    flat, position = _along(b, x, axis)
+    flat, position = flat_axis(b, x, axis)
     found = b.cast(b.op("argmax", b.cast(flat, I32) if x.dtype == BOOL else flat, axis=position), I32)
     return b.with_rank(b.unsqueeze(found, position), x.rank) if keepdims else found
 
 
 def _take(b: Builder, x: Any, indices: Any, axis: int | None = None) -> Value:
-    x, axis = _along(b, _array(b, x), axis)
-    return indexing.take(b, x, _array(b, indices), axis)
+    x, axis = flat_axis(b, as_value(b, x), axis)
+    return indexing.take(b, x, as_value(b, indices), axis)
 
 
 def _repeat(b: Builder, x: Value, repeats: Any, axis: int | None = None) -> Value:
-    (x, axis), counts = _along(b, x, axis), flatten(_known(repeats))
+    (x, axis), counts = flat_axis(b, x, axis), flatten(known(repeats))
     if len(counts) == 1:
         return repeat(b, x, axis, counts[0])
     require(len(counts) == x.shape[axis], f"{len(counts)} counts cannot repeat {x.shape[axis]} elements")
@@ -287,6 +285,13 @@ def _squared_difference(b: Builder, left: Any, right: Any) -> Value:
 def _tensorflow_mean(b: Builder, x: Value, axis: Any = None, keepdims: bool = False) -> Any:
     require(x.dtype == F32, "the mean of integers is not supported")
     return FUNCTIONS["mean"](b, x, axis, keepdims)
+
+
+def _tensorflow_running(multiply: bool) -> Function:
+    def function(b: Builder, x: Value, axis: Any = 0, exclusive: bool = False, reverse: bool = False) -> Value:
+        return numeric.running_sum(b, x, axis_of(known(axis), x.rank), exclusive, reverse, multiply)
+
+    return function
 
 
 _TWO_OPERANDS: dict[str, Function] = {
@@ -323,9 +328,9 @@ FUNCTIONS: dict[str, Function] = {
     "zeros_like": _filled_like(0),
     "ones_like": _filled_like(1),
     "clip": _clip,
-    "reshape": lambda b, x, shape: b.reshape(x, flatten(_known(shape))),
-    "transpose": lambda b, x, axes=None: b.transpose(x, _axes(axes, x.rank)[:: -1 if axes is None else 1]),
-    "broadcast_to": lambda b, x, shape: b.broadcast(x, _known(shape)),
+    "reshape": lambda b, x, shape: b.reshape(x, flatten(known(shape))),
+    "transpose": lambda b, x, axes=None: b.transpose(x, listed_axes(axes, x.rank)[:: -1 if axes is None else 1]),
+    "broadcast_to": lambda b, x, shape: b.broadcast(x, known(shape)),
     "repeat": _repeat,
     "einsum": lambda b, *xs, subscripts: matmul.einsum(b, subscripts, operands(b, *xs)),
     "expand_dims": _expand_dims,
@@ -361,6 +366,8 @@ TENSORFLOW: dict[str, Function] = {
     "clip": lambda b, x, clip_value_min, clip_value_max: _clip(b, x, clip_value_min, clip_value_max),
     "pad": lambda b, x, paddings, mode="constant", constant_values=0: _pad(b, x, paddings, mode, constant_values),
     "gather": _gather,
-    "l2normalize": lambda b, x, axis=None, epsilon=1e-12: unit_length(b, x, _axes(axis, x.rank), epsilon),
+    "cumsum": _tensorflow_running(multiply=False),
+    "cumprod": _tensorflow_running(multiply=True),
+    "l2normalize": lambda b, x, axis=None, epsilon=1e-12: unit_length(b, x, listed_axes(axis, x.rank), epsilon),
 }
 """The functions that only TensorFlow has, or that take other arguments there."""

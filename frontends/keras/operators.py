@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from frontends.keras import activations, functions
+from frontends.keras import activations, functions, numerics, signals
 from frontends.keras.calls import decode
 from frontends.keras.functions import dtype_of
 from frontends.keras.layer import TRACE, Call, Layer, NeedsTensorFlow, Tensor, flatten, lowering
@@ -48,10 +48,13 @@ _SYNONYMS = {
 _KEYWORDS = {"alpha": "negative_slope", "perm": "axes", "newshape": "shape", "multiples": "repeats"}
 _ON_FLOATS = {name.replace("_", "") for name in activations.FUNCTIONS} - {"linear", "relu", "relu6", "hardtanh"}
 _TABLE = {name.replace("_", ""): f for name, f in (activations.FUNCTIONS | functions.FUNCTIONS).items()}
+_KERAS_3 = {name.replace("_", ""): f for name, f in (numerics.FUNCTIONS | signals.FUNCTIONS).items()}
 
 
 def names() -> list[str]:
-    return sorted(f"ops.{name}" for name in activations.FUNCTIONS | functions.FUNCTIONS)
+    return sorted(
+        f"ops.{name}" for name in activations.FUNCTIONS | functions.FUNCTIONS | numerics.FUNCTIONS | signals.FUNCTIONS
+    )
 
 
 def is_operator(layer: Layer) -> bool:
@@ -75,6 +78,8 @@ def find(layer: Layer) -> Callable[..., Any] | None:
         return None  # the same name means something else there, as in `image.transpose`
     if not layer.is_operation and key in functions.TENSORFLOW:
         return functions.TENSORFLOW[key]
+    if layer.is_operation and key in _KERAS_3:
+        return _KERAS_3[key]
     return _TABLE.get(key) if layer.is_operation or key not in functions.KERAS_ONLY else None
 
 

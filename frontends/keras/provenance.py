@@ -29,9 +29,9 @@ _LACKING: dict[Release, str] = {
     (2, 6): "UnitNormalization|RandomBrightness|DepthwiseConv1D",
     (2, 10): "GroupNormalization|Identity",
     (2, 12): "mish|SpectralNormalization",
-    (2, 99): "hard_silu|hard_swish|Group(ed)?QueryAttention",
+    (2, 99): "hard_silu|hard_swish|Group(ed)?QueryAttention|MelSpectrogram",
     (3, 6): "celu|glu|hard_tanh|(hard|soft|tanh)_shrink|log_sigmoid|sparse_plus|squareplus"
-    "|Random(Shear|Hue|Saturation|Sharpness|Grayscale)",
+    "|Random(Shear|Hue|Saturation|Sharpness|Grayscale)|STFTSpectrogram",
     (3, 8): "sparse_sigmoid|RMSNormalization|RandomErasing",
     (3, 12): r"Adaptive(Average|Max)Pooling\dD",
 }
@@ -56,6 +56,8 @@ _SETTINGS: list[tuple[str, Release, str]] = [
     ("RMSNormalization", (2,), "axis epsilon"),
     ("SpectralNormalization", (2,), "layer power_iterations"),
     ("Rescaling", (2,), "scale"),
+    ("STFTSpectrogram", (2,), "mode frame_length frame_step scaling"),
+    ("MelSpectrogram", (2,), "fft_length sequence_stride num_mel_bins"),
     (r"(Depthwise|Separable)?Conv(LSTM)?\dD(Transpose)?", (2,), "kernel_size strides padding activation use_bias"),
     (r"(Max|Average)Pooling\dD", (2,), "pool_size strides padding"),
     (r"Flatten|Global(Max|Average)Pooling\dD", (2, 3), "data_format"),

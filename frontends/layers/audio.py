@@ -17,6 +17,15 @@ def cosine_window(kind: str, size: int) -> Array:
     return np.asarray(np.sum([weight * np.cos(i * angles) for i, weight in enumerate(COSINE_WINDOWS[kind])], 0))
 
 
+def mel_matrix_in_mels(bands: int, bins: int, rate: float, low: float, high: float) -> Array:
+    """[bins, bands]: as `mel_matrix`, but the triangles are straight on the mel scale, as TensorFlow's are."""
+    require(bands > 0 and bins > 0 and 0 <= low < high, f"{low:g} to {high:g} Hz cannot hold {bands} bands")
+    limits.check_tensor([bins, bands], limits.MAX_GENERATED)
+    corners, gap = np.linspace(np.log1p(low / 700), np.log1p(high / 700), bands + 2, retstep=True)
+    mels = np.log1p(np.linspace(0, rate / 2, bins) / 700)[:, None]
+    return np.asarray(np.maximum(1 - abs(mels - corners[1:-1]) / gap, 0))
+
+
 def mel_matrix(bands: int, length: int, rate: float, low: float, high: float) -> Array:
     """[length // 2 + 1, bands]: triangles of height 1, straight in hertz, evenly spaced on the HTK mel scale."""
     require(bands > 0 and length > 0, "the number of bands and the transform's length must be positive")

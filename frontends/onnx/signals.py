@@ -2,16 +2,15 @@
 
 import numpy as np
 
-from frontends.layers import fourier
+from frontends.layers import fourier, stft
 from frontends.layers.fourier import Complex
-from frontends.layers.tensors import arange, axis_of, fixed
+from frontends.layers.tensors import axis_of, fixed
 from frontends.onnx.element_types import carrier_of
 from frontends.onnx.node import OnnxNode, lowers
 from midlevel_tosa import limits
 from midlevel_tosa.builder import Builder
-from midlevel_tosa.dims import Length
 from midlevel_tosa.errors import require
-from midlevel_tosa.ir import I32, Array, Value
+from midlevel_tosa.ir import Array, Value
 
 # The weights of cos(0 x), cos(x) and cos(2 x).
 _WINDOWS = {"HannWindow": (0.5, -0.5), "HammingWindow": (25 / 46, -21 / 46), "BlackmanWindow": (0.42, -0.5, 0.08)}
@@ -65,11 +64,9 @@ def _stft(b: Builder, node: OnnxNode) -> Value:
     hop, length = _size(node, 1, "the frame step"), node[0].shape[1]
     require(not window or window.rank == 1, "the window is no vector")
     n = _size(node, 3, "the frame length") if node.optional(3) else window.shape[0] if window else length
-    n, count = fixed(n, "the frame length"), (length - n) // hop + 1
+    n = fixed(n, "the frame length")
     require(not window or window.shape == (n,), "the window is not as long as a frame")
-    require(isinstance(count, Length) or count > 0, f"a frame of {n} does not fit in {length} samples")
-    positions = b.add(b.unsqueeze(arange(b, 0, count * hop, hop, I32), 1), np.arange(n))
-    frames = [b.op("take", part, positions, axis=1) for part in parts]
+    frames = [stft.frames(b, part, 1, n, hop) for part in parts]
     return _forward(b, [b.mul(x, window) for x in frames] if window else frames, 2, bool(node.get("onesided", 1)))
 
 
