@@ -11,6 +11,7 @@ from midlevel_tosa.dims import product
 from midlevel_tosa.ir import Graph, Operation, Value
 from midlevel_tosa.ops import Trait, definition, has
 from midlevel_tosa.ops.control import scan_parts
+from midlevel_tosa.progressions import progression
 
 Axis: TypeAlias = tuple[Value, int]
 
@@ -58,6 +59,8 @@ def _follow(op: Operation, index: int, axis: int) -> int | None:
         return target
     if has(op, Trait.KEEPS_AXES) or (has(op, Trait.IMAGE) and index == 0 and axis in (1, 2)):
         return axis
+    if op.name == "take" and index == 0 and (frames := progression(op.operands[1])):
+        return axis + frames.axis
     if op.name == "take" and index == 0 and (indices := op.operands[1].constant) is not None and indices.ndim:
         # Framing and resampling move forward along the axis, where a lookup jumps about.
         return axis if len(indices) > 1 and (indices[1:] >= indices[:-1]).all() else None

@@ -16,6 +16,7 @@ from midlevel_tosa.ir import Array, Graph, Operation, Value
 from midlevel_tosa.ops import Trait, definition, has
 from midlevel_tosa.ops.control import scan_parts
 from midlevel_tosa.ops.receptive_field import field_of
+from midlevel_tosa.progressions import progression
 from reactive.streaming.detection.axes import Axes, Axis
 from reactive.streaming.margins import margins_of
 
@@ -83,6 +84,8 @@ def _clues(graph: Graph, axes: Axes) -> Iterator[tuple[Clue, Axis]]:
             for axis in _padded_on_the_left(op, signals):
                 if not _refills(op, axis, axes, slices):
                     yield Clue.LEFT_PADDING, (op.result, axis)
+        elif op.name == "take" and (frames := progression(op.operands[1])) and frames.span > frames.step:
+            yield Clue.MIXED, (x, op.attrs["axis"])  # overlapping frames
         elif op.name == "linear":
             yield Clue.FEATURES, (x, x.rank - 1)
         elif op.name == "slice":
