@@ -6,7 +6,7 @@ tick that shows that there is another frame, and are summed by the same rules as
 """
 
 from midlevel_tosa.dims import Length, period_of
-from midlevel_tosa.ir import Operation
+from midlevel_tosa.ir import F32, Operation
 from midlevel_tosa.ops import Trait, definition
 from midlevel_tosa.progressions import computed
 from midlevel_tosa.rewrite import copy
@@ -23,6 +23,17 @@ def static_over_time(walk: Walk, op: Operation, operands: list[Label]) -> list[L
     b, (x, *others) = walk.timeline.b, (operand.value for operand in operands)
     if (array := computed(x)) is not None:  # left to the step, all of it would be computed on every tick
         return [Static(value) for value in copy(b, op, [b.const(array), *others])]
+    return _as_stream(walk, op, operands)
+
+
+@RULES.register("reshape")
+def static_frames_joined(walk: Walk, op: Operation, operands: list[Label]) -> list[Label] | None:
+    """Windows that do not overlap are only put end to end. Indices stay static, since framing reads them so."""
+    return _as_stream(walk, op, operands) if isinstance(operands[0], Static) and op.result.dtype == F32 else None
+
+
+def _as_stream(walk: Walk, op: Operation, operands: list[Label]) -> list[Label] | None:
+    x = operands[0].value
     free = [(axis, dim) for axis, dim in enumerate(x.shape) if isinstance(dim, Length)]
     if len(free) != 1:
         return None
