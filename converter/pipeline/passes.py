@@ -19,6 +19,7 @@ from midlevel_tosa.ops.custom import is_kernel
 from midlevel_tosa.passes import optimize
 from midlevel_tosa.passes.compression import compress_weights, compressible
 from midlevel_tosa.passes.hoisting import hoist_from_scans
+from midlevel_tosa.passes.parallel import to_recurrent
 from midlevel_tosa.passes.rolling import roll_loops
 from reactive import sync
 from reactive.machine import Machine
@@ -61,6 +62,10 @@ class Pass:
 
 def _on_graph(rewrite: Callable[[Graph], Graph]) -> Callable[[Unit], Model]:
     return lambda unit: unit.rewritten(rewrite(unit.model.graph))
+
+
+def _recur(unit: Unit) -> Model:
+    return unit.rewritten(to_recurrent(unit.model.graph, overlapping=bool(unit.options.hop)))
 
 
 def _hoisting_pays(unit: Unit) -> object:
@@ -133,6 +138,7 @@ def _checksum(unit: Unit) -> Program:
 
 PASSES = (
     Pass("roll", _on_graph(roll_loops)),
+    Pass("recur", _recur, lambda unit: unit.options.streaming),
     Pass("optimize", _on_graph(optimize)),
     Pass("hoist", _on_graph(hoist_from_scans), _hoisting_pays),
     Pass("narrow", _narrow, lambda unit: unit.options.weights != "float32"),

@@ -141,6 +141,15 @@ _plain("floor", 1, FLOAT, np.floor, Trait.ROUNDS)
 _plain("ceil", 1, FLOAT, np.ceil, Trait.ROUNDS)
 _plain("trunc", 1, FLOAT, np.trunc, Trait.ROUNDS, dialect="ext", expansion=_truncate)
 _plain("round", 1, FLOAT, np.rint, Trait.ROUNDS, dialect="ext", expansion=_round)
+# total * exp(rate) + term: one step of a linear recurrence. In a long stream it is compensated, as a running sum is.
+_plain(
+    "decay_add",
+    3,
+    FLOAT,
+    _in_double(lambda total, rate, term: total * np.exp(rate) + term),
+    dialect="ext",
+    expansion=lambda b, op, total, rate, term: b.add(b.mul(total, b.op("exp", rate)), term),
+)
 _plain("bitwise_and", 2, INTEGER, np.bitwise_and, Trait.COMMUTATIVE)
 _plain("bitwise_or", 2, INTEGER, np.bitwise_or, Trait.COMMUTATIVE)
 _plain("bitwise_xor", 2, INTEGER, np.bitwise_xor, Trait.COMMUTATIVE)

@@ -28,7 +28,7 @@ def _sunk(b: Builder, op: Operation, operands: list[Value], leader: int) -> Valu
         inverse = [perm.index(axis) for axis in range(len(perm))]
         return b.transpose(_sunk(b, op, [b.transpose(value, inverse) for value in operands], leader), perm)
     if layout:
-        shapes = [_unreshaped(value.shape, layout.result.shape, layout.operands[0].shape) for value in operands]
+        shapes = [unreshaped_to(value.shape, layout.result.shape, layout.operands[0].shape) for value in operands]
         if all(shape is not None and _is_free(value, shape) for value, shape in zip(operands, shapes, strict=True)):
             inner = [b.reshape(value, shape or ()) for value, shape in zip(operands, shapes, strict=True)]
             return b.reshape(_sunk(b, op, inner, leader), layout.result.shape)
@@ -42,7 +42,7 @@ def _is_free(value: Value, shape: Shape) -> bool:
     return value.constant is not None or any([dim for dim in x.shape if dim != 1] == kept for x in (value, source))
 
 
-def _unreshaped(shape: Shape, new: Shape, old: Shape) -> Shape | None:
+def unreshaped_to(shape: Shape, new: Shape, old: Shape) -> Shape | None:
     """The shape that broadcasts to `old` as `shape` does to `new`, if there is one."""
     if shape == new:
         return old

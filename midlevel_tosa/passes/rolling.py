@@ -48,8 +48,19 @@ def _rolled(graph: Graph, timed: bool) -> Iterator[Graph]:
         steps = find_steps(graph, unpacked, reverse, recurrent)
         if steps and all(x.type.is_static for op in steps.body.values() for x in [*op.operands, op.result]):
             is_layer = recurrent and any(definition(op).macs for op in steps.body.values())
-            if is_layer or (not timed and any(unpacking.is_whole for unpacking in steps.elements.values())):
+            is_whole = any(unpacking.is_whole for unpacking in steps.elements.values())
+            if is_layer or (is_whole and (not timed or _is_filter(graph, steps))):
                 yield _Roller(graph, steps).rolled()
+
+
+def _is_filter(graph: Graph, steps: Steps) -> bool:
+    """Whether the steps do more than combine the elements: their state fades, or each of them gives a result."""
+    for role in steps.carries:
+        users = [op for op in steps.body.values() if steps.values[MODEL_STEP - 1].get(role) in op.operands]
+        if any(op.result is not steps.values[MODEL_STEP][role] for op in users):
+            return True
+    stacks = (op for op in graph.ops if op.name == "concat" and len(op.operands) == steps.length)
+    return bool(steps.carries) and any(len({steps.step.get(x) for x in op.operands}) == steps.length for op in stacks)
 
 
 @dataclass

@@ -20,28 +20,26 @@ from midlevel_tosa.ops import Trait, definition
 from midlevel_tosa.ops.pooling import lowest
 from reactive.lus import NodeBuilder
 from reactive.streaming.labels import Final, Label, Stream, first_stream
+from reactive.streaming.rules.compensation import compensated_add, is_long
 from reactive.streaming.rules.registry import RULES
 from reactive.streaming.ticks import Arrival
 from reactive.streaming.timeline import NeedsWindow
 from reactive.streaming.walk import Walk
 
-# A float sum of more terms than this is compensated (Kahan), so that its rounding error does not grow.
-_MAX_PLAIN_SUM = 256
-
 
 def _running(walk: Walk, x: Stream, part: Value, combiner: str, neutral: float) -> Value:
     """`part`, combined over all the chunks of `x` so far."""
-    is_long = isinstance(x.length, Length) or x.length > _MAX_PLAIN_SUM * x.arrival.chunk
 
     def body(b: NodeBuilder, parts: list[Value]) -> Value:
         start = b.broadcast(b.const(neutral, part.dtype), part.shape)
         before, term = b.fby(start, name="total"), parts[0]
-        if is_long and part.dtype == F32 and combiner == "add":
+        if is_long(x.length, x.arrival.chunk) and part.dtype == F32 and combiner == "add":
             excess = b.fby(start, name="excess")
-            term = b.sub(term, excess)
-            error = b.sub(b.sub(b.add(before, term), before), term)
-            b.feed(excess, b.pointwise("select", b.op("equal", error, error), error, 0))  # an infinite sum stays so
-        b.feed(before, total := b.op(combiner, before, term))
+            total, error = compensated_add(b, before, excess, term)
+            b.feed(excess, error)
+        else:
+            total = b.op(combiner, before, term)
+        b.feed(before, total)
         return total
 
     clock = walk.timeline.clock(walk.timeline.ticks_of(x.arrival, x.length))

@@ -9,6 +9,8 @@ A scan along another axis, such as a GRU over frequency, stays a loop, and runs 
 
 from dataclasses import replace
 
+import numpy as np
+
 from midlevel_tosa import regions
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import T
@@ -19,6 +21,7 @@ from midlevel_tosa.ops.control import scan_parts
 from midlevel_tosa.rewrite import inline
 from reactive.lus import NodeBuilder
 from reactive.streaming.labels import Final, Label, Static, Stream
+from reactive.streaming.rules.compensation import is_long, with_compensation
 from reactive.streaming.rules.registry import RULES
 from reactive.streaming.ticks import Arrival
 from reactive.streaming.timeline import Timeline
@@ -55,14 +58,19 @@ def scan_over_time(walk: Walk, op: Operation, operands: list[Label]) -> list[Lab
     firsts = walk.lasting.get(op) or [walk.static_part(carry.value, None, like) for carry in carries]
     elements = [b.squeeze(value, 0) if chunk == 1 else value for value in chunks]
     given = [*firsts, *elements, *(walk.static_part(capture.value, None, like) for capture in captures)]
-    outputs = _instance(walk, op, given, chunk, line.clock(ticks), exists)
+    lasts = op in walk.lasting
+    body, added = with_compensation(op.regions[0], count) if lasts or is_long(like.length) else (op.regions[0], 0)
+    given[count:count] = [b.const(np.zeros(x.type.static_shape, x.dtype)) for x in body.arguments[count:][:added]]
+    loop = replace(op, attrs=op.attrs | {"carries": count + added}, regions=[body])
+    outputs = _instance(walk, loop, given, chunk, line.clock(ticks), exists, restarts=not lasts)
+    del outputs[count : count + added]
     last = line.once(walk.delays.known_at(like)) if line.window else ticks
     finals: list[Label] = [Final(walk.delays.resampled(value, ticks, last), last) for value in outputs[:count]]
     return finals + [replace(like, value=b.unsqueeze(value, 0) if chunk == 1 else value) for value in outputs[count:]]
 
 
 def _instance(
-    walk: Walk, op: Operation, given: list[Value], chunk: int, clock: Value | None, exists: Value | None
+    walk: Walk, op: Operation, given: list[Value], chunk: int, clock: Value | None, exists: Value | None, restarts: bool
 ) -> list[Value]:
     (body,), inner, count, line = op.regions, NodeBuilder(), op.attrs["carries"], walk.timeline
     inner.location = op.location
@@ -95,7 +103,7 @@ def _instance(
     for state, result in zip(states, results, strict=False):
         inner.feed(state, result)
     distinct = list(dict.fromkeys(results))
-    restart = line.first_tick if count and op not in walk.lasting else None
+    restart = line.first_tick if count and restarts else None
     instance = line.b.instance(inner.node(line.node_name(op.location), distinct), passed, restart)
     return [instance[distinct.index(result)] for result in results]
 
