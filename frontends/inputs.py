@@ -25,6 +25,7 @@ Choice: TypeAlias = tuple[int | None, ...]
 
 MAX_ATTEMPTS = 64
 _STATE_NAME = re.compile("state|cache|hidden", re.IGNORECASE)
+_CACHE_NAME = re.compile("past|cache|kv|key|value|mem", re.IGNORECASE)
 _BATCH_NAME = re.compile(r".*batch.*|b|bs|bsz", re.IGNORECASE)
 _TIME_NAME = re.compile(r"t|(n_?|num_?)?(time|seq|frame).*", re.IGNORECASE)
 _RECURRENT_LAYER = re.compile(r"LSTM|GRU|RNN")
@@ -66,10 +67,14 @@ def resolve(declared: Sequence[Declared], options: ImportOptions, build: Callabl
     values = fixed_values(declared, options)
     inputs = _apply_options([item for item in declared if item.name not in values], options)
 
-    def attempt(choice: Choice) -> Model:
-        types = {item.name: item.typed(axis) for item, axis in zip(inputs, choice, strict=True)}
-        return build({item.name: values[item.name] if item.name in values else types[item.name] for item in declared})
+    def bound(types: dict[str, TensorType]) -> Binding:
+        return {item.name: values[item.name] if item.name in values else types[item.name] for item in declared}
 
+    def attempt(choice: Choice) -> Model:
+        return build(bound({item.name: item.typed(axis) for item, axis in zip(inputs, choice, strict=True)}))
+
+    if options.streaming and (model := _as_cached_step(inputs, lambda types: build(bound(types)))):
+        return model
     choice, model = _search(inputs, options, attempt)
     graph = model.graph
     no_time = all(x.type.is_static for x in graph.arguments) and all(op.name != "scan" for op in graph.ops)
@@ -80,6 +85,25 @@ def resolve(declared: Sequence[Declared], options: ImportOptions, build: Callabl
             model.notes.append(f"The input {item} is taken to have the shape {list(item.typed(axis).shape)}.")
     model.free_axes = {item.name: axes[0] for item in declared if len(axes := _possible_time_axes(item)) == 1}
     return model
+
+
+def _as_cached_step(inputs: list[Declared], build: Callable[[dict[str, TensorType]], Model]) -> Model | None:
+    """A decoder's step: its caches have T frames, a mask has one more, and any other free length is 1."""
+
+    def length(item: Declared) -> Dim:
+        names = f"{item.signature_name or item.name} {item.dims[item.free[-1]]}"
+        return T + 1 if "mask" in names.lower() else T if _CACHE_NAME.search(names) else 1
+
+    types = {item.name: item.typed(None) for item in inputs}
+    types |= {x.name: types[x.name].with_dim(x.free[-1], length(x)) for x in inputs if x.free and x.free[-1]}
+    if not any(T in type.shape for type in types.values()):
+        return None
+    try:
+        model = build(types)
+    except Refusal:
+        return None
+    lengths = [dim - T for result in model.graph.results for dim in result.shape if isinstance(dim, Length)]
+    return model if any(isinstance(added, int) and added > 0 for added in lengths) else None
 
 
 def _possible_time_axes(item: Declared) -> tuple[int, ...]:

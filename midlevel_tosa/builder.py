@@ -12,7 +12,7 @@ from midlevel_tosa.composer import Composer
 from midlevel_tosa.dims import Length
 from midlevel_tosa.errors import NOWHERE, Location, Refusal
 from midlevel_tosa.interpreter import evaluate
-from midlevel_tosa.ir import Attrs, Graph, Operation, TensorType, Value
+from midlevel_tosa.ir import Array, Attrs, Graph, Operation, TensorType, Value
 from midlevel_tosa.limits import MAX_GENERATED, check_tensor
 from midlevel_tosa.model import LayerResult
 from midlevel_tosa.ops import Trait, definition, has
@@ -98,13 +98,18 @@ class Builder(Composer):
         arrays = [array for operand in op.operands if (array := operand.constant) is not None]
         if len(arrays) < len(op.operands) or _holds_length(tuple(op.attrs.values())):
             return None
-        if not has(op, Trait.SYMBOLIC) and any(array.dtype == object for array in arrays):
+        if any(array.dtype == object for array in arrays) and not (has(op, Trait.SYMBOLIC) and _are_whole(arrays)):
             return None
         grows = has(op, Trait.REPEATS, Trait.POINTWISE)
         growth = sum(result.type.size for result in op.results) - sum(array.size for array in arrays)
         if growth > (MAX_FOLDED_GROWTH if grows else MAX_GENERATED):
             return None
         return [self.const(array, value.dtype) for array, value in zip(evaluate(op, arrays), op.results, strict=True)]
+
+
+def _are_whole(arrays: list[Array]) -> bool:
+    """A fraction of a length, such as a rotary angle after T frames, is no length."""
+    return all((array == np.trunc(array)).all() for array in arrays if array.dtype.kind == "f")
 
 
 def _holds_length(item: Any) -> bool:

@@ -127,7 +127,7 @@ def _take(b: Composer, op: Operation) -> Value | None:
     if indices.constant is None:
         return None
     positions, length = indices.constant.ravel().tolist(), x.shape[axis]
-    if not positions or (len(positions) > 1 and indices.constant.dtype == object):
+    if not positions or (indices.constant.dtype == object and (len(positions) > 1 or isinstance(length, int))):
         return None
     if isinstance(length, int):
         positions = [min(max(position, 0), length - 1) for position in positions]

@@ -14,6 +14,7 @@ from midlevel_tosa import regions
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.cost import op_macs
 from midlevel_tosa.dims import at
+from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import F32, I32, Array, Value
 from midlevel_tosa.rewrite import inline
 from reactive.lus import Node, NodeBuilder, Program
@@ -43,6 +44,9 @@ class _Output:
 def embed(program: Program, name: str) -> ModelNode:
     """Axes of length 1 are dropped from the ports."""
     b, pacing = NodeBuilder(), program.pacing
+    if pacing.max_frames:
+        problem = f"the model has positions for only {pacing.max_frames} frames, and a node cannot report an error"
+        raise Refusal(problem, "Fix its length with --input-shape, so that it starts again with each window.")
     inputs = []
     for port in program.inputs:
         argument = b.argument(replace(port.type, shape=_without_units(port.type.static_shape)), port.port.name)

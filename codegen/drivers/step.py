@@ -60,6 +60,7 @@ class Entries:
             for op in machine.step.ops
             if op.name == "step.output" and types_of(op.operands) != [machine.outputs[op.attrs["index"]].type]
         }
+        self.steps = self.keep("steps", np.zeros((), I32)) if machine.pacing.max_frames else None
         self.sites: list[Site] = []
         self.runtime: View | None = None
         """Where the state holds what NAME_open made. A reset leaves it."""
@@ -164,6 +165,15 @@ class Entries:
         calls.f.block.append(Call(f"{self.name}_failed", [calls.f.parameters[0], failed], external=True))
         return select(apply("ne", load(failed, WORD), 0), const(_FAILED, MASK_BITS), present)
 
+    def within_limit(self, calls: Calls, present: Expr) -> Expr:
+        """Counts a step. Past the end of the model's position tables, it gives the error bit and no output."""
+        if not self.steps:
+            return present
+        f, most = calls.f, self.machine.pacing.max_frames // self.machine.pacing.frames
+        steps = f.let(load(calls.address(self.steps), WORD), "steps")
+        f.store(calls.address(self.steps), select(steps < most, steps + 1, steps))
+        return select(steps < most, present, const(_FAILED, MASK_BITS))
+
     def step(self) -> Function:
         calls = self.entry(*self.inputs, *self.outputs)
         present = self._begin(calls, has_frame=True)
@@ -172,7 +182,7 @@ class Entries:
             with calls.f.repeat() if self.machine.pacing.drains else nullcontext() as calls.again:
                 self.run_tick(calls)
         self.sites = calls.sites
-        return calls.f.finish(f"{self.name}_step", self._unless_failed(calls, present))
+        return calls.f.finish(f"{self.name}_step", self.within_limit(calls, self._unless_failed(calls, present)))
 
     def flush(self) -> Function:
         calls = self.entry(*self.outputs)

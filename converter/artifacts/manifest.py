@@ -33,6 +33,7 @@ def describe(compiled: Compiled, name: str, sources: list[str], stack: Stack | N
         "stack_bytes": stack.bytes if stack else None,
         "stack_excludes": list(stack.excludes) if stack else None,
         "macs_per_step": compiled.work.busiest_step,
+        "max_frames": machine.pacing.max_frames or None,
         "warnings": compiled.warnings,
     }
 

@@ -10,6 +10,7 @@ from converter.options import Options
 from converter.pipeline import Compiled
 from midlevel_tosa.cost import graph_macs
 from midlevel_tosa.dims import Length, at
+from midlevel_tosa.errors import Refusal
 from reactive.machine import StepPort
 from reactive.streaming import Mode
 
@@ -45,7 +46,8 @@ def _pairs(compiled: Compiled) -> Iterator[str]:
     for held, new in ((inputs[fed], outputs[output]) for fed, output in plan.state_pairs):
         rescaled = ", rescaled" * ((held.scale, held.zero_point) != (new.scale, new.zero_point))
         reason = plan.state_reasons.get(held.name, "as given")
-        yield f"{new.label!r} feeds {held.label!r}{rescaled}, starting from zeros ({reason})"
+        start = "an empty cache" if held.name in plan.caches else "zeros"
+        yield f"{new.label!r} feeds {held.label!r}{rescaled}, starting from {start} ({reason})"
 
 
 def weights_and_tuning(compiled: Compiled, options: Options) -> list[tuple[str, str]]:
@@ -139,7 +141,10 @@ def _work(compiled: Compiled) -> list[str]:
     lines = [f"at most {work.busiest_step:,} multiply-adds per step, for {compiled.target.name}"]
     if not plan.mode.by_frame:
         return lines
-    call = graph_macs(compiled.model.graph)
+    try:
+        call = graph_macs(compiled.model.graph)
+    except Refusal:  # attention's work grows with the square of the length
+        return [*lines, "the unstreamed model takes more for each frame, the longer the sequence is"]
     if plan.window:
         theirs = _mean(Fraction(at(call, plan.window), plan.hop or plan.window))
         theirs += f" ({at(call, plan.window):,} for each window)" if plan.hop != 1 else ""

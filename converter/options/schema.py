@@ -133,6 +133,14 @@ class Options:
     continuous: bool = _option(
         False, FLAG, "", "Runs a model of fixed length as if that were unbounded", _MODEL, needs="streaming"
     )
+    max_context: int | None = _option(
+        None,
+        count(MAX_FRAMES),
+        "N",
+        "Attention that reaches back to the stream's start keeps the last N frames",
+        _MODEL,
+        needs="streaming",
+    )
     frames_per_step: int | None = _option(
         None, count(MAX_FRAMES), "N", "One step takes N frames", _MODEL, needs="streaming"
     )
@@ -275,6 +283,8 @@ class Options:
             raise Conflict("--threads and --max-latency do not go together")
         if self.hop and self.continuous:
             raise Conflict("--hop slides a window and --continuous has none")
+        if self.hop and self.max_context:
+            raise Conflict("--hop computes attention on each whole window, so --max-context does not apply")
         if both := sorted(self.state.keys() & self.fix.keys()):
             raise Conflict(f"The input {both[0]!r} is given to both --state and --fix")
 

@@ -17,6 +17,7 @@ from midlevel_tosa.ir import Graph
 from midlevel_tosa.model import Model
 from midlevel_tosa.ops.custom import is_kernel
 from midlevel_tosa.passes import optimize
+from midlevel_tosa.passes.angles import exact_angles
 from midlevel_tosa.passes.compression import compress_weights, compressible
 from midlevel_tosa.passes.hoisting import hoist_from_scans
 from midlevel_tosa.passes.parallel import to_recurrent
@@ -71,6 +72,12 @@ def _recur(unit: Unit) -> Model:
 def _hoisting_pays(unit: Unit) -> object:
     """Overlapping windows share the products. A stream has only one frame at a time to multiply."""
     return unit.options.hop or (unit.policy.spends_memory and not unit.options.streaming)
+
+
+def _streams_sines(unit: Unit) -> bool:
+    """TOSA has no 64-bit integers to count their phases in."""
+    has_sines = any(op.name in ("sin", "cos") for op in unit.model.graph.ops)
+    return has_sines and unit.options.streaming and {"mlir", "tosa"}.isdisjoint(unit.options.emit)
 
 
 def _narrow(unit: Unit) -> Model:
@@ -139,6 +146,7 @@ def _checksum(unit: Unit) -> Program:
 PASSES = (
     Pass("roll", _on_graph(roll_loops)),
     Pass("recur", _recur, lambda unit: unit.options.streaming),
+    Pass("angles", _on_graph(exact_angles), _streams_sines),
     Pass("optimize", _on_graph(optimize)),
     Pass("hoist", _on_graph(hoist_from_scans), _hoisting_pays),
     Pass("narrow", _narrow, lambda unit: unit.options.weights != "float32"),

@@ -16,7 +16,7 @@ from converter.validation.references import Feed, Reference
 from converter.validation.references.ticks import TickInterpreter
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.cost import graph_macs
-from midlevel_tosa.dims import Length, at
+from midlevel_tosa.dims import Length, at, resolve
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import Array, DType
 from midlevel_tosa.model import Model
@@ -104,12 +104,14 @@ def trials_for(
     if not _is_finite(trials):
         raise Refusal(f"{reference.name} gives NaN or infinity on these inputs", "Give inputs that the model accepts.")
     left = sum(map(len, data.streams)) - sum(len(trial.ticks) for trial in trials)
-    return Workload(trials, data.notes + [f"{left} tick(s) complete no window, and were left out."] * bool(left))
+    cause = "lie past the context or the positions" if _most_ticks(conversion.compiled) else "complete no window"
+    return Workload(trials, data.notes + [f"{left} tick(s) {cause}, and were left out."] * bool(left))
 
 
 def _as_trials(compiled: Compiled, stream: Stream) -> list[list[Stream]]:
     """The blocks of each trial, without the ticks for which the source model has no answer."""
     plan, step = compiled.streamed.plan, compiled.machine.pacing.frames
+    stream = stream[: _most_ticks(compiled)]
     if not plan.mode.by_frame:
         return [[[tick] for tick in stream]]
     if not plan.window:
@@ -135,7 +137,7 @@ def _is_finite(trials: Sequence[Trial]) -> bool:
 def make_trials(conversion: Conversion, reference: Reference, frames: int | None, seed: int) -> list[Trial]:
     """Random streams of at least `frames` frames in all."""
     rng, ports = np.random.default_rng(seed), conversion.compiled.machine.inputs
-    streams, blocks, ticks = _extent(conversion.compiled, frames)
+    streams, blocks, ticks = _extent(conversion.compiled, frames, _most_ticks(conversion.compiled))
     # A model of magnitudes may take their logarithm or root, and is then defined for positive inputs only.
     draws: list[_Draw] = [lambda shape: rng.standard_normal(shape), lambda shape: rng.uniform(0.05, 1, shape)]
     for draw in draws:
@@ -161,7 +163,8 @@ def make_trials(conversion: Conversion, reference: Reference, frames: int | None
 
 def random_stream(compiled: Compiled, frames: int | None, seed: int) -> Stream:
     """Ticks for a measurement that needs no reference."""
-    rng, (_, blocks, ticks) = np.random.default_rng(seed), _extent(compiled, frames)
+    pacing = compiled.machine.pacing
+    rng, (_, blocks, ticks) = np.random.default_rng(seed), _extent(compiled, frames, pacing.max_frames // pacing.frames)
     signal = _Signal(lambda shape: rng.standard_normal(shape), 1, rng, compiled)
     return [tick for _ in range(blocks) for tick in _random_stream(compiled.machine.inputs, ticks, signal)]
 
@@ -183,13 +186,16 @@ def gives_running_answers(compiled: Compiled, port: StepPort) -> bool:
     return is_endless and source_axis(compiled, port) is None
 
 
-def _extent(compiled: Compiled, frames: int | None) -> tuple[int, int, int]:
-    """How many streams to draw, of how many blocks, of how many ticks."""
+def _extent(compiled: Compiled, frames: int | None, most: int | None) -> tuple[int, int, int]:
+    """How many streams to draw, of how many blocks, of how many ticks. No stream has more than the `most` ticks."""
     if frames is not None and not 1 <= frames <= MAX_FRAMES:
         raise UsageError(f"--frames must be at least 1, and within the limit of {MAX_FRAMES}.")
     plan, machine, graph = compiled.streamed.plan, compiled.machine, compiled.model.graph
     step, window = machine.pacing.frames, plan.window or 1
     length = frames or max(DEFAULT_FRAMES, *(2 * step * port.first_tick for port in machine.outputs))
+    if most and (length > most * step or plan.caches):
+        streams = -(-length // (most * step)) if frames else DEFAULT_CALLS
+        return (streams, min(most, length), 1) if plan.caches else (streams, 1, most)
     if plan.mode == Mode.UNBOUNDED:
         # A model that joins two rates may be defined only for whole strides. A given length is the user's choice.
         lengths = [dim for op in graph.ops for value in op.results for dim in value.shape if isinstance(dim, Length)]
@@ -209,6 +215,20 @@ def _extent(compiled: Compiled, frames: int | None) -> tuple[int, int, int]:
     return 1, -(-count * window // block), block // step
 
 
+def _most_ticks(compiled: Compiled) -> int | None:
+    """How long a stream gives the source's results, if --max-context or a table of positions ends that."""
+    plan, pacing = compiled.streamed.plan, compiled.machine.pacing
+    ends = [count for count in (plan.exact_frames, pacing.max_frames or None) if count is not None]
+    if not ends or (plan.window and min(ends) >= plan.window):
+        return None
+    lengths = [dim for op in compiled.model.graph.ops for x in op.results for dim in x.shape if isinstance(dim, Length)]
+    unit = math.lcm(pacing.frames, *(dim.rate.denominator for dim in lengths))
+    if plan.window or min(ends) < unit:
+        problem = "--max-context is too short for the steps to compute what the source does, so nothing compares"
+        raise Refusal(problem, "Check the model with a --max-context that covers its length.")
+    return min(ends) // unit * unit // pacing.frames
+
+
 def _rounded_up(count: int, unit: int) -> int:
     return -(-count // unit) * unit
 
@@ -219,15 +239,17 @@ def _trial(conversion: Conversion, reference: Reference, blocks: list[Stream]) -
     model, plan = compiled.model, compiled.streamed.plan
     pairs = dict(plan.state_pairs)
     state = {
-        port.name: np.full(argument.type.static_shape, port.zero_point or 0, argument.dtype)
+        port.name: np.full(resolve(argument.shape, 0), port.zero_point or 0, argument.dtype)
         for port, argument in zip(model.inputs, model.graph.arguments, strict=False)
         if port.name in pairs
     }
     reference.reset()
-    calls = []
+    calls: list[Call] = []
     for inputs in (inputs for block in blocks for inputs in _call_inputs(compiled, block)):
         if conversion.options.reset_each_window:
             reference.reset()
+        for name in (plan.caches.keys() - pairs.keys()) if calls else ():
+            inputs[name] = np.concatenate([calls[-1].feed[name], inputs[name]], plan.caches[name])
         results = reference.call(inputs | state)
         calls.append(Call(inputs | state, results))
         state = {name: _as_input(model, results[output], output, name) for name, output in pairs.items()}
@@ -242,7 +264,7 @@ def _as_input(model: Model, value: Array, output: str, name: str) -> Array:
     if source.scale is not None:
         b = Builder()
         value = np.asarray(fed_back(b, b.const(value), source, target).constant)
-    return value.reshape(held.type.static_shape)
+    return value.reshape(held.type.static_shape) if held.type.is_static else value
 
 
 def _call_inputs(compiled: Compiled, block: Stream) -> list[dict[str, Array]]:

@@ -9,17 +9,17 @@ from frontends.keras.core import masked_softmax
 from frontends.keras.layer import Call, Tensor, flatten, lowers
 from frontends.keras.reshaping import repeat
 from frontends.layers import matmul
+from frontends.layers.masks import diagonals
 from frontends.layers.tensors import axes_of, fixed, reduce
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import product
 from midlevel_tosa.errors import require
-from midlevel_tosa.ir import BOOL, F32, Array, Value
+from midlevel_tosa.ir import BOOL, F32, I32, Value
 
 
-def _distances(query: Value, value: Value) -> Array:
-    """How far each query position is after each value position."""
-    rows, columns = (fixed(x.shape[1], "attention over the sequence") for x in (query, value))
-    return np.subtract.outer(np.arange(rows), np.arange(columns))[None]
+def _leads(b: Builder, query: Value, value: Value) -> Value:
+    """How far each value position is after each query position."""
+    return b.unsqueeze(diagonals(b, query.shape[1], value.shape[1], I32), 0)
 
 
 def _joined(b: Builder, masks: list[Value | None]) -> Value | None:
@@ -46,7 +46,7 @@ def _attention(b: Builder, call: Call) -> list[Tensor]:
         scores = reduce(b, "reduce_sum", terms, [terms.rank - 1], keep=False)
     causal = any([call.get("causal"), call.kwargs.pop("use_causal_mask", False)])
     allowed = [masks[1] and b.unsqueeze(masks[1], masks[1].rank - 1)]
-    allowed.append(b.const(_distances(query, value) >= 0) if causal else None)
+    allowed.append(b.pointwise("greater_equal", 0, _leads(b, query, value)) if causal else None)
     weights = masked_softmax(b, scores, _joined(b, allowed), -1, call.version)
     y = matmul.matmul(b, weights, value)
     if masks[0]:
@@ -73,9 +73,9 @@ def _allowed(b: Builder, call: Call, tensors: list[Tensor]) -> Value | None:
         mask = given.value if given else tensor.mask
         masks.append(mask and b.unsqueeze(mask, mask.rank - (i > 0)))
     if call.kwargs.pop("use_causal_mask", False):
-        masks.append(b.const(_distances(tensors[0].value, tensors[1].value) >= 0))
+        masks.append(b.pointwise("greater_equal", 0, _leads(b, tensors[0].value, tensors[1].value)))
     if window := call.get("sliding_window"):
-        masks.append(b.const(abs(_distances(tensors[0].value, tensors[1].value)) < window))
+        masks.append(b.pointwise("greater", window, b.op("abs", _leads(b, tensors[0].value, tensors[1].value))))
     given = call.kwargs.pop("attention_mask", None)
     if given is not None:
         masks.append(given.value if isinstance(given, Tensor) else b.const(np.asarray(given, BOOL)))

@@ -62,7 +62,8 @@ def _position(index: Dim, length: Dim, low: Dim, high: Dim) -> Dim:
     if isinstance(index, Length) and isinstance(length, Length):
         return least(greatest(index + length if from_end else index, low), high)
     if isinstance(index, Length) and not from_end:
-        return min(index, high)
+        # A table is taken to be long enough. The step reports an error if the stream outlasts it.
+        return index if isinstance(high, int) and index.growth > 0 else min(index, high)
     return min(max(index + length if from_end else index, low), high)
 
 

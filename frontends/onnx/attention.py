@@ -85,7 +85,7 @@ def _attention(b: Builder, node: OnnxNode) -> list[Value]:
     biased = b.add(capped, bias) if bias else capped
     require(biased.shape == scores.shape, f"the mask does not fit the scores {list(scores.shape)}")
     weights = activations.softmax(b, biased)
-    if bias:  # a query that sees no key gives zeros
+    if bias and (node.optional(3) or node.optional(6) or q.shape[2] != k.shape[2]):  # a query with no key gives zeros
         blind = b.pointwise("equal", reduce(b, "reduce_max", bias, [bias.rank - 1]), -math.inf)
         if blind.constant is None or blind.constant.any():
             weights = b.pointwise("select", blind, 0, weights)

@@ -3,12 +3,12 @@
 import numpy as np
 
 from frontends.layers import padding, tensors
+from frontends.layers.masks import diagonals
 from frontends.layers.tensors import axes_of, fixed
 from frontends.onnx import precision
 from frontends.onnx.constants import constant
 from frontends.onnx.element_types import DOUBLE, FLOAT, carrier_of
 from frontends.onnx.node import OnnxNode, lowers
-from midlevel_tosa import limits
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import Dim, product
 from midlevel_tosa.errors import Refusal, require
@@ -144,9 +144,7 @@ def _pad(b: Builder, node: OnnxNode) -> Value:
 def _triangle(b: Builder, node: OnnxNode) -> Value:
     x, offset = node[0], b.reshape(node.optional(1) or b.const(0, I64), ())
     require(x.rank >= 2, "it takes matrices")
-    rows, columns = (fixed(dim, "a triangular matrix") for dim in x.shape[-2:])
-    limits.check_tensor([rows, columns], limits.MAX_GENERATED)
-    diagonal = b.const(np.arange(columns) - np.arange(rows)[:, None], I64)
+    diagonal = diagonals(b, x.shape[-2], x.shape[-1], I64)
     kept = b.pointwise("greater_equal", *((diagonal, offset) if node.get("upper", 1) else (offset, diagonal)))
     return b.pointwise("select", kept, x, 0)
 

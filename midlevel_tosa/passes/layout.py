@@ -2,7 +2,7 @@
 operation from fusing with its producer."""
 
 from midlevel_tosa.builder import Builder
-from midlevel_tosa.dims import Dim, Shape, product
+from midlevel_tosa.dims import Area, Dim, Shape, product, volume
 from midlevel_tosa.ir import Graph, Operation, Value
 from midlevel_tosa.ops import Trait, has, maker
 from midlevel_tosa.rewrite import rebuild
@@ -12,7 +12,7 @@ def sink_layouts(graph: Graph) -> Graph:
     order = {result: position for position, op in enumerate(graph.ops) for result in op.results}
 
     def rule(b: Builder, op: Operation, operands: list[Value]) -> Value | None:
-        if not has(op, Trait.POINTWISE):
+        if not has(op, Trait.POINTWISE) or isinstance(volume(op.result.shape), Area):
             return None
         # The operand computed last leads, as it is the one that this operation could fuse with.
         whole = [i for i, value in enumerate(operands) if value.shape == op.result.shape and value.constant is None]

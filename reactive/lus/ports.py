@@ -38,3 +38,5 @@ class Pacing:
     which says whether it has a frame."""
     masked: tuple[int, ...] = ()
     """The outputs that come with a boolean for each of their frames, which says whether it exists."""
+    max_frames: int = 0
+    """If not 0, a step that takes the stream past this many frames reports an error."""

@@ -110,7 +110,8 @@ class _LusPrinter(Printer):
 def to_text(program: Program) -> str:
     """The ports, the main node, the other nodes, the source's layers, then the weights."""
     file = _File()
-    header = [file.record("lus.program", {"format": FORMAT} | asdict(program.pacing))]
+    pacing = {key: item for key, item in asdict(program.pacing).items() if item or key != "max_frames"}
+    header = [file.record("lus.program", {"format": FORMAT} | pacing)]
     header += [file.port("lus.input", port) for port in program.inputs]
     header += [file.port("lus.output", port) for port in program.outputs]
     nodes = [_LusPrinter(file).function(x.graph, file.node(x), "lus.node", "lus.yield") for x in program.nodes()]

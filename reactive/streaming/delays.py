@@ -75,7 +75,7 @@ class Delays:
         shape = [-1 if axis == x.axis else 1 for axis in range(x.value.rank)]
         return b.pointwise("select", b.reshape(exists, shape), x.value, fill)
 
-    def history(self, x: Stream, size: int, reading: Reading) -> Value:
+    def history(self, x: Stream, size: int, reading: Reading, ordered: bool = True) -> Value:
         """On every tick, the last `size` elements, with time on axis 0. The ring turns on after the stream's end."""
         line, chunk = self.timeline, self.timeline.b.move_axis(x.value, x.axis, 0)
         limits.check_tensor((size, *chunk.shape[1:]), limits.MAX_GENERATED)
@@ -86,7 +86,7 @@ class Delays:
         fill = reading.fill if reading.fills_end else None
         turns = line.clock(Ticks(x.arrival.offset, x.arrival.period, line.drain))
         live = line.ticks_of(x.arrival, x.length)
-        return self._ring(chunk, initial, turns, line.clock(live), restart, fill)
+        return self._ring(chunk, initial, turns, line.clock(live), restart, fill, ordered)
 
     def _ring(
         self,

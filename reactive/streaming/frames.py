@@ -15,7 +15,7 @@ from dataclasses import replace
 import numpy as np
 
 from midlevel_tosa.builder import Builder
-from midlevel_tosa.dims import replaced
+from midlevel_tosa.dims import Dim, Length, replaced
 from midlevel_tosa.ir import Operation, Value
 from midlevel_tosa.ops import definition
 from reactive.streaming.delays import Delays
@@ -88,6 +88,8 @@ def static_chunk(line: Timeline, static: Value, axis: int, arrival: Arrival, dep
         return b.broadcast(b.slice(static, axis, 0, 1), static.type.with_dim(axis, arrival.chunk).shape)
     if op and op.name == "iota":
         return b.cast(b.add(line.index(arrival), np.arange(arrival.chunk)), static.dtype)
+    if op and op.name == "slice" and isinstance(length, Length) and isinstance(op.attrs["start"][axis], int):
+        return _from_table(line, op, axis, arrival, depth)
     sources = [axis_from(op, index, axis) for index in range(len(op.operands))] if op else []
     # A second operand along time could be shared, and the walk back would then take exponential time.
     along = [
@@ -105,6 +107,21 @@ def static_chunk(line: Timeline, static: Value, axis: int, arrival: Arrival, dep
     start = line.first_element(arrival)
     padding = replaced(((0, 0),) * static.rank, axis, (arrival.skip, arrival.chunk - 1))
     return b.op("dynamic_slice", b.op("pad", static, padding=padding), start, axis=axis, size=arrival.chunk)
+
+
+def _from_table(line: Timeline, op: Operation, axis: int, arrival: Arrival, depth: int) -> Value:
+    """The chunk of `table[start : start + T]`, where the table is stored or computed from a range."""
+    b, (table,), start, stride = line.b, op.operands, op.attrs["start"][axis], op.attrs["stride"][axis]
+
+    def cut(x: Value, size: Dim, step: int) -> Value:
+        along = {"start": 0, "size": size, "stride": step}
+        return b.op("slice", x, **{key: replaced(op.attrs[key], axis, item) for key, item in along.items()})
+
+    if isinstance(table.shape[axis], Length):
+        wide = replace(arrival, chunk=arrival.chunk * stride, skip=arrival.skip * stride - start)
+        return cut(static_chunk(line, table, axis, wide, depth + 1), arrival.chunk, stride)
+    rows = b.add(b.mul(line.index(arrival), stride), start + stride * np.arange(arrival.chunk))
+    return b.op("take", cut(table, table.shape[axis], 1), rows, axis=axis)
 
 
 def axis_from(op: Operation, operand: int, axis: int) -> int | None:

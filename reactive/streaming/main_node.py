@@ -4,12 +4,15 @@ Its inputs become streams, the walk labels everything that is computed from them
 its own clock. What the model itself carries from call to call is a `fby` that changes on each window's last tick.
 """
 
+from dataclasses import replace
+
 from midlevel_tosa import limits
 from midlevel_tosa.dims import T
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import ancestors
 from midlevel_tosa.model import Model
 from midlevel_tosa.ops.control import CONDITION
+from midlevel_tosa.positions import tables
 from reactive.lus import NodeBuilder, Pacing, Program, StepPort
 from reactive.streaming.detection.state_pairs import Pairs
 from reactive.streaming.detection.time_axis import Time
@@ -18,9 +21,10 @@ from reactive.streaming.labels import Final, Label, Static, Stream
 from reactive.streaming.memories import lasting_scans, memories_of
 from reactive.streaming.outputs import output
 from reactive.streaming.plan import Mode, Plan
+from reactive.streaming.reach import last_frame, note_context
 from reactive.streaming.rules import RULES
 from reactive.streaming.ticks import Arrival, Ticks
-from reactive.streaming.timeline import Timeline
+from reactive.streaming.timeline import NeedsWindow, Timeline
 from reactive.streaming.walk import Walk
 
 
@@ -32,7 +36,12 @@ def frame_per_step(model: Model, time: Time, pairs: Pairs, plan: Plan, frames_pe
     plan.notes += node.notes
     plan.warnings += node.warnings
     plan.drain = node.drain
-    return node.program
+    note_context(plan, node.cuts)
+    ends = node.walk.timeline.limits
+    if ends and plan.mode == Mode.CONTINUOUS:
+        raise NeedsWindow("its mask or bias is stored for each position in the window", location=ends[0][1])
+    most = last_frame(plan, [*tables(model.graph), *ends]) if plan.mode == Mode.UNBOUNDED else 0
+    return replace(node.program, pacing=replace(node.program.pacing, max_frames=most))
 
 
 class _MainBuilder:
@@ -42,7 +51,7 @@ class _MainBuilder:
         self.walk = (
             HopWalk(line, RULES, plan.window, plan.hop)
             if plan.window and plan.hop
-            else Walk(line, RULES, lasting_scans(b, graph, memories), finds_margins=True)
+            else Walk(line, RULES, lasting_scans(b, graph, memories), finds_margins=True, context=plan.max_context)
         )
         self.frames_per_step = frames_per_step
         self.notes: list[str] = []
@@ -77,7 +86,9 @@ class _MainBuilder:
         pacing = Pacing(frames_per_step, drain > 0, line.has_frame is not None, tuple(masks))
         steps = [port for _, port in inputs.values()]
         self.program = Program(b.node("main", values), steps, [item.port for item in outputs], pacing)
-        self.warnings = self.walk.warnings
+        layers = self.walk.pairs.layers if self.walk.pairs else None
+        self.warnings = self.walk.warnings + (layers.warnings if layers else [])
+        self.cuts = layers.cuts if layers else []
         needed = ancestors(values)
         if first := next((op for op, made in self.walk.buffered if needed.intersection(made)), None):
             where = str(first.location or f"the {first.name} operation")

@@ -18,6 +18,7 @@ class StreamOptions:
     continuous: bool = False
     frames_per_step: int = 1
     reset_each_window: bool = False
+    max_context: int | None = None
 
 
 class Mode(Enum):
@@ -51,12 +52,18 @@ class Plan:
     """The model's fixed length."""
     hop: int | None = None
     """With HOPS only."""
+    max_context: int | None = None
+    """How many frames attention keeps, where it would otherwise reach further back."""
+    exact_frames: int | None = None
+    """After this many frames, --max-context makes the steps differ from the source."""
     drain: int = 0
     """How many ticks without input follow the last frame of a window or a stream."""
     time_axes: dict[str, int] = field(default_factory=dict)
     """By input name. With STATE_IO, only axes that are unbounded in the source."""
     state_pairs: list[tuple[str, str]] = field(default_factory=list)
     """(input, output) names. With UNBOUNDED, the source's one call on the whole stream gets zeros for these."""
+    caches: dict[str, int] = field(default_factory=dict)
+    """The inputs that hold all the frames so far, with their time axes. Those that are not state give the new ones."""
     state_reasons: dict[str, str] = field(default_factory=dict)
     """By input name, for the pairs that were detected: the evidence."""
     is_time_detected: bool = False

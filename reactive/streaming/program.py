@@ -12,6 +12,8 @@ from midlevel_tosa.model import Model
 from midlevel_tosa.ops.receptive_field import field_of
 from midlevel_tosa.rewrite import inline, with_length
 from reactive.lus import MAX_OUTPUTS, NodeBuilder, Program, StepPort
+from reactive.streaming.attention.caches import growing_caches
+from reactive.streaming.cached_node import cached_call_per_step
 from reactive.streaming.detection.state_clues import unreshaped
 from reactive.streaming.detection.state_pairs import Pairs, detected_pairs, given_pairs
 from reactive.streaming.detection.time_axis import Evidence, Time, find_time, unbounded_axes
@@ -19,6 +21,7 @@ from reactive.streaming.main_node import frame_per_step
 from reactive.streaming.margins import margins_of
 from reactive.streaming.memories import memories_of, with_feedback, without_variables
 from reactive.streaming.plan import Mode, Plan, Streamed, StreamOptions
+from reactive.streaming.reach import note_context
 from reactive.streaming.timeline import NeedsWindow
 from reactive.streaming.walk import WHOLE_LENGTH, holds_length
 
@@ -35,9 +38,14 @@ def to_program(model: Model, options: StreamOptions) -> Streamed:
 
 
 def _streamed(model: Model, options: StreamOptions) -> Streamed:
-    plan = Plan(Mode.ONE_CALL)
+    plan = Plan(Mode.ONE_CALL, max_context=options.max_context)
     if options.reset_each_window and model.variables:
         model = without_variables(model)
+    if options.streaming and options.detect_state and (caches := growing_caches(model)):
+        plan.mode = _adjusted(Mode.STATE_IO, model, None, options)
+        program = cached_call_per_step(model, caches, options.states, plan)
+        _require_fixed_sizes(program)
+        return Streamed(program, plan)
     time = find_time(model, options.time_axes) if options.streaming else None
     pairs = given_pairs(model, options.states)
     if options.streaming and options.detect_state:
@@ -66,6 +74,8 @@ def _streamed(model: Model, options: StreamOptions) -> Streamed:
     plan.is_time_detected = bool(time and by_frame and time.evidence > Evidence.FREE_IN_THE_FILE)
     if options.streaming:
         plan.warnings += _doubts(model, time, plan.mode)
+    if not by_frame:
+        note_context(plan, [])
     if model.variables and plan.mode != Mode.CONTINUOUS:
         (plan.warnings if _carries_over_windows(model) else plan.notes).append(
             "The file declares state of its own, which lasts from one step or window to the next. "

@@ -44,9 +44,16 @@ class Timeline:
         self.b, self.window, self.drain = b, window, drain
         self.has_frame = b.variable(b.const(True).type, "has_frame") if drain and not window else None
         """An endless stream's caller says whether a tick has a frame. This must be defined as that input."""
+        self.limits: list[tuple[int, Location]] = []
+        """The most frames for which some layer has a result."""
         self._words: dict[PeriodicWord, Value] = {}
         self._indices: dict[Arrival, Value] = {}
         self._names = {"main": 1}  # each with the last number that was put after it
+
+    def limit(self, length: Dim, size: int) -> None:
+        """Notes that the layer being built has no result once an endless stream's `length` exceeds `size`."""
+        assert isinstance(length, Length)
+        self.limits.append((length.frames_for(size + 1) - 1, self.b.location))
 
     def word(self, word: PeriodicWord, name: str) -> Value:
         if word not in self._words:

@@ -18,6 +18,7 @@ from midlevel_tosa.builder import Builder
 from midlevel_tosa.ir import Graph, Operation, Value
 from midlevel_tosa.ops import Rules, definition
 from midlevel_tosa.rewrite import copy
+from reactive.streaming.attention import Pairs
 from reactive.streaming.delays import Delays
 from reactive.streaming.frames import frame_by_frame, static_part
 from reactive.streaming.labels import Final, Label, Static, Stream, first_stream
@@ -40,6 +41,7 @@ class Walk:
         rules: Rules[Rule],
         lasting: Mapping[Operation, list[Value]] | None = None,
         finds_margins: bool = False,
+        context: int | None = None,
     ) -> None:
         self.timeline, self.rules, self.delays = timeline, rules, Delays(timeline)
         self.slider = Slider(self.delays)
@@ -51,6 +53,7 @@ class Walk:
         self.warnings: list[str] = []
         """What a rule had to guess."""
         self._finds_margins, self._margins = finds_margins, dict[Operation, tuple[Value, Margins]]()
+        self.pairs = Pairs(self.delays, self.labels, context) if finds_margins else None
         self._used: set[Value] = set()
         self._readers: dict[Value, list[Operation]] = {}
 
@@ -94,17 +97,28 @@ class Walk:
                 needed.update([self._margins[op][0]] if op in self._margins else op.operands)
                 wanted.append(op)
         for op in reversed(wanted):
-            self._visit(op)
-        return [self.labels[result] for result in graph.results]
+            if not (self.pairs and op not in self._margins and self._attends(self.pairs, op)):
+                self._visit(op)
+        return [self._label(result) for result in graph.results]
+
+    def _attends(self, pairs: Pairs, op: Operation) -> bool:
+        if not pairs.puts_off(op):
+            return False
+        with self.timeline.b.at(op.location):
+            if y := pairs.finished(op):
+                self.labels[op.result] = y
+        return True
+
+    def _label(self, value: Value) -> Label:
+        if value not in self.labels and value.op:
+            self._visit(value.op)
+        return self.labels[value]
 
     def _visit(self, op: Operation) -> None:
         with self.timeline.b.at(op.location):
             results: Sequence[Label] | None = self._with_margins(op)
             if results is None:
-                for operand in op.operands:
-                    if operand not in self.labels and operand.op:
-                        self._visit(operand.op)
-                results = self._streamed(op, [self.labels[operand] for operand in op.operands])
+                results = self._streamed(op, [self._label(operand) for operand in op.operands])
         for old, label in zip(op.results, results, strict=True):
             self.labels[old] = label
             label.value.name = label.value.name or old.name

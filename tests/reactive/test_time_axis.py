@@ -96,7 +96,7 @@ def test_attention_runs_along_time(is_masked):
     scores = n.op("matmul", n.dense(x, 4), n.transpose(n.dense(x, 4), (0, 2, 1)))
     scores = n.add(scores, np.triu(np.full((6, 6), -1e9, F32), 1)) if is_masked else scores
     plan = compare(n.model(y=n.op("matmul", n.op("softmax", scores, axis=2), x))).plan
-    assert plan.time_axes == {"x": 2} and "buffered" in plan.warnings[0]
+    assert plan.time_axes == {"x": 2} and any("buffered" in text for text in plan.warnings) != is_masked
 
 
 DISTANCE = np.subtract.outer(np.arange(6), np.arange(6))

@@ -97,7 +97,7 @@ class _Lagging(Entries):
         calls = self.entry(*self.inputs, *self.outputs)
         bits, _ = _QueueStep(self, calls).run(self.inputs, self.allowance)
         self.sites = calls.sites
-        return calls.f.finish(f"{self.name}_step", bits)
+        return calls.f.finish(f"{self.name}_step", self.within_limit(calls, bits))
 
     def flush(self) -> Function:
         """Queues steps without a frame, which do what a plain flush does, until the oldest has outputs or is one."""

@@ -28,6 +28,7 @@ from reactive.lus.words import PeriodicWord
 
 _Tests = dict[str, Callable[[Any], bool]]
 _PACING: _Tests = {
+    "max_frames": lambda x: type(x) is int and 0 <= x < 1 << 31,
     "format": lambda x: x == FORMAT,
     "frames": lambda x: type(x) is int and x >= 1,
     "drains": lambda x: type(x) is bool,
