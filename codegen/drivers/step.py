@@ -29,6 +29,7 @@ from codegen.planning.bufferize import Places, step_tasks
 from codegen.planning.coalesce import coalesce
 from codegen.planning.legalize import legalize
 from codegen.planning.ordering import reorder
+from codegen.planning.slots import slot_views
 from codegen.policy import Policy
 from codegen.program import Program, Site
 from codegen.targets.description import Target
@@ -53,7 +54,7 @@ class Entries:
         self.inputs = [View.new(port.type, "input", f"input{i}") for i, port in enumerate(machine.inputs)]
         self.outputs = [View.new(port.type, "output", f"output{i}") for i, port in enumerate(machine.outputs)]
         self.frame, self.has_frame = Counter(machine.pacing.frames), View.new(CONDITION, "input")
-        self.slots = {slot: View.new(slot.type, "state") for slot in machine.slots}
+        self.slots = slot_views(self.machine, target)
         # An output that can get more than one tick's frames, or only some of them, has its count in the state.
         self.counts = {
             op.attrs["index"]: self.keep(f"frames_of_output{op.attrs['index']}", np.zeros((), I32))
