@@ -10,7 +10,7 @@ from midlevel_tosa.composer import Composer
 from midlevel_tosa.dims import Dim, replaced
 from midlevel_tosa.ir import Operation, Value
 from midlevel_tosa.length_fractions import ROUNDINGS, rounded
-from midlevel_tosa.ops import Rules, Trait, definition
+from midlevel_tosa.ops import Rules, Trait, definition, maker
 from midlevel_tosa.ranges import range_of
 
 _Rule: TypeAlias = Callable[[Composer, Operation], Value | None]
@@ -93,13 +93,33 @@ def _slice(b: Composer, op: Operation) -> Value | None:
         start = [0 if dim == 1 else offset for dim, offset in zip(source.shape, start, strict=True)]
         kept = [1 if dim == 1 else count for dim, count in zip(source.shape, size, strict=True)]
         return b.broadcast(b.op("slice", source, start=start, size=kept, stride=stride), size)
-    if (inner := x.made_by("concat")) and x.type.is_static:
+    if (inner := x.made_by("concat")) and isinstance(x.shape[inner.attrs["axis"]], int):
         axis = inner.attrs["axis"]
         offset: Dim = start[axis]
         for part in inner.operands:
             if offset >= 0 and offset + (size[axis] - 1) * stride[axis] < part.shape[axis]:
                 return b.op("slice", part, start=replaced(start, axis, offset), size=size, stride=stride)
             offset -= part.shape[axis]
+    return None
+
+
+@_RULES.register("slice")
+def _piece_under_layout(b: Composer, op: Operation) -> Value | None:
+    """One piece of an assignment to a slice, from behind a transpose. A stack of many steps is left for rolling."""
+    layout = maker(op.operands[0], Trait.RELAYOUT)
+    joined = layout and layout.operands[0].made_by("concat")
+    if not layout or not joined or len(joined.operands) > 3:
+        return None
+    source, axis = joined.result, joined.attrs["axis"]
+    moved = definition(layout).axis(layout, 0, axis)
+    if moved is None or not isinstance(source.shape[axis], int):
+        return None
+    start, size, stride = (op.attrs[key][moved] for key in ("start", "size", "stride"))
+    for part in joined.operands:
+        if start >= 0 and start + (size - 1) * stride < part.shape[axis]:
+            (piece,) = b.build(layout.name, [part], definition(layout).resized(layout, moved, part.shape[axis]))
+            return b.op("slice", piece, **op.attrs | {"start": replaced(op.attrs["start"], moved, start)})
+        start -= part.shape[axis]
     return None
 
 

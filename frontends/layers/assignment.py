@@ -10,8 +10,9 @@ from typing import TypeAlias
 
 import numpy as np
 
+from frontends.layers.padding import pad
 from midlevel_tosa.builder import Builder
-from midlevel_tosa.dims import Dim, greatest, least, never_less, replaced
+from midlevel_tosa.dims import Dim, Length, greatest, least, never_less, replaced
 from midlevel_tosa.ir import Array, Value
 from midlevel_tosa.ops import Trait, definition, has, maker
 from midlevel_tosa.progressions import computed
@@ -136,10 +137,15 @@ def _interleaved(b: Builder, x: Value, block: Value, box: Box, axis: int) -> Val
     """Every n-th element is one place in each group of n."""
     part, length = box[axis], x.shape[axis]
     groups, (first, place) = (length + part.step - 1) // part.step, (part.start // part.step, part.start % part.step)
-    spare = 0 if groups * part.step == length else part.step - 1
-    padded = b.op("pad", x, padding=replaced(((0, 0),) * x.rank, axis, (0, spare)))
+    if isinstance(length, Length) and never_less(part.last + part.step, length):
+        # Whether the last group has that place depends on the length. Where it has not, the crop below removes it.
+        block, part = _extended(b, block, axis, groups - first), replace(part, count=groups - first)
     shape = (*x.shape[:axis], groups, part.step, *x.shape[axis + 1 :])
-    grouped = b.reshape(b.slice(padded, axis, 0, groups * part.step), shape)
+    grouped = b.reshape(_extended(b, x, axis, groups * part.step), shape)
     inner = [*box[:axis], Range(first, part.count, 1), Range(place, 1, 1), *box[axis + 1 :]]
     result = _assigned(b, grouped, b.unsqueeze(block, axis + 1), inner, axis)
     return b.slice(b.reshape(result, replaced(x.shape, axis, groups * part.step)), axis, 0, length)
+
+
+def _extended(b: Builder, x: Value, axis: int, length: Dim) -> Value:
+    return pad(b, x, replaced(((0, 0),) * x.rank, axis, (0, length - x.shape[axis])))

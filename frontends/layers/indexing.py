@@ -80,6 +80,8 @@ def _flat_positions(b: Builder, x: Value, indices: Value, batch_axes: int) -> tu
 
 def gather_nd(b: Builder, x: Value, indices: Value, batch_axes: int = 0) -> Value:
     """The last axis of `indices` holds coordinates into the axes of `x` that follow the batch axes."""
+    if not batch_axes and x.rank and indices.shape[-1:] == (1,):
+        return take(b, x, b.squeeze(indices, indices.rank - 1), 0)
     table, positions = _flat_positions(b, x, indices, batch_axes)
     picked = b.op("take", table, positions, axis=1) if table.shape[0] == 1 else b.op("gather", table, positions)
     rest = x.shape[batch_axes + fixed(indices.shape[-1], "the number of coordinates") :]

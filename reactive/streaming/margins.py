@@ -45,7 +45,11 @@ def margins_of(op: Operation) -> tuple[Value, Margins] | None:
         if not all(origin in near for origin in added):
             return None
         sides.append(tuple(near[origin] for origin in added))
-    return body, Margins(*sides)
+    before, after = sides
+    is_shift = (not before and after == (0,)) or (not after and len(before) > 1 and before == tuple(range(len(before))))
+    if is_shift and free and body.made_by("slice") and at(length, 1) <= 0:
+        return None  # in `x[1:], x[-1:]` and `x[:2], x[:-2]`, a short stream has the added elements but not the body's
+    return body, Margins(before, after)
 
 
 def _origin(value: Value, axis: int, index: Dim) -> tuple[object, ...]:

@@ -1,4 +1,4 @@
-"""Streaming rules for a stream's first frames, and for a stream that follows a head of fixed size.
+"""Streaming rules for a stream's first frames, and for a stream between a head and a tail of fixed size.
 
 Pre-emphasis is `concat(x[:1], x[1:] - a * x[:-1])`. The body is padded to its place in the result, the head runs beside
 it, and each element's position selects between the two. So every element comes as soon as its own piece has it:
@@ -15,10 +15,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from midlevel_tosa.dims import Dim, Length, replaced
-from midlevel_tosa.ir import Operation, Value, ancestors
+from midlevel_tosa.builder import Builder
+from midlevel_tosa.dims import Dim, Length, period_of, replaced
+from midlevel_tosa.ir import I32, Operation, Value, ancestors
 from midlevel_tosa.ops import Trait
 from midlevel_tosa.ops.receptive_field import ReceptiveField
+from midlevel_tosa.progressions import computed
 from midlevel_tosa.rewrite import copy
 from reactive.lus.words import PeriodicWord
 from reactive.streaming.delays import Reading, not_before
@@ -80,30 +82,40 @@ def _until(line: Timeline, tick: int) -> Value:
 
 
 @RULES.register("concat")
-def head_then_stream(walk: Walk, op: Operation, operands: list[Label]) -> list[Label] | None:
-    """Equal constants may follow the stream."""
-    axis, end = op.attrs["axis"], len(operands)
-    while end > 1 and op.operands[end - 1].constant is not None:
-        end -= 1
-    y = operands[end - 1]
-    if not isinstance(y, Stream) or y.axis != axis or end == 1:
+def spliced(walk: Walk, op: Operation, operands: list[Label]) -> list[Label] | None:
+    """The last stream is the body. What stands before and after it has a fixed size."""
+    axis, total = op.attrs["axis"], op.result.shape[op.attrs["axis"]]
+    operands = [_as_stream(walk, x, axis) for x in operands] if isinstance(total, Length) else operands
+    place = max((i for i, x in enumerate(operands) if isinstance(x, Stream)), default=0)
+    y = operands[place]
+    if not isinstance(y, Stream) or y.axis != axis:
         return None
-    for part in reversed(op.operands[: end - 1]):
-        if not (longer := _with_head(walk, part, y, op.result.shape[axis])):
+    for part in reversed(op.operands[:place]):
+        if not (longer := _with_head(walk, part, y, total)):
             return None
         y = longer
-    if end == len(operands):
-        return [y]
-    body = Value(op.result.type.with_dim(axis, sum(part.shape[axis] for part in op.operands[:end])))
-    return walk.instead([body, *op.operands[end:]], [y, *operands[end:]], lambda b, xs: b.concat(xs, axis))
+    tail = op.operands[place + 1 :]
+    whole = _with_tail(walk, y, tail) if tail else y
+    return [whole] if whole else None
+
+
+def _as_stream(walk: Walk, x: Label, axis: int) -> Label:
+    """A static tensor of unbounded length, such as a mask of ones, has no place of its own for a head."""
+    length = x.value.shape[axis]
+    if not isinstance(x, Static) or not isinstance(length, Length) or length.growth <= 0:
+        return x
+    if not x.value.type.with_dim(axis, 1).is_static:
+        return x
+    arrival = earliest(period_of(length), length.growth, lambda element: length.frames_for(element + 1) - 1)
+    return Stream(walk.static_part(x.value, axis, Stream(x.value, axis, length, arrival)), axis, length, arrival)
 
 
 def _with_head(walk: Walk, part: Value, body: Stream, total: Dim) -> Stream | None:
     line, b, axis, label = walk.timeline, walk.timeline.b, body.axis, walk.labels[part]
     if not isinstance(size := part.shape[axis], int):
         return None
-    if part.constant is not None and part.constant.dtype != object:
-        return walk.delays.prefixed(np.moveaxis(part.constant, axis, 0), body)
+    if isinstance(label, Static) and (array := computed(label.value)) is not None:
+        return walk.delays.prefixed(np.moveaxis(array, axis, 0), body)
     if not line.window and isinstance(label, Final) and not _is_settled(walk, part):
         return None
     padded = _with_room(walk, body, size)
@@ -127,6 +139,40 @@ def _with_head(walk: Walk, part: Value, body: Stream, total: Dim) -> Stream | No
     if not line.window and isinstance(total, int) and 3 * max(size, int(delay * y.arrival.rate)) >= total:
         return None
     return replace(y, value=b.where(_is_among_first(line, y, size), chunk, y.value))
+
+
+def _with_tail(walk: Walk, body: Stream, parts: list[Value]) -> Stream | None:
+    """The body is padded, late enough for the tail to be known when the padding comes."""
+    line, b, axis, labels = walk.timeline, walk.timeline.b, body.axis, [walk.labels[part] for part in parts]
+    if not isinstance(size := sum(part.shape[axis] for part in parts), int):
+        return None
+    finals = [label for label in labels if isinstance(label, Final)]
+    x = walk.delays.materialized(body, certain=True)
+    if isinstance(x.length, int):
+        delay = max(map(walk.delays.known_at, labels)) - x.arrival.tick(x.length)
+    else:
+        overrun = max((final.ticks.slack for final in finals), default=0)
+        delay = overrun - 1 - line.slack(x.arrival, x.length, x.arrival.chunk - 1)
+    if _waits_long(line, delay):
+        return None
+    x = walk.delays.retimed(x, replace(x.arrival, offset=x.arrival.offset + max(delay, 0)))
+    y = walk.slider.read(x, ReceptiveField(1, 1, 1, 0, size), x.length + size)
+    ticks, lanes = line.ticks_of(y.arrival, y.length), np.arange(y.arrival.chunk)
+    # A stream of ones beside the body shows its end: element i of the tail is the (i + 1)-th without a one.
+    ones = Stream(b.const(np.ones(x.arrival.chunk, I32)), 0, x.length, x.arrival)
+    marks = walk.slider.read(ones, ReceptiveField(size, 1, 1, size - 1, size), y.length).value
+    tail = b.concat([_everywhere(walk, label, y) for label in labels], axis)
+    if size > 1:
+        recent = b.op("take", marks, b.const(lanes[:, None] + np.arange(size), I32), axis=0)
+        latest = b.pointwise("minimum", line.sampled(b.add(line.index(y.arrival), lanes), ticks), size - 1)
+        places = b.sub(b.cast(latest, I32), b.squeeze(b.op("reduce_sum", recent, axis=1), 1))
+        tail = b.op("take", tail, places, axis=axis)
+    is_body = b.pointwise("greater", b.slice(marks, 0, size - 1, len(lanes)), 0)
+    return replace(y, value=b.where(_along(b, is_body, y), y.value, tail))
+
+
+def _along(b: Builder, vector: Value, like: Stream) -> Value:
+    return b.reshape(vector, [-1 if axis == like.axis else 1 for axis in range(like.value.rank)])
 
 
 def _with_room(walk: Walk, x: Stream, count: int) -> Stream:
@@ -204,8 +250,7 @@ def _is_among_first(line: Timeline, x: Stream, count: int) -> Value:
     if lanes < arrival.chunk:
         sooner = _until(line, last - 1) if last > arrival.offset else b.const(False)
         test = b.where(b.const(np.arange(arrival.chunk) < lanes), test, sooner)
-    shape = [-1 if axis == x.axis else 1 for axis in range(x.value.rank)]
-    return line.sampled(b.reshape(test, shape), line.ticks_of(arrival, x.length))
+    return line.sampled(_along(b, test, x), line.ticks_of(arrival, x.length))
 
 
 @RULES.register(Trait.POINTWISE, "concat")
