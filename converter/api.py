@@ -9,26 +9,35 @@ from typing import Any
 from codegen import targets
 from converter.artifacts import budgets, tuning_file
 from converter.artifacts.bundle import SelfTest, default_name, naming_file
-from converter.options import SCHEMA, Options
+from converter.options import SCHEMA, Options, UsageError
 from converter.pipeline import Source, compile_model
 from converter.pipeline.views import policy_for
 from converter.result import Conversion
-from frontends import dependencies
+from frontends import dependencies, pytorch
 
 __all__ = ["Conversion", "convert", "default_name", "naming_file"]
 
 
-def convert(path_or_model: Source, **keywords: Any) -> Conversion:
-    """Compiles a model file, a .lus file, a SavedModel, an `onnx.ModelProto` or a `keras.Model`.
+def convert(
+    path_or_model: Source, *, example_inputs: Any = None, dynamic_shapes: Any = None, **keywords: Any
+) -> Conversion:
+    """Compiles a model file, a .lus file, a SavedModel, an `onnx.ModelProto`, a `keras.Model` or a PyTorch model.
+
+    A `torch.nn.Module` needs `example_inputs`: a tensor, a tuple of arguments or a dictionary of them by name. Its
+    sizes are fixed, but for a "T" in `input_shape`, or `dynamic_shapes` as `torch.export.export` takes them.
 
     Writes nothing, except the tuning file with `tune`. Raises `Refusal` if the model cannot be compiled, and
     `UsageError` if an option is wrong.
 
-    The keywords are the command line's options. A repeatable one takes a list, and one that names inputs a dictionary.
-    `custom_objects` and `link` also take {name: object}, `schedule` also the lists that its file would hold, and
-    `dump_ir` a function of a pass's name and its text.
+    The other keywords are the command line's options. A repeatable one takes a list, and one that names inputs a
+    dictionary. `custom_objects` and `link` also take {name: object}, `schedule` also the lists that its file would
+    hold, and `dump_ir` a function of a pass's name and its text.
     """
     _SIGNATURE.bind(path_or_model, **keywords)
+    if not pytorch.is_module(path_or_model) and (example_inputs is not None or dynamic_shapes is not None):
+        raise UsageError("example_inputs and dynamic_shapes are for a torch.nn.Module. Other models have their shapes.")
+    if example_inputs is not None:
+        path_or_model = pytorch.WithExamples(path_or_model, example_inputs, dynamic_shapes)
     options = Options().updated(keywords)
     options = replace(
         options,
@@ -71,6 +80,8 @@ def _self_test(conversion: Conversion) -> SelfTest:
 _SIGNATURE = inspect.Signature(
     [
         inspect.Parameter("path_or_model", inspect.Parameter.POSITIONAL_OR_KEYWORD),
+        inspect.Parameter("example_inputs", inspect.Parameter.KEYWORD_ONLY, default=None),
+        inspect.Parameter("dynamic_shapes", inspect.Parameter.KEYWORD_ONLY, default=None),
         *(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=x.default) for name, x in SCHEMA.items()),
     ],
     return_annotation=Conversion,

@@ -65,7 +65,9 @@ def _run(
     action: Callable[["Conversion"], Outcome],
     model: Annotated[
         Path,
-        Argument(metavar="MODEL", help="An ONNX, Keras, TFLite, TOSA or .lus file, or a SavedModel.", readable=False),
+        Argument(
+            metavar="MODEL", help="An ONNX, Keras, TFLite, .pt2, TOSA or .lus file, or a SavedModel.", readable=False
+        ),
     ],
     report_file: Annotated[
         Path | None, Option("--report", metavar="FILE.html", help="Write a page with the graph, memory and costs.")

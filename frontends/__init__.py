@@ -30,6 +30,10 @@ def _load_file(path: Path, options: ImportOptions) -> Model:
         from frontends.onnx import import_model, read
 
         return import_model(read(path), options)
+    if kind == "pt2":
+        from frontends import pytorch
+
+        return pytorch.import_model(path, options)
     if kind == "saved_model":
         from frontends.tensorflow import import_traced
 
@@ -54,11 +58,14 @@ def _load_file(path: Path, options: ImportOptions) -> Model:
 
 
 def _load_object(model: object, options: ImportOptions) -> Model:
+    from frontends import pytorch
     from frontends.tensorflow import import_live, is_live_model
 
     _require_no_signature(options)
     if is_live_model(model):
         return import_live(model, options)
+    if pytorch.is_live_model(model):
+        return pytorch.import_model(model, options)
     if type(model).__name__ == "ModelProto":
         import onnx
 

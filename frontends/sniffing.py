@@ -8,12 +8,19 @@ from pathlib import Path
 
 from midlevel_tosa.errors import Refusal
 
-GIVE_A_MODEL = "Give an ONNX, Keras, TFLite or TOSA model, or a SavedModel folder."
+GIVE_A_MODEL = "Give an ONNX, Keras, TFLite, PyTorch .pt2 or TOSA model, or a SavedModel folder."
 _AGAIN = "Export or download the model again."
 _EXPORT = "Load it in its own framework, and export the model as ONNX or TFLite."
 _UNPACK = "Unpack it, and give the model that is inside."
 _RAW = "Download the file itself, with the page's raw or download link."
-_TORCH = "Load the model in PyTorch, and export it with `torch.onnx.export`."
+_TORCH = (
+    "Build the module in PyTorch and load its weights. Then call `converter.convert(module, example_inputs=...)`, or "
+    "export it with `torch.export.save` or `torch.onnx.export`."
+)
+_TORCHSCRIPT = (
+    "Load it with `torch.jit.load`, and export it with `torch.onnx.export(..., dynamo=False)`. Or give the original "
+    "module to `converter.convert(module, example_inputs=...)`."
+)
 
 _HEAD_BYTES = 4096
 _HDF5 = b"\x89HDF\r\n\x1a\n"
@@ -22,7 +29,7 @@ _TEXT = rb"(\xef\xbb\xbf)?\s*"
 _MLIR = re.compile(
     _TEXT + rb'(//[^\n]*+\s*+)*+([#!][\w.]+ = |module\b[^\n]*\{|(\w+\.)?func [@p]|"(builtin|func|tosa)\.|tosa\.)'
 )
-_MODEL_NAME = re.compile(r".*(\.(onnx|tflite|keras|h5|tosa|mlir)|saved_model\.pb)", re.IGNORECASE | re.DOTALL)
+_MODEL_NAME = re.compile(r".*(\.(onnx|tflite|keras|h5|pt2|tosa|mlir)|saved_model\.pb)", re.IGNORECASE | re.DOTALL)
 
 # How a file starts, what it is then, and the remedy. The first match counts.
 _SIGNATURES = [
@@ -62,7 +69,7 @@ _SIGNATURES = [
 
 
 def detect_format(path: Path) -> str:
-    """One of "onnx", "tflite", "keras", "h5", "tosa", "mlir" and "saved_model". ONNX has no signature."""
+    """One of "onnx", "tflite", "keras", "h5", "pt2", "tosa", "mlir" and "saved_model". ONNX has no signature."""
     if os.path.isfile(path / "saved_model.pb"):
         return "saved_model"
     try:
@@ -89,8 +96,7 @@ def _file_format(path: Path) -> str:
     if _MLIR.match(head):
         return "mlir"
     if head.startswith(_ZIP):
-        _check_archive(path, head)
-        return "keras"
+        return _archive_format(path, head)
     if head.startswith(_HDF5[:4]):
         return "h5"
     # A model in protobuf starts with its version, and may hold any bytes after that.
@@ -136,7 +142,7 @@ def _has_onnx_graph(path: Path) -> bool:
     return found
 
 
-def _check_archive(path: Path, head: bytes) -> None:
+def _archive_format(path: Path, head: bytes) -> str:
     """Refuses the ZIP files that are known to be something else. The Keras reader reports damage."""
     try:
         with zipfile.ZipFile(path) as archive:
@@ -144,17 +150,23 @@ def _check_archive(path: Path, head: bytes) -> None:
     except (zipfile.BadZipFile, ValueError, NotImplementedError):
         if b"/data.pkl" in head:
             raise Refusal("the file is a PyTorch checkpoint, and is cut short", _TORCH) from None
-        return
+        if re.search(rb"/data/(weights|constants|sample_inputs)/", head):
+            raise Refusal("the file is a PyTorch exported program, and is cut short", _AGAIN) from None
+        return "keras"
     if "config.json" in names and "model.weights.h5" in names:
-        return
+        return "keras"
     last_parts = {name.rpartition("/")[2] for name in names}
-    if last_parts & {"data.pkl", "archive_format", "serialized_exported_program.json"}:
-        what = "a TorchScript archive from PyTorch" if "constants.pkl" in last_parts else "a PyTorch checkpoint"
-        raise Refusal(f"the file is {what}, not a model that can be converted", _TORCH)
+    if last_parts & {"archive_format", "serialized_exported_program.json"}:
+        return "pt2"
+    if {"data.pkl", "constants.pkl"} <= last_parts:
+        raise Refusal("the file is a TorchScript archive, not a model that can be converted", _TORCHSCRIPT)
+    if "data.pkl" in last_parts:
+        raise Refusal("the file is a PyTorch checkpoint, not a model that can be converted", _TORCH)
     if names and all(name.endswith(".npy") for name in names):
         raise Refusal("the file is an archive of NumPy arrays, not a model that can be converted", GIVE_A_MODEL)
     if "config.json" not in names and (model := next(filter(_MODEL_NAME.fullmatch, names), None)):
         raise Refusal(f"the file is a ZIP archive that holds {model!r}", _UNPACK)
+    return "keras"
 
 
 def _other_folder(path: Path) -> Refusal:

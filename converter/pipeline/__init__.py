@@ -25,7 +25,7 @@ from reactive.streaming import Mode, Plan, Streamed
 __all__ = ["Compiled", "Source", "compile_imported", "compile_model", "compile_program", "is_program"]
 
 Source: TypeAlias = Any
-"""A path, an `onnx.ModelProto` or a `keras.Model`."""
+"""A path, an `onnx.ModelProto`, a `keras.Model`, or a PyTorch program or module with its examples."""
 
 
 def is_program(source: Source) -> bool:

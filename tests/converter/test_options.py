@@ -14,6 +14,7 @@ from converter.options import SCHEMA, Options, Place, UsageError
 from converter.zoo.manifest import read_manifest
 
 MODEL = Path(__file__).parents[1] / "data/keras3_lstm.onnx"
+MODEL_PARAMETERS = ["path_or_model", "example_inputs", "dynamic_shapes"]
 
 
 def manifest(folder, options):
@@ -29,14 +30,14 @@ def test_every_option_is_a_flag_of_every_command(command, capsys):
 
 
 def test_every_option_is_a_documented_keyword():
-    assert list(inspect.signature(converter.convert).parameters) == ["path_or_model", *SCHEMA]
+    assert list(inspect.signature(converter.convert).parameters) == [*MODEL_PARAMETERS, *SCHEMA]
     assert all(f" {name}: " in converter.convert.__doc__ for name in SCHEMA)
     with pytest.raises(TypeError, match="streming"):
         converter.convert(MODEL, streming=True)
 
 
 def test_the_defaults_of_the_signature_change_nothing():
-    _, *keywords = inspect.signature(converter.convert).parameters.values()
+    keywords = [*inspect.signature(converter.convert).parameters.values()][len(MODEL_PARAMETERS) :]
     assert Options().updated({keyword.name: keyword.default for keyword in keywords}) == Options()
 
 

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import frontends
+from converter.pipeline.views import import_options
 from converter.result import Conversion
 from converter.validation.references.base import Feed, Reference, tap_name
+from frontends import pytorch
 from frontends.tensorflow import is_live_model
 from reactive.streaming import Mode
 
@@ -33,6 +35,15 @@ def reference_for(conversion: Conversion, *, fastest: bool = False, taps: Sequen
         from converter.validation.references.onnx_runtime import OnnxRuntime
 
         return OnnxRuntime(source, conversion.options, taps)
+    if kind == "pt2" and taps:  # the layers are those of the ONNX export
+        from converter.validation.references.onnx_runtime import OnnxRuntime
+        from frontends.pytorch.opening import export_of
+
+        return OnnxRuntime(export_of(source, import_options(conversion.options)).model, conversion.options, taps)
+    if kind == "pt2":
+        from converter.validation.references.pytorch_runtime import PyTorchRuntime
+
+        return PyTorchRuntime(conversion)
     if kind == "tflite":
         from converter.validation.references.tflite_choice import tflite_reference
 
@@ -47,7 +58,10 @@ def reference_for(conversion: Conversion, *, fastest: bool = False, taps: Sequen
 
 
 def other_references(conversion: Conversion) -> list[Reference]:
-    """The outside runtimes besides `reference_for`'s. TensorFlow runs a SavedModel in one way only."""
+    """The outside runtimes besides `reference_for`'s. TensorFlow runs a SavedModel in one way only.
+
+    Nothing may overrule PyTorch: a runtime of its ONNX export would share any fault of the exporter with the code.
+    """
     compiled = conversion.compiled
     if compiled.streamed.plan.mode == Mode.PROGRAM or compiled.narrowed or compiled.program.functions:
         return []
@@ -70,4 +84,6 @@ def other_references(conversion: Conversion) -> list[Reference]:
 def _kind(conversion: Conversion) -> str:
     if isinstance(conversion.source, str | os.PathLike):
         return frontends.detect_format(Path(conversion.source))
+    if pytorch.is_live_model(conversion.source):
+        return "pt2"
     return "keras" if is_live_model(conversion.source) else "onnx"

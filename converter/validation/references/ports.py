@@ -30,9 +30,7 @@ class Ports:
     ) -> None:
         """`taps` are the keys of the layers' results that follow the runtime's own outputs."""
         model, fixed = conversion.compiled.model, conversion.options.fix
-        self._constants = {
-            i: _filled(x, fixed[name]) for i, x in enumerate(inputs) for name in fixed if name in x.names
-        }
+        self._constants = {i: filled(x, fixed[name]) for i, x in enumerate(inputs) for name in fixed if name in x.names}
         fed = {i: x.names for i, x in enumerate(inputs) if i not in self._constants}
         self._inputs = dict(zip(fed, _matched([port.name for port in model.inputs], [*fed.values()]), strict=True))
         self._outputs = _matched([port.name for port in model.outputs], [[name] for name in outputs])
@@ -59,6 +57,6 @@ def _matched(ours: list[str], theirs: Sequence[Collection[str]]) -> list[str]:
     return found if sorted(found) == sorted(ours) and len(found) == len(theirs) else ours
 
 
-def _filled(port: SourceInput, value: Any) -> Array:
+def filled(port: SourceInput, value: Any) -> Array:
     array = np.asarray(value, port.dtype)
     return array if array.size > 1 else np.full([dim or 1 for dim in port.shape], array.item(), array.dtype)
