@@ -1,5 +1,6 @@
 """Fourier transforms of any length along any axis. Complex tensors are pairs of real ones. No transform is scaled."""
 
+import math
 from typing import TypeAlias
 
 import numpy as np
@@ -17,6 +18,8 @@ from midlevel_tosa.progressions import is_zero
 Complex: TypeAlias = tuple[Value, Value]
 # Up to this length a product with the transform's matrix is as fast as an FFT, and its weights are few.
 MAX_BY_MATRIX = 16
+# From this length on, one that is no power of two is split into its factors.
+MIN_FACTORED = 64
 
 
 def fft(b: Builder, x: Complex, axis: int, inverse: bool = False) -> Complex:
@@ -26,6 +29,9 @@ def fft(b: Builder, x: Complex, axis: int, inverse: bool = False) -> Complex:
     n = _length(real, last)
     if is_fft_length(n):
         both = b.op("fft", real, imaginary)
+    elif rows := _factor(n):
+        real, imaginary = (b.move_axis(part, last, axis) for part in _factored(b, (real, imaginary), rows, n // rows))
+        return real, imaginary
     else:
         w = _matrix(n, n)
         matrix = np.block([[w.real, -w.imag], [w.imag, w.real]])
@@ -37,7 +43,7 @@ def rfft(b: Builder, x: Value, axis: int) -> Complex:
     """The first N // 2 + 1 elements of a real signal's transform. The others mirror them."""
     n, last = _length(x, axis), x.rank - 1
     x, half = b.move_axis(x, axis, last), n // 2
-    if n <= MAX_BY_MATRIX or not is_fft_length(n):
+    if not _is_worth_halving(n):
         w = _matrix(half + 1, n)
         return _parts(b, b.reshape(_times(b, x, np.vstack([w.real, w.imag])), (*x.shape[:-1], 2, half + 1)), axis)
     # One transform of half the length takes the even samples as real parts, and the odd ones as imaginary parts.
@@ -54,7 +60,7 @@ def irfft(b: Builder, x: Complex, axis: int, n: int) -> Value:
     half, last = n // 2, x[0].rank - 1
     require(n > 0 and x[0].shape[axis] == half + 1, f"{x[0].shape[axis]} frequencies do not give {n} samples")
     real, imaginary = (b.move_axis(part, axis, last) for part in x)
-    if n <= MAX_BY_MATRIX or not is_fft_length(n):
+    if not _is_worth_halving(n):
         w = _matrix(half + 1, n).T * np.where(2 * np.arange(half + 1) % n, 2, 1)
         return b.move_axis(_times(b, b.concat([real, imaginary], last), np.hstack([w.real, w.imag])), last, axis)
     inner = b.slice(real, last, 1, half - 1), b.slice(imaginary, last, 1, half - 1)
@@ -114,6 +120,29 @@ def divide(b: Builder, x: Complex, y: Complex) -> Complex:
 def exp(b: Builder, x: Complex) -> Complex:
     size = b.op("exp", x[0])
     return b.mul(size, b.op("cos", x[1])), b.mul(size, b.op("sin", x[1]))
+
+
+def _factor(n: int) -> int | None:
+    """The one nearest to the square root, if splitting by it pays."""
+    return (
+        max((rows for rows in range(3, math.isqrt(n) + 1) if n % rows == 0), default=None)
+        if n >= MIN_FACTORED
+        else None
+    )
+
+
+def _is_worth_halving(n: int) -> bool:
+    return n > MAX_BY_MATRIX and n % 2 == 0 and (is_fft_length(n) or _factor(n // 2) is not None)
+
+
+def _factored(b: Builder, x: Complex, rows: int, columns: int) -> Complex:
+    """A Cooley-Tukey step: transforms down the columns, applies the twiddles, and transforms along the rows."""
+    shape, last = x[0].shape, x[0].rank - 1
+    real, imaginary = (b.reshape(part, (*shape[:-1], rows, columns)) for part in x)
+    turns = _turns(rows * columns)[np.outer(np.arange(rows), np.arange(columns))]
+    z = multiply(b, fft(b, (real, imaginary), last), (b.const(turns.real, F32), b.const(turns.imag, F32)))
+    real, imaginary = (b.reshape(b.move_axis(part, last, last + 1), shape) for part in fft(b, z, last + 1))
+    return real, imaginary
 
 
 def _untangled(b: Builder, z: Complex, turns: Array, scale: float) -> Complex:

@@ -90,6 +90,17 @@ def test_a_video_streams_through_a_3d_convolution():
     compare([np.concatenate([y for (y,) in ticks if y is not None], 2)], reference(source, feeds))
 
 
+@pytest.mark.parametrize("n", [75, 134, 400])
+def test_long_transforms_that_are_no_power_of_two(n):
+    x = data(3, n, 2)
+    z = x.array[..., 0] + 1j * x.array[..., 1]
+    cases = [(x, 0, np.fft.fft(z)), (Input(x.array[..., :1]), 1, np.fft.rfft(z.real))]
+    for given, one_sided, y in cases:
+        expected = np.stack([y.real, y.imag], -1).astype(np.float32)
+        check(*single("DFT", [given], onesided=one_sided), expected=[expected], jit=n == 400)
+    check(*single("DFT", [x], inverse=1, onesided=1), expected=[np.fft.irfft(z)[..., None].astype(np.float32)])
+
+
 def spectrum(net):
     return net.op("RFFT2D", net.input(floats(3, 2, 50)), i32(4, 64), out=net.tensor((3, 4, 33), np.complex64))
 
