@@ -1,4 +1,4 @@
-"""Recognises two spellings of framing and overlap-add that treat time as a whole, and so would not stream.
+"""Recognises spellings of framing and overlap-add that treat time as a whole, and so would not stream.
 
 Framing as a stack of slices, `stack([x[0:4], x[2:6], x[4:8]])`, becomes a look-up at evenly spaced indices.
 
@@ -8,6 +8,8 @@ element shorter. Each row has then moved one place further than the row before, 
     a b c 0 0 0        a b c 0 0
     d e f 0 0 0        0 d e f 0
     g h i 0 0 0        0 0 g h i
+
+Overlap-add as an unrolled loop is found by `unrolled_sums`.
 """
 
 import numpy as np
@@ -17,6 +19,7 @@ from midlevel_tosa.dims import Dim, Length, product, replaced
 from midlevel_tosa.ir import I32, Graph, Operation, Value
 from midlevel_tosa.ops import Trait, definition, maker
 from midlevel_tosa.overlap_add import shifted_sum
+from midlevel_tosa.passes.unrolled_sums import unrolled_sums
 from midlevel_tosa.rewrite import rebuild
 
 # Two slices are a pair of values more often than they are frames.
@@ -24,7 +27,14 @@ _LEAST_FRAMES = 3
 
 
 def recognise_frames(graph: Graph) -> Graph:
+    loops = unrolled_sums(graph)
+    sources = {found.frames for found in loops.values()}
+    new: dict[Value, Value] = {}
+
     def rule(b: Builder, op: Operation, operands: list[Value]) -> Value | None:
+        new.update((old, value) for old, value in zip(op.operands, operands, strict=True) if old in sources)
+        if op in loops:
+            return loops[op].build(b, new[loops[op].frames])
         if op.name == "concat":
             return _stacked_slices(b, operands, op.attrs["axis"])
         return _sheared_sum(b, operands[0], op.attrs["axis"]) if op.name == "reduce_sum" else None

@@ -37,10 +37,19 @@ class SignalLayers:
 
     def added_up(self, frames, hop):
         b, (_, count, size, *rest) = self.b, frames.shape
-        length, spelling = (count - 1) * hop + size, self.pick("fold", "fold", "scatter", "shear")
+        length, spelling = (
+            (count - 1) * hop + size,
+            self.pick("fold", "fold", "scatter", "shear", *["loop"] * isinstance(count, int)),
+        )
         if spelling == "fold":
             start, dilation = self.pick(0, 0, -1, 2), self.pick(1, 1, 2)
             return overlap_add(b, frames, 1, hop, dilation, start, length + self.pick(0, 0, -1, 3))
+        if spelling == "loop":
+            total, start = b.zeros(TensorType(self.dtype, (1, length + 1, *rest))), self.pick(0, 1)
+            for i in range(count):
+                margins = ((0, 0), (start + i * hop, length + 1 - start - i * hop - size), (0, 0), (0, 0))
+                total = b.add(total, b.op("pad", b.index(frames, 1, i), padding=margins))
+            return total
         if spelling == "scatter":
             zeros, start = b.zeros(TensorType(self.dtype, (length + 1, *rest))), self.pick(0, 1)
             places = b.reshape(self.places(count, size, hop, start), (-1, 1))

@@ -121,6 +121,19 @@ def test_only_evenly_spaced_frames_are_overlap_add(places, is_overlap_add):
     assert is_overlap_add == (not operations(model, "scan"))
 
 
+@pytest.mark.parametrize(("starts", "first_tick"), [([0, 3, 6, 9, 12], 7), ([0, 3, 6, 8, 12], 19)])
+def test_an_unrolled_loop_streams_if_its_frames_are_evenly_spaced(starts, first_tick):
+    steps = "".join(f"f{i} = Gather<axis=1>(f, i{i}) p{i} = Pad(f{i}, m{i}) " for i in range(5))
+    body = f"t = Gather<axis=1>(x, at) f = Tanh(t) {steps} y = Sum(p0, p1, p2, p3, p4)"
+    text = f"m (float[1, 19] x) => (float[1, 19] y) {{ {body} }}"
+    numbers = {f"i{i}": np.int64(i) for i in range(5)} | {f"m{i}": ints(0, n, 0, 12 - n) for i, n in enumerate(starts)}
+    source, x = parse(text, at=np.add.outer(3 * np.arange(5), np.arange(7)), **numbers), floats(1, 19)
+    loaded = converter.convert(source, streaming=True).load()
+    calls = [loaded.step(x[:, t : t + 1])[0] for t in range(19)]
+    compare([np.concatenate([y for y in calls if y is not None], 1)], reference(source, {"x": x}))
+    assert (calls[6] is not None) == (first_tick == 7)
+
+
 def test_rows_with_indices_of_their_own_are_no_overlap_add():
     at = np.array([[0, 1, 1, 2], [1, 2, 2, 3]])
     check(*single("ScatterElements", [Input(floats(2, 5)), at, Input(floats(2, 4))], axis=1, reduction="add"))
