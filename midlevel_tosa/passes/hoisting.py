@@ -25,7 +25,7 @@ def _hoisted(b: Builder, scan: Operation, operands: list[Value]) -> list[Value] 
     stacks, products = dict(zip(elements, sequences, strict=True)), []
     for op in body.ops:
         with b.at(op.location):
-            if stack := _for_all_steps(b, op, stacks, length):
+            if stack := for_all_steps(b, op, stacks, length):
                 stacks[op.result] = stack
                 if op.name == "linear":
                     products.append(op.result)
@@ -83,7 +83,7 @@ def _has_constant_weights(op: Operation) -> bool:
     return all(x.constant is not None for x in op.operands[1:])
 
 
-def _for_all_steps(b: Builder, op: Operation, stacks: dict[Value, Value], length: Dim) -> Value | None:
+def for_all_steps(b: Builder, op: Operation, stacks: dict[Value, Value], length: Dim) -> Value | None:
     """The operation with the steps as one more, leading axis."""
     if not any(x in stacks for x in op.operands) or any(x not in stacks and x.constant is None for x in op.operands):
         return None

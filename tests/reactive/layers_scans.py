@@ -4,6 +4,7 @@ import numpy as np
 
 from frontends.layers import fourier, matmul, numeric
 from frontends.layers.tensors import arange
+from midlevel_tosa import regions
 from midlevel_tosa.dims import Length, replaced
 from midlevel_tosa.ir import F32, I64
 from tests.reactive.random_graphs import RandomModel
@@ -15,6 +16,7 @@ class ScanLayers:
     def scan_layers(self):
         common = [self.cumulative, self.log_space_scan, self.log_space_scan, self.scaled_scan, self.scaled_scan]
         common += [self.weighted_mean, self.cumulative_norm, self.moving_sum, self.gated_attention]
+        common += [self.linear_attention, self.started_smoother]
         return common + [self.fft_convolution, self.fft_convolution, self.triangular, self.smoother] * self.whole
 
     def cumsum(self, x, **options):
@@ -92,6 +94,21 @@ class ScanLayers:
         if self.pick(0, 1):
             return b.squeeze(matmul.matmul(b, b.unsqueeze(query, 3), memory), 3)
         return b.squeeze(b.op("reduce_sum", b.mul(b.unsqueeze(query, 4), memory), axis=3), 3)
+
+    def linear_attention(self, x):
+        """With the heads before time."""
+        b = self.b
+        query, key, value = (b.transpose(self.bounded(x), (0, 2, 1, 3)) for _ in range(3))
+        memory = numeric.running_sum(b, matmul.einsum(b, "bhtd,bhte->bhtde", [key, value]), 2)
+        return b.mul(matmul.einsum(b, "bhtd,bhtde->bthe", [query, memory]), 0.1)
+
+    def started_smoother(self, x):
+        """A loop that starts from the first frame, and may pass that on as it is."""
+        b, skip = self.b, self.pick(0, 1)
+        first = self.pick(b.index(x, 1, 0), b.mul(b.index(x, 1, 0), 0.5))
+        frames = b.move_axis(b.slice(x, 1, skip, x.shape[1] - skip), 1, 0)
+        _, y = regions.scan(b, [first], [frames], lambda b, h: [b.add(b.mul(h[0], 0.8), h[1])] * 2, frames.shape[0])
+        return b.concat([b.unsqueeze(first, 1)] * skip + [b.move_axis(y, 0, 1)], 1)
 
     def weighted_mean(self, x):
         b, scores = self.b, self.b.mul(self.bounded(x), 5)

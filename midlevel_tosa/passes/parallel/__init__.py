@@ -1,7 +1,9 @@
 """Turns the parallel forms in which recurrences are trained back into the recurrences, for streaming."""
 
 from midlevel_tosa.ir import Graph
+from midlevel_tosa.passes.parallel.batches import split_batches
 from midlevel_tosa.passes.parallel.convolutions import restore_convolutions
+from midlevel_tosa.passes.parallel.first_frames import start_from_first_frames
 from midlevel_tosa.passes.parallel.moving_sums import restore_moving_sums
 from midlevel_tosa.passes.parallel.peeling import peel_initial_states
 from midlevel_tosa.passes.parallel.recurrences import restore_recurrences
@@ -15,4 +17,5 @@ def to_recurrent(graph: Graph, overlapping: bool = False) -> Graph:
         graph = restore_triangles(graph if overlapping else restore_convolutions(graph))
     if not any(op.name == "scan" for op in graph.ops):
         return graph
-    return peel_initial_states(restore_moving_sums(restore_recurrences(graph)))
+    graph = restore_moving_sums(restore_recurrences(split_batches(graph)))
+    return start_from_first_frames(peel_initial_states(graph))

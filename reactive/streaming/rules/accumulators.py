@@ -102,6 +102,10 @@ def dense_over_time(walk: Walk, op: Operation, operands: list[Label]) -> list[La
         return None
     x = walk.delays.materialized(x)
     arrival, bias = x.arrival, operands[2].value
+    if len(weights) >= weights.shape[1] and x.value.type.size > arrival.chunk:  # no head, but each channel's transform
+        walk.warnings.append(
+            f"The results of {op.location or 'a dense layer'} need every frame, so what follows runs once per window."
+        )
     spare = (arrival.skip, -(weights.shape[1] + arrival.skip) % arrival.chunk)
     columns = np.pad(weights, ((0, 0), spare), constant_values=op.attrs["weight_zp"])
     blocks = b.const(columns.reshape(len(weights), -1, arrival.chunk).swapaxes(0, 1))
