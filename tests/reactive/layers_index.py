@@ -2,6 +2,7 @@
 
 from frontends.layers import indexing, padding
 from frontends.layers.tensors import arange, python_slice
+from midlevel_tosa import regions
 from midlevel_tosa.dims import Length
 from midlevel_tosa.ir import F32, I64
 from tests.reactive.random_graphs import RandomModel
@@ -78,7 +79,12 @@ class IndexLayers:
     def relative(self, x):
         """Each frame, relative to an early one."""
         start = self.pick(0, 0, 2)
-        return self.b.sub(self.pick(x, self.same(x)), self.b.op("abs", self.part(x, start, start + 1)))
+        b, early, y = self.b, self.b.op("abs", self.part(x, start, start + 1)), self.pick(x, self.same(x))
+        if self.pick(0, 1):
+            return b.sub(y, early)
+        steps = b.move_axis(y, 1, 0)
+        _, ys = regions.scan(b, [b.squeeze(early, 1)], [steps], lambda b, xs: [b.sub(xs[1], xs[0]), xs[0]], y.shape[1])
+        return b.move_axis(ys, 0, 1)
 
 
 class IndexModel(IndexLayers, RandomModel):

@@ -16,6 +16,7 @@ import numpy as np
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import Dim, Length, product, replaced
 from midlevel_tosa.ir import I32, Array, Operation, Value
+from midlevel_tosa.ops import Trait, maker
 from midlevel_tosa.ops.receptive_field import ReceptiveField
 from midlevel_tosa.progressions import computed
 from reactive.streaming.delays import Reading, not_before
@@ -83,6 +84,8 @@ def _continued(walk: Walk, op: Operation, x: Stream) -> Dim:
     start, size, stride = (op.attrs[key][x.axis] for key in ("start", "size", "stride"))
     old = op.operands[0].type.static_shape[x.axis]
     most: Dim = (x.length - start - 1) // stride + 1
+    if _only_heads(walk, op.result, x.axis):
+        return most  # the concatenation takes no more of it than its size
     for other in walk.partners(op.result, x.axis):
         if keeps_within(other.length, most):
             return other.length
@@ -93,6 +96,21 @@ def _continued(walk: Walk, op: Operation, x: Stream) -> Dim:
             f"stream's first {start} and last {chomp * stride}. If it should keep just {size}, use --hop instead."
         )
     return most - chomp
+
+
+def _only_heads(walk: Walk, value: Value, axis: int) -> bool:
+    """Whether nothing but pointwise work lies between a few frames and the front of a much longer tensor."""
+
+    def is_head_of(result: Value) -> bool:
+        if maker(result, Trait.POINTWISE):
+            return result.shape == value.shape and _only_heads(walk, result, axis)
+        joined = result.made_by("concat")
+        if not joined or joined.attrs["axis"] != axis:
+            return False
+        later = joined.operands[joined.operands.index(value) + 1 :]
+        return value not in later and any(part.shape[axis] > 2 * value.shape[axis] for part in later)
+
+    return bool(walk.uses(value)) and all(map(is_head_of, walk.uses(value)))
 
 
 def _latest(walk: Walk, x: Stream, count: int) -> Final | None:

@@ -11,6 +11,7 @@ it, and each element's position selects between the two. So every element comes 
 On an endless stream, the first frames are a final value that is *settled*: later frames do not change it.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -25,7 +26,7 @@ from midlevel_tosa.rewrite import copy
 from reactive.lus.words import PeriodicWord
 from reactive.streaming.delays import Reading, not_before
 from reactive.streaming.frames import axis_from, frame_by_frame, resized
-from reactive.streaming.labels import Final, Label, Static, Stream, first_stream
+from reactive.streaming.labels import Final, Label, Shared, Static, Stream, first_stream
 from reactive.streaming.rules.registry import RULES
 from reactive.streaming.ticks import Ticks, earliest
 from reactive.streaming.timeline import Timeline
@@ -97,6 +98,35 @@ def spliced(walk: Walk, op: Operation, operands: list[Label]) -> list[Label] | N
     tail = op.operands[place + 1 :]
     whole = _with_tail(walk, y, tail) if tail else y
     return [whole] if whole else None
+
+
+@RULES.register("slice")
+def first_frames_of_windows(walk: Walk, op: Operation, operands: list[Label]) -> list[Label] | None:
+    """Under --hop they are an edge of each window, and do not end the sharing."""
+    x = operands[0]
+    if not isinstance(x, Shared) or op.attrs["start"][x.axis] or 2 * op.result.shape[x.axis] > x.size:
+        return None
+    if not any(value.made_by("concat") for value in walk.uses(op.result)):
+        return None
+    window = walk.result(x)
+    return [replace(window, value=copy(walk.timeline.b, op, [window.value])[0])] if isinstance(window, Final) else None
+
+
+@RULES.register("concat")
+def spliced_windows(walk: Walk, op: Operation, operands: list[Label]) -> list[Label] | None:
+    """Under --hop, a head and a tail widen the body's edges."""
+    axis, b = op.attrs["axis"], walk.timeline.b
+    if not any(isinstance(operand, Shared) for operand in operands):
+        return None
+    place = max(range(len(operands)), key=lambda index: op.operands[index].type.static_shape[axis])
+    if not isinstance(x := operands[place], Shared) or x.axis != axis or 2 * x.size <= op.result.shape[axis]:
+        return None
+    head, tail = ([walk.result(part).value for part in parts] for parts in (operands[:place], operands[place + 1 :]))
+    shift = sum(part.type.static_shape[axis] for part in head)
+    sides = [*head, *filter(None, [x.left])], [*filter(None, [x.right]), *tail]
+    left, right = (b.concat(parts, axis) if parts else None for parts in sides)
+    inner = range(x.inner.start + shift, x.inner.stop + shift)
+    return [replace(x, size=op.result.type.static_shape[axis], inner=inner, left=left, right=right)]
 
 
 def _as_stream(walk: Walk, x: Label, axis: int) -> Label:
@@ -225,9 +255,8 @@ def _unfinished(walk: Walk, value: Value, axis: int) -> Stream | None:
 
 def _lengthened(walk: Walk, x: Stream, like: Stream) -> Stream:
     """With the length of another stream of the same rate. What it gains is never looked at."""
-    if x.length == like.length:
-        return x
-    return walk.slider.read(x, ReceptiveField(1, 1, 1, 0, 1), like.length)
+    old, new = (walk.timeline.ticks_of(x.arrival, length) for length in (x.length, like.length))
+    return replace(x, value=walk.delays.resampled(x.value, old, new), length=like.length)
 
 
 def _from_tick(walk: Walk, x: Stream, tick: int) -> Stream:
@@ -253,8 +282,8 @@ def _is_among_first(line: Timeline, x: Stream, count: int) -> Value:
     return line.sampled(_along(b, test, x), line.ticks_of(arrival, x.length))
 
 
-@RULES.register(Trait.POINTWISE, "concat")
-def conditioned_on_first_frames(walk: Walk, op: Operation, operands: list[Label]) -> list[Label] | None:
+@RULES.register(Trait.POINTWISE, "concat", "matmul", "scan")
+def conditioned_on_first_frames(walk: Walk, op: Operation, operands: list[Label]) -> Sequence[Label] | None:
     """In `x - x[:1]`, a value that is settled early is as good as static from then on."""
     line, streams = walk.timeline, [x for x in operands if isinstance(x, Stream)]
     finals = {index: x for index, x in enumerate(operands) if isinstance(x, Final)}
@@ -271,4 +300,7 @@ def conditioned_on_first_frames(walk: Walk, op: Operation, operands: list[Label]
     labels = [_from_tick(walk, x, tick) if isinstance(x, Stream) else x for x in operands]
     for index, x in finals.items():
         labels[index] = Static(walk.delays.held(x))
-    return frame_by_frame(walk.delays, op, labels)
+    results: Sequence[Label] | None = frame_by_frame(walk.delays, op, labels)
+    for rule in walk.rules.of(op):
+        results = results or rule(walk, op, labels)
+    return results
