@@ -27,7 +27,7 @@ from midlevel_tosa.dims import replaced
 from midlevel_tosa.ir import BOOL, Graph, Operation, Value
 from midlevel_tosa.ops import Trait, definition, has
 from midlevel_tosa.passes.normal_form import NormalForm
-from midlevel_tosa.passes.steps import MODEL_STEP, Role, Steps, Unpacking, find_steps, unpackings
+from midlevel_tosa.passes.steps import MODEL_STEP, Role, Steps, Unpacking, driven, find_steps, unpackings
 from midlevel_tosa.rewrite import copy, inline
 
 MAX_GUESSES = 64
@@ -55,10 +55,9 @@ def _rolled(graph: Graph, timed: bool) -> Iterator[Graph]:
 
 def _is_filter(graph: Graph, steps: Steps) -> bool:
     """Whether the steps do more than combine the elements: their state fades, or each of them gives a result."""
-    for role in steps.carries:
-        users = [op for op in steps.body.values() if steps.values[MODEL_STEP - 1].get(role) in op.operands]
-        if any(op.result is not steps.values[MODEL_STEP][role] for op in users):
-            return True
+    ops = [steps.body[role] for role in driven(steps, recurrent=True)]
+    if len(ops) > len(steps.carries) and not all(has(op, Trait.ADDITIVE, Trait.SELECTS, Trait.VIEW) for op in ops):
+        return True
     stacks = (op for op in graph.ops if op.name == "concat" and len(op.operands) == steps.length)
     return bool(steps.carries) and any(len({steps.step.get(x) for x in op.operands}) == steps.length for op in stacks)
 

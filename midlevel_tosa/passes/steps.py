@@ -88,7 +88,7 @@ def find_steps(graph: Graph, unpacked: list[Unpacking], reverse: bool, recurrent
         return None
     _confirm(steps, operands)
     complete = all(role in values for values in steps.values[1 : max(steps.length - 2, 2)] for role in steps.body)
-    return steps if complete and any(role in steps.values[-1] for role in _driven(steps, recurrent)) else None
+    return steps if complete and any(role in steps.values[-1] for role in driven(steps, recurrent)) else None
 
 
 def _number(graph: Graph, steps: Steps, unpacked: list[Unpacking]) -> None:
@@ -168,7 +168,7 @@ def _may_vary(op: Operation, index: int) -> bool:
     return plain and op.result.dtype == F32
 
 
-def _driven(steps: Steps, recurrent: bool) -> set[Role]:
+def driven(steps: Steps, recurrent: bool) -> set[Role]:
     """The roles that depend on an earlier step, or all of them in a loop that carries nothing."""
     found: set[Role] = set()
     for role, op in steps.body.items():
@@ -181,7 +181,7 @@ def _choose_body(steps: Steps, orders: dict[Operation, list[int]], recurrent: bo
     """The recurrence and all that it needs. Other work on the elements may belong to a loop that runs the other way."""
     model = steps.values[MODEL_STEP]
     steps.body = {role: x.op for role, x in model.items() if x.op in orders}
-    pending, needed, carries = list(_driven(steps, recurrent)), set(), set()
+    pending, needed, carries = list(driven(steps, recurrent)), set(), set()
     while pending:
         if (role := pending.pop()) in needed or role in steps.elements:
             continue

@@ -114,6 +114,16 @@ def test_work_on_some_channels_is_no_loop():
     assert roll_loops(graph) is graph
 
 
+@pytest.mark.parametrize("fades", [False, True])
+def test_beside_a_convolution_only_a_filter_is_a_loop(fades):
+    b = Unroller(7)
+    total = b.start("zero")
+    for x in b.frames:
+        total = b.add(b.mul(total, 0.9), x) if fades else b.sub(b.add(total, x), b.mul(x, x))
+    pooled = b.op("max_pool2d", b.reshape(total, (1, WIDTH, 1, 1)), kernel=(2, 1))
+    assert ("scan" in names(rolled(b.finish([pooled])))) == fades
+
+
 def test_long_loop():
     b = Unroller(1500)
     assert len(names(rolled(b.finish([b.rnn(b.frames)[-1]])))) < 20

@@ -114,6 +114,13 @@ def test_a_moving_sum_does_not_drift(width):
     assert_close(y, totals[width:] - totals[:-width])
 
 
+def test_an_oscillator_keeps_its_phase():
+    x = np.tile(np.array([1e-5, 1e-3, 0.03], np.float32), (LONG, 1))
+    y = streamed(model("s = CumSum(x, time)  phase = Mul(s, turn)  y = Sin(phase)", turn=2 * np.pi), x, 50)
+    phase = 2 * np.pi * x.cumsum(0, np.float64)
+    assert_close(y, np.sin(phase), 5e-5)
+
+
 def test_an_initial_state_can_be_fed_back():
     body = f"""{DECAY}  padded = Pad(log_a, front)  a_star = CumSum(padded, time)  log_h0 = Log(h_in)
         values = Concat<axis = 1>(log_h0, x)  z = Sub(values, a_star)  {LOGCUMSUMEXP}

@@ -14,6 +14,7 @@ built from such a scale gets a `Form` beside its own operation. A cumulative sum
 they have all cancelled, the form replaces the operation. If they never do, the model stays as it was written.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -25,6 +26,7 @@ from midlevel_tosa.composer import Composer
 from midlevel_tosa.dims import Length, Shape
 from midlevel_tosa.ir import F32, Attrs, Graph, Operation, TensorType, Value
 from midlevel_tosa.ops.pointwise import broadcast_shape
+from midlevel_tosa.passes.compensation import compensated_add
 from midlevel_tosa.passes.layout import unreshaped_to
 from midlevel_tosa.passes.parallel.cumulative import NEUTRAL, cumulative, increments, left_padding, stride_of
 from midlevel_tosa.passes.parallel.forms import Form, Term, factor_and_exponent, merged, scaled, term, value_of
@@ -64,7 +66,7 @@ class _Algebra(Composer):
         op = Operation(name, list(operands), attrs or {}, list(regions), results=results)
         if name == "scan":
             form = self._of_scan(y.op) if y.op else None
-        elif better := self._distributed(op) or self._multiplied_out(op):
+        elif better := self._distributed(op) or self._multiplied_out(op) or self._oscillator(op):
             return [better]
         else:
             form = self._derived(op) if any(x in self.forms for x in operands) else None
@@ -202,6 +204,19 @@ class _Algebra(Composer):
             )
         return None
 
+    def _oscillator(self, op: Operation) -> Value | None:
+        """The sine of an endless cumulative sum, whose phase is kept within one turn so that it keeps its digits."""
+        if op.name not in ("sin", "cos"):
+            return None
+        b, terms, wrapped = self.b, [], False
+        for item in self._sum(op.operands[0]).terms:
+            axis = next((axis for axis, dim in enumerate(item.value.shape) if isinstance(dim, Length)), None)
+            if axis is not None and not item.is_log and (steps := increments(b, item.value, axis, exact=True)):
+                turns = _fractions(b, b.mul(steps, item.weight.astype(float) / math.tau), axis)
+                item, wrapped = term(b.mul(turns, math.tau)), True
+            terms.append(item)
+        return b.broadcast(b.op(op.name, value_of(b, Form(tuple(terms)))), op.result.shape) if wrapped else None
+
     def _of_scan(self, op: Operation) -> Form | None:
         if not (kind := cumulative(op)):
             return None
@@ -240,6 +255,18 @@ def _rescaled(form: Form, factor: Value | None, exponent: Value | None) -> Form:
     """The form's scales, times factor * exp(exponent)."""
     rest = [term(x, is_log=is_log) for x, is_log in ((factor, True), (exponent, False)) if x]
     return replace(form, terms=(*form.scales, *rest))
+
+
+def _fractions(b: Builder, x: Value, axis: int) -> Value:
+    """The cumulative sum, less the nearest whole number."""
+
+    def body(inner: Builder, values: list[Value]) -> list[Value]:
+        total, excess = compensated_add(inner, *values)
+        fraction = inner.sub(total, inner.op("floor", inner.add(total, 0.5)))
+        return [fraction, excess, fraction]
+
+    x = b.move_axis(x, axis, 0)
+    return b.move_axis(regions.scan(b, [b.zeros(TensorType(F32, x.shape[1:]))] * 2, [x], body, x.shape[0])[2], 0, axis)
 
 
 def _recurrence(

@@ -18,9 +18,9 @@ from midlevel_tosa.dims import Length, product
 from midlevel_tosa.ir import F32, DType, Operation, Value
 from midlevel_tosa.ops import Trait, definition
 from midlevel_tosa.ops.pooling import lowest
+from midlevel_tosa.passes.compensation import compensated_add, is_long
 from reactive.lus import NodeBuilder
 from reactive.streaming.labels import Final, Label, Stream, first_stream
-from reactive.streaming.rules.compensation import compensated_add, is_long
 from reactive.streaming.rules.registry import RULES
 from reactive.streaming.ticks import Arrival
 from reactive.streaming.timeline import NeedsWindow

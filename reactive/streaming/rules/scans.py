@@ -18,10 +18,10 @@ from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import I32, Graph, Operation, TensorType, Value
 from midlevel_tosa.ops import Rules
 from midlevel_tosa.ops.control import scan_parts
+from midlevel_tosa.passes.compensation import is_long, with_compensation
 from midlevel_tosa.rewrite import inline
 from reactive.lus import NodeBuilder
 from reactive.streaming.labels import Final, Label, Static, Stream
-from reactive.streaming.rules.compensation import is_long, with_compensation
 from reactive.streaming.rules.registry import RULES
 from reactive.streaming.ticks import Arrival
 from reactive.streaming.timeline import Timeline
