@@ -3,8 +3,8 @@
 from frontends.layers.tensors import holds_lengths
 from midlevel_tosa import regions
 from midlevel_tosa.builder import Builder
-from midlevel_tosa.dims import replaced
-from midlevel_tosa.ir import F32, Value
+from midlevel_tosa.dims import Length, replaced
+from midlevel_tosa.ir import F32, I64, Value
 
 
 def floor_mod(b: Builder, x: Value, divisor: Value) -> Value:
@@ -29,9 +29,23 @@ def floor_divide(b: Builder, x: Value, divisor: Value) -> Value:
     return b.pointwise("select", exact, quotient, b.sub(quotient, 1))
 
 
+def _repeated(x: Value, axis: int) -> Value | None:
+    """The value that `x` only repeats along the axis."""
+    if (op := x.made_by("broadcast")) and op.operands[0].shape[axis] == 1:
+        return op.operands[0]
+    rank = x.rank
+    while op := x.made_by("broadcast", "reshape", "transpose"):
+        x = op.operands[0]
+    return x if x.rank <= rank and all(dim == 1 for dim in x.shape) else None
+
+
 def running_sum(
     b: Builder, x: Value, axis: int, exclusive: bool = False, reverse: bool = False, multiply: bool = False
 ) -> Value:
+    if isinstance(x.shape[axis], Length) and not (reverse or multiply) and (element := _repeated(x, axis)):
+        # A count of the frames, which streams at any rate and stays exact.
+        counts = b.cast(b.add(b.op("iota", length=x.shape[axis], dtype=I64), int(not exclusive)), x.dtype)
+        return b.broadcast(b.mul(b.reshape(counts, replaced((1,) * x.rank, axis, -1)), element), x.shape)
     x = b.move_axis(x, axis, 0)
 
     def body(inner: Builder, values: list[Value]) -> list[Value]:

@@ -82,9 +82,9 @@ class ScanLayers:
         return product, lambda y: self.pick(b.pointwise("div", y, product), b.mul(y, b.op("exp", b.mul(total, -rates))))
 
     def scaled_scan(self, x):
-        b, (product, divided), start = self.b, self.scale(x), self.array(*x.shape[2:])
+        b, (product, divided), start = self.b, self.scale(x), self.array(*x.shape[2:]) * self.pick(0, 1, 1)
         total = self.cumsum(divided(self.bounded(x)), exclusive=self.pick(False, False, True))
-        total = self.pick(total, total, b.add(total, start), b.sub(total, divided(self.bounded(x))))
+        total = self.pick(total, b.sub(start, total), b.add(total, start), b.sub(total, divided(self.bounded(x))))
         return b.mul(b.mul(total, 0.2), product) if self.pick(0, 1) else b.mul(product, total)
 
     def gated_attention(self, x):

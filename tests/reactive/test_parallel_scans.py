@@ -86,9 +86,10 @@ def test_a_log_space_scan_from_an_initial_state_does_not_drift():
 
 def test_a_quotient_of_cumulative_products_does_not_drift():
     body = f"""{DECAY}  s = CumSum(log_a, time)  p = Exp(s)  q = Div(x, p)  sums = CumSum(q, time)
-        all = Add(start, sums)  y = Mul(p, all)"""
+        all = Sub(start, sums)  half = Div(all, n)  y = Mul(p, half)"""
     x = frames(LONG)
-    assert_close(streamed(model(body, rates=RATES, start=START), x, 50), recurrence(decays(x), x, START[0, 0]))
+    y = streamed(model(body, rates=RATES, start=START, n=2.0), x, 50)
+    assert_close(y, recurrence(decays(x), -x, START[0, 0]) / 2)
 
 
 def test_a_cumulative_log_sum_exp_does_not_overflow():

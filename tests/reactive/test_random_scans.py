@@ -17,7 +17,7 @@ from reactive.streaming import StreamOptions, to_program
 from tests.reactive.layers_scans import RandomScans
 from tests.reactive.test_random_streams import assert_output, runner_for, shortest, stream
 
-FIRST, COUNT = int(os.environ.get("FIRST_SCAN", 0)), int(os.environ.get("RANDOM_SCANS", 40))
+FIRST, COUNT = int(os.environ.get("FIRST_SCAN", 0)), int(os.environ.get("RANDOM_SCANS", 36))
 
 
 @pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT))

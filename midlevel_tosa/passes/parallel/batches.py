@@ -11,7 +11,7 @@ from midlevel_tosa.rewrite import rebuild
 
 
 def split_batches(graph: Graph) -> Graph:
-    return rebuild(graph, _split)
+    return rebuild(graph, _split) if any(op.name == "matmul" for op in graph.ops) else graph
 
 
 def _split(b: Builder, op: Operation, operands: list[Value]) -> Value | None:

@@ -9,7 +9,7 @@ import numpy as np
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import replaced
 from midlevel_tosa.ir import F32, Graph, Operation, Value
-from midlevel_tosa.passes.parallel.cumulative import delayed, increments, left_padding
+from midlevel_tosa.passes.parallel.cumulative import cumulative, delayed, increments, left_padding
 from midlevel_tosa.passes.parallel.filters import convolved, running
 from midlevel_tosa.rewrite import rebuild
 
@@ -17,7 +17,7 @@ _MAX_TAPS = 256
 
 
 def restore_moving_sums(graph: Graph) -> Graph:
-    return rebuild(graph, _moving_sum)
+    return rebuild(graph, _moving_sum) if any(map(cumulative, graph.ops)) else graph
 
 
 def _moving_sum(b: Builder, op: Operation, operands: list[Value]) -> Value | None:

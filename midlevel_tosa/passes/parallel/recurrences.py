@@ -54,12 +54,13 @@ class _Algebra(Composer):
         self.b = b
         self.forms: dict[Value, Form] = {}
         self.addends: dict[Value, Sequence[Value]] = {}
+        """For a sum of two values with different scales, one of which has yet to cancel."""
 
     def build(
         self, name: str, operands: Sequence[Value], attrs: Attrs | None = None, regions: Sequence[Graph] = ()
     ) -> list[Value]:
         results = self.b.build(name, operands, attrs, regions)
-        if not results or (y := results[-1]).dtype != F32 or y.constant is not None:
+        if not results or (y := results[-1]).dtype != F32 or y.constant is not None or y in operands:
             return results
         if any(sum(isinstance(dim, Length) for dim in x.shape) > 1 for x in [*operands, y]):
             return results  # pairs of frames are attention's
@@ -146,8 +147,11 @@ class _Algebra(Composer):
                 peak = b.pointwise("maximum", b.pointwise("maximum", e or 0, f or 0), _LOWEST) if e or f else None
                 parts = (scaled(b, k, peak and b.sub(g or 0, peak)) for k, g in ((m, e), (n, f)))
                 return _rescaled(x if x.is_recurrent else y, b.pointwise(op.name, *parts), peak)
-            case "add":
-                self.addends[op.result] = op.operands
+            case "add" | "sub" if any(map(self._owes, op.operands)) and self.addends.keys().isdisjoint(op.operands):
+                first, second = op.operands
+                self.addends[op.result] = first, second if op.name == "add" else self.mul(second, -1)
+            case "negate":
+                return x.joined(self._product(b.with_rank(b.const(-1, F32), op.result.rank)))
             case "reduce_sum":
                 axis, shape = op.attrs["axis"], op.operands[0].shape
                 if all(item.value.shape[axis] == item.weight.shape[axis] == 1 for item in x.scales):
@@ -185,11 +189,21 @@ class _Algebra(Composer):
 
     def _distributed(self, op: Operation) -> Value | None:
         """p * (h0 + cumsum(b / p)), where p cancels in one of the two products."""
-        for scale, total in (op.operands, op.operands[::-1]) if op.name == "mul" else ():
-            parts = self.addends.get(total, ())
-            if self._is_product(scale) and any(self._product(x).joined(self.forms[scale]).is_settled for x in parts):
-                return self.add(*(self.mul(scale, x) for x in parts))
+        index = next((i for i, x in enumerate(op.operands) if x in self.addends), None)
+        if index is None or op.name not in ("mul", "div", *_MOVES) or (op.name, index) == ("div", 1):
+            return None
+        total, others = op.operands[index], op.operands[:index] + op.operands[index + 1 :]
+        if any(x in self.addends for x in others):
+            return None
+        parts = [x if others else self.broadcast(x, total.shape) for x in self.addends[total]]
+        parts = [self.op(op.name, x, *others, **op.attrs) for x in parts]
+        if not any(map(self._owes, parts)):
+            return self.add(*parts)
+        self.addends[op.result] = parts
         return None
+
+    def _owes(self, x: Value) -> bool:
+        return x in self.addends or (x in self.forms and any(item.is_owed for item in self.forms[x].terms))
 
     def _multiplied_out(self, op: Operation) -> Value | None:
         """An outer product into the sum, or a query's product with it, as in gated linear attention."""
