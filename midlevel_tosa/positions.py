@@ -1,7 +1,7 @@
 """What a model computes from its frames' positions alone, and for how many frames its tables suffice."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 from midlevel_tosa import limits
 from midlevel_tosa.dims import Dim, Length, at, resolve
@@ -35,13 +35,18 @@ def reach_of_slices(values: Iterable[Value]) -> int | None:
     return min((frames for x in values if x.op for frames in _reach_of_slice(x.op)), default=None)
 
 
-def tables(graph: Graph) -> Iterator[tuple[int, Location]]:
-    """For each table that is looked up by position: the most frames for which it has entries, and the layer."""
+def tables(graph: Graph, replaced: Container[Value] = ()) -> Iterator[tuple[int, Location]]:
+    """For each table that is looked up by position: the most frames for which it has entries, and the layer.
+
+    What only the `replaced` values are made from does not count.
+    """
     signals = set(graph.arguments)
+    needed = ancestors(graph.results, lambda x: x.op.operands if x.op and x not in replaced else [])
     for op in graph.ops:
-        yield from ((frames, op.location) for frames in _reach_of_slice(op))
-        if op.name == "take" and op.operands[1] not in signals and (frames := _reach_of_take(op)) is not None:
-            yield frames, op.location
+        if op.results[0] in needed and op.results[0] not in replaced:
+            yield from ((frames, op.location) for frames in _reach_of_slice(op))
+            if op.name == "take" and op.operands[1] not in signals and (frames := _reach_of_take(op)) is not None:
+                yield frames, op.location
         if signals.intersection(op.operands):
             signals.update(op.results)
 

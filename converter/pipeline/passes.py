@@ -22,6 +22,7 @@ from midlevel_tosa.passes.compression import compress_weights, compressible
 from midlevel_tosa.passes.hoisting import hoist_from_scans
 from midlevel_tosa.passes.parallel import to_recurrent
 from midlevel_tosa.passes.rolling import roll_loops
+from midlevel_tosa.passes.straightening import straighten
 from reactive import sync
 from reactive.machine import Machine
 from reactive.machine.lowering import to_machine
@@ -144,6 +145,7 @@ def _checksum(unit: Unit) -> Program:
 
 
 PASSES = (
+    Pass("straighten", _on_graph(straighten), lambda unit: any(op.name == "iota" for op in unit.model.graph.ops)),
     Pass("roll", _on_graph(roll_loops)),
     Pass("recur", _recur, lambda unit: unit.options.streaming),
     Pass("angles", _on_graph(exact_angles), _streams_sines),

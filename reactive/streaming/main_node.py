@@ -12,7 +12,7 @@ from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import ancestors
 from midlevel_tosa.model import Model
 from midlevel_tosa.ops.control import CONDITION
-from midlevel_tosa.positions import tables
+from midlevel_tosa.positions import reach_of_slices, tables
 from reactive.lus import NodeBuilder, Pacing, Program, StepPort
 from reactive.streaming.detection.state_pairs import Pairs
 from reactive.streaming.detection.time_axis import Time
@@ -40,7 +40,9 @@ def frame_per_step(model: Model, time: Time, pairs: Pairs, plan: Plan, frames_pe
     ends = node.walk.timeline.limits
     if ends and plan.mode == Mode.CONTINUOUS:
         raise NeedsWindow("its mask or bias is stored for each position in the window", location=ends[0][1])
-    most = last_frame(plan, [*tables(model.graph), *ends]) if plan.mode == Mode.UNBOUNDED else 0
+    most = last_frame(plan, [*tables(model.graph, node.tabulated), *ends]) if plan.mode == Mode.UNBOUNDED else 0
+    counts = [plan.exact_frames, reach_of_slices(ancestors(model.graph.results))]
+    plan.exact_frames = min((count for count in counts if count is not None), default=None)
     return replace(node.program, pacing=replace(node.program.pacing, max_frames=most))
 
 
@@ -88,7 +90,7 @@ class _MainBuilder:
         self.program = Program(b.node("main", values), steps, [item.port for item in outputs], pacing)
         layers = self.walk.pairs.layers if self.walk.pairs else None
         self.warnings = self.walk.warnings + (layers.warnings if layers else [])
-        self.cuts = layers.cuts if layers else []
+        self.cuts, self.tabulated = (layers.cuts, layers.tabulated) if layers else ([], set())
         needed = ancestors(values)
         if first := next((op for op, made in self.walk.buffered if needed.intersection(made)), None):
             where = str(first.location or f"the {first.name} operation")

@@ -14,6 +14,8 @@ class RandomModel:
     """Images are [1, time, width, channels]. `whole` allows layers that need a fixed length, `margins` those that
     pad with frames, and `rounded` those that round the length down."""
 
+    context = converted = None
+
     def __init__(self, seed, length, integer, whole, margins=False, rounded=False):
         self.margins, self.rounded = margins, rounded
         self.mirrored = []  # lengths that are positive once a mirror fits, which merged slices no longer show

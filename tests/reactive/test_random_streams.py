@@ -15,6 +15,7 @@ from midlevel_tosa.dims import Length, T
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.interpreter import run
 from midlevel_tosa.passes import optimize
+from midlevel_tosa.passes.angles import exact_angles
 from midlevel_tosa.rewrite import with_length
 from reactive.lus.interpreter import ProgramInterpreter
 from reactive.machine.interpreter import MachineInterpreter
@@ -66,7 +67,9 @@ def shortest(made):
         if op.name == "slice":
             ranges = zip(op.operands[0].shape, op.attrs["start"], op.attrs["size"], op.attrs["stride"], strict=True)
             shapes += [[dim - start - (size - 1) * step for dim, start, size, step in ranges]]
-    return max([1] + [dim.frames_for(1) for shape in shapes for dim in shape if isinstance(dim, Length) and dim.growth])
+    return max(
+        [1] + [dim.frames_for(1) for shape in shapes for dim in shape if isinstance(dim, Length) and dim.growth > 0]
+    )
 
 
 def expected_refusal(graph):
@@ -99,11 +102,11 @@ def test_lengths_that_are_rounded_down(seed):
     assert_stream_equals_batch(seed, "unbounded", rounded=True)
 
 
-def assert_stream_equals_batch(seed, mode, rounded=False):
+def assert_stream_equals_batch(seed, mode, rounded=False, kind=None):
     rng = np.random.default_rng(seed)
     window, per_step = int(rng.integers(5, 24)), int(rng.choice([1, 1, 1, 2, 5]))
     hop, is_fixed = int(rng.choice([1, 1, 2, 3, 4, 6, 25])) if mode == "hops" else None, mode in ("windows", "hops")
-    made = RandomModel(
+    made = (kind or RandomModel)(
         seed,
         window if is_fixed else T,
         integer=seed % 3 > 0,
@@ -111,14 +114,15 @@ def assert_stream_equals_batch(seed, mode, rounded=False):
         margins=seed % 2 == 0 and seed not in RARE,
         rounded=rounded,
     )
-    source = model = made.model
+    source, model = made.model, made.converted or made.model
     least = shortest(made)
     if mode == "continuous":
-        model = replace(source, graph=with_length(source.graph, 432))
+        model = replace(model, graph=with_length(model.graph, 432))
     options = StreamOptions(
         True, {"x0": 1}, detect_state=False, hop=hop, continuous=mode == "continuous", frames_per_step=per_step
     )
-    optimized = replace(model, graph=optimize(model.graph))
+    options = replace(options, max_context=made.context)
+    optimized = replace(model, graph=optimize(exact_angles(model.graph)))
     if mode == "continuous" and (refusal := expected_refusal(optimized.graph)):
         with pytest.raises(Refusal, match=refusal):
             to_program(optimized, options)

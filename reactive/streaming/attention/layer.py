@@ -33,6 +33,8 @@ class Layers:
         self._labels, self._pending = labels, pending
         self._masks: dict[Node, Table | Periodic | None] = {}
         self.warnings: list[str] = []
+        self.tabulated: set[Value] = set()
+        """The stored masks. Each goes on past its table's end, unless it has noted a limit on the timeline."""
         self.cuts: list[Dim] = []
         """The length of each layer that --max-context cuts short."""
 
@@ -40,6 +42,7 @@ class Layers:
         region = Region(root, lambda node: node != root and self._is_leaf(node), sums)
         streams = {x: label for x in region.leaves if isinstance(label := self._labels[x.value], Stream)}
         masks = {x: mask for x in region.leaves if x not in streams and (mask := self._mask(x, region))}
+        self.tabulated |= {x.value for x, mask in masks.items() if isinstance(mask, Table)}
         length = self._length(region, streams)
         band, context = Band(1, 0, 0), None
         if any(node.key for node in region.nodes):

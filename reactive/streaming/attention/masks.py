@@ -22,7 +22,7 @@ from midlevel_tosa import limits
 from midlevel_tosa.dims import at
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.interpreter import evaluate
-from midlevel_tosa.ir import F32, Array, Value, ancestors
+from midlevel_tosa.ir import BOOL, F32, Array, Value, ancestors
 from midlevel_tosa.ops import Trait, has
 from midlevel_tosa.positions import computed, reach_of_slices
 from reactive.streaming.attention.region import Node, Region
@@ -47,8 +47,8 @@ class Table:
 class Periodic:
     """A mask of ranges. It is the same for (i, j) and (i + period, j + period), or else `grows` evenly."""
 
-    def __init__(self, region: Region, period: int, grows: bool) -> None:
-        self._region, self.period, self.grows = region, period, grows
+    def __init__(self, region: Region, period: int) -> None:
+        self._region, self.period, self.grows = region, period, False
         self._known: dict[tuple[int, ...], Array] = {}
 
     def at(self, queries: Array, keys: Array) -> Array:
@@ -68,7 +68,9 @@ class Periodic:
                 array = computed(x.value)
                 sizes = np.abs(array.astype(float))
                 total += sizes[sizes < _SENTINEL].max(initial=0) + (array.size if node.op.name == "take" else 0)
-        return self.period * (math.ceil(total) + 64)
+            ends = map(abs, node.op.attrs.values()) if node.op.name == "clamp" else ()
+            total += sum(end for end in ends if end < _SENTINEL)
+        return self.period * (math.ceil(total) + 16)
 
 
 def mask_of(node: Node) -> Table | Periodic | None:
@@ -82,8 +84,8 @@ def mask_of(node: Node) -> Table | Periodic | None:
             return None
         divisors = _divisors(region)
         for period in sorted({1, *divisors, math.lcm(*divisors), math.prod(divisors)}):
-            if period <= _MAX_PERIOD and (grows := _grows(region, period)) is not None:
-                return Periodic(region, period, grows)
+            if period <= _MAX_PERIOD and _repeats(mask := Periodic(region, period), region):
+                return mask
     except Refusal:
         pass
     return None
@@ -117,16 +119,29 @@ def _evaluated(region: Region, queries: Array, keys: Array) -> dict[Node, Array]
 def _divisors(region: Region) -> set[int]:
     found = set()
     for node in region.operands:
-        if node.op.name in ("intdiv", "rem", "div", "mul") and (array := node.op.operands[1].constant) is not None:
+        factors = [x.constant for x in node.op.operands[node.op.name != "mul" :] if x.constant is not None]
+        for array in factors if node.op.name in ("intdiv", "rem", "div", "mul") else ():
             with np.errstate(all="ignore"):
                 numbers = np.abs(1 / array if node.op.name == "mul" else array)
             found |= {round(n) for n in numbers.flat if 1 < n <= _MAX_PERIOD and abs(n - round(n)) < 1e-3}
     return found
 
 
-def _grows(region: Region, period: int) -> bool | None:
-    """Whether the root changes when all positions move on by the period. None if it does not do so evenly."""
-    positions = np.arange(2 * period + 1)
+def _repeats(mask: Periodic, region: Region) -> bool:
+    """Sets `grows`. Arithmetic such as max(i - 8, 0) is linear only later on, so earlier rows are then compared."""
+    if (grows := _grows(region, mask.period, 0)) is not None:
+        mask.grows = grows
+        return True
+    start = mask.horizon
+    if 4 * start**2 > limits.MAX_GENERATED or _grows(region, mask.period, start) is not False:
+        return False
+    early = np.arange(2 * start)
+    return bool((mask.at(early, early) == mask.at(early + start, early + start)).all())
+
+
+def _grows(region: Region, period: int, start: int) -> bool | None:
+    """Whether the root changes when all positions from `start` on move by the period. None if not evenly."""
+    positions = start + np.arange(2 * period + 1)
     first, moved = (_evaluated(region, positions + shift, positions + shift) for shift in (0, period))
     growth = {node: _growth(first[node], moved[node]) for node in region.nodes}
     for node, operands in region.operands.items():
@@ -147,20 +162,39 @@ def _growth(first: Array, moved: Array) -> Array:
 
 def _is_linear(node: Node, operands: Sequence[Node], values: list[Array], steps: list[Array]) -> bool:
     """Whether the result grows evenly with each move, if the operands start at `values` and grow by `steps`."""
-    op, varying = node.op, [any(x.places) for x in operands]
-    x, step = values[0].astype(float), steps[0]
-    keeps_sign = bool((x * step >= 0).all())
-    if op.name in ("greater", "greater_equal", "equal"):
-        gap, drift = x - values[1], _growth(steps[1].astype(F32), step.astype(F32))
-        leaves = {"greater": (gap > 0) == (drift > 0), "greater_equal": (gap >= 0) == (drift > 0)}
-        return bool(((drift == 0) | leaves.get(op.name, gap * drift > 0)).all())
-    if op.name in ("intdiv", "rem"):
-        return not varying[1] and keeps_sign and bool(values[1].all()) and not (step % values[1]).any()
-    if op.name in ("floor", "ceil", "trunc") or (op.name == "cast" and node.value.dtype.itemsize >= 4):
-        is_exact = op.name == "cast" and (node.value.dtype == F32 or operands[0].value.dtype != F32)
-        return is_exact or (keeps_sign and np.allclose(step, np.round(step), rtol=0, atol=1e-4))
-    if op.name in ("mul", "linear", "matmul"):
-        return varying.count(True) == 1
-    if op.name in ("div", "take"):
-        return not varying[1]
-    return has(op, Trait.ADDITIVE, Trait.MOVES) or op.name in ("negate", "select")
+    op, varying, x, step = node.op, [any(x.places) for x in operands], values[0].astype(float), steps[0]
+    # Only pairs near the diagonal were evaluated. So a bend can be ruled out only in what has a single position.
+    is_single = not all(node.places)
+
+    def stays(other: Array | float, other_step: Array | float = 0, ties: bool = True) -> bool:
+        """Whether x remains on its side of the other. `ties` allows them to start out equal."""
+        gap, drift = x - other, _growth(np.asarray(other_step, F32), step.astype(F32))
+        return bool(((drift == 0) | (is_single & ((gap * drift > 0) | (ties & (gap == 0))))).all())
+
+    match op.name:
+        case "greater" | "greater_equal" | "equal":
+            is_rising = bool((step >= steps[1]).all())
+            return stays(values[1], steps[1], op.name == ("greater_equal" if is_rising else "greater"))
+        case "maximum" | "minimum":
+            return stays(values[1], steps[1])
+        case "clamp":
+            return all(math.isinf(end) or abs(end) > _SENTINEL or stays(end) for end in op.attrs.values())
+        case "abs":
+            return stays(0)
+        case "intdiv" | "rem":
+            return not varying[1] and stays(0) and bool(values[1].all()) and not (step % values[1]).any()
+        case "cast" if node.value.dtype == BOOL:
+            return stays(0, ties=False)
+        case "cast" if node.value.dtype == F32 or operands[0].value.dtype != F32:
+            return node.value.dtype.itemsize >= 4
+        case "floor" | "ceil" | "trunc" | "cast":
+            return stays(0) and np.allclose(step, np.round(step), rtol=0, atol=1e-4)
+        case "mul" if is_single:
+            return not steps[0].any() or not steps[1].any()
+        case "mul" | "linear" | "matmul":
+            return varying.count(True) == 1
+        case "div" | "take":
+            return not varying[1]
+        case "select":
+            return is_single
+    return has(op, Trait.ADDITIVE, Trait.MOVES) or op.name == "negate"

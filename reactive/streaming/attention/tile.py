@@ -62,7 +62,7 @@ class Tile:
 
     def key(self, x: Stream) -> Value:
         """Heads that are repeated to serve several of the queries' are kept once."""
-        b, copies = self.b, _copies(x.value) if x.axis else 1
+        b, copies = self.b, _copies(x.value) if x.axis and x.prefix is None else 1
         if copies == 1:
             return self._ring(x)
         groups = x.value.shape[0] // copies

@@ -45,6 +45,7 @@ class Clue(Enum):
 
 
 CAUSAL = {Clue.FORWARD, Clue.MASK, Clue.LEFT_PADDING}
+_SMALL_SQUARE = 3  # it may look like a mask by chance
 _MASKED = -1000.0  # a score below this counts as minus infinity, whatever bias was added to it
 
 
@@ -98,7 +99,9 @@ def _clues(graph: Graph, axes: Axes) -> Iterator[tuple[Clue, Axis]]:
             for fixed in (operand for operand in op.operands if operand not in signals):
                 groups = [axes.group((op.result, axis)) if dim != 1 else None for axis, dim in enumerate(fixed.shape)]
                 for a, b in combinations(range(fixed.rank), 2):
-                    if (group := groups[a]) and group == groups[b] and _is_mask(fixed.constant, a, b):
+                    # A product for grouped heads hides that its rows are time, so a square mask speaks for its keys.
+                    is_square = fixed.constant is not None and fixed.shape[a] == fixed.shape[b] > _SMALL_SQUARE
+                    if (group := groups[b]) and (group == groups[a] or is_square) and _is_mask(fixed.constant, a, b):
                         yield Clue.MASK, group
         for region in op.regions:
             yield from _clues(region, axes)
