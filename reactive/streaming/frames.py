@@ -20,6 +20,7 @@ from midlevel_tosa.ir import Operation, Value
 from midlevel_tosa.ops import definition
 from reactive.streaming.delays import Delays
 from reactive.streaming.labels import Final, Label, Stream, as_prefix, prefix_of
+from reactive.streaming.periodic_tables import periodic_chunk
 from reactive.streaming.ticks import Arrival
 from reactive.streaming.timeline import Timeline
 
@@ -75,7 +76,9 @@ def _without_first(x: Stream, known: int) -> Stream:
 
 def static_part(line: Timeline, static: Value, axis: int | None, like: Stream) -> Value:
     """What goes with each chunk of a stream: all of a static value, or its part along `axis`."""
-    part = static if axis is None else static_chunk(line, static, axis, like.arrival)
+    part = static
+    if axis is not None:
+        part = periodic_chunk(line, static, axis, like) or static_chunk(line, static, axis, like.arrival)
     return line.sampled(part, line.ticks_of(like.arrival, like.length))
 
 

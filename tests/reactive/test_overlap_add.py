@@ -83,11 +83,19 @@ def test_a_normalised_overlap_add_streams(spelling, length):
     assert first_tick == 7
 
 
-def test_a_long_window_does_no_more_work_in_a_step():
+@pytest.mark.parametrize("spelling", ["Col2Im", "ConvTranspose"])
+def test_a_fixed_sum_of_windows_goes_on_under_continuous(spelling):
+    result = converter.convert(enhancer(spelling, 40), streaming=True, continuous=True)
+    for length in (7, 10, 13, 61):
+        x = floats(1, length)
+        compare([np.concatenate(streamed(result, x)[0], 1)], reference(enhancer(spelling, "T"), {"x": x}))
+
+
+def test_a_long_window_takes_no_more_work_or_weights():
     """Its indices and its sum of windows are too large for the builder to fold."""
-    short, long = (converter.convert(enhancer("ConvTranspose", n), streaming=True) for n in (22, 3001))
+    short, long = (converter.convert(enhancer("ConvTranspose", n), streaming=True) for n in (40, 3001))
     assert not long.warnings
-    assert long.manifest["macs_per_step"] == short.manifest["macs_per_step"]
+    assert all(long.manifest[key] == short.manifest[key] for key in ("macs_per_step", "weight_bytes"))
 
 
 def test_overlapping_windows_share_their_frames():
