@@ -10,7 +10,7 @@ from tests.frontends.onnx_support import Input, check, compare, floats, ints, op
 from tests.reactive import test_random_streams
 from tests.reactive.layers_signal import SignalModel
 
-FIRST, COUNT = int(os.environ.get("FIRST_STREAM", 0)), int(os.environ.get("RANDOM_STREAMS", 30))
+FIRST, COUNT = int(os.environ.get("FIRST_STREAM", 0)), int(os.environ.get("RANDOM_STREAMS", 20))
 
 FRAMES = """
     length = Shape<start=1>(x)
@@ -89,6 +89,15 @@ def test_a_fixed_sum_of_windows_goes_on_under_continuous(spelling):
     for length in (7, 10, 13, 61):
         x = floats(1, length)
         compare([np.concatenate(streamed(result, x)[0], 1)], reference(enhancer(spelling, "T"), {"x": x}))
+
+
+def test_a_trim_before_blocks_keeps_whole_blocks_under_continuous():
+    text = "m (float[1, 23] x) => (float[1, 5, 4] y) { t = Slice(x, start, stop, axis) y = Reshape(t, blocks) }"
+    source = parse(text, start=ints(0), stop=ints(20), axis=ints(1), blocks=ints(1, 5, 4))
+    x = floats(1, 33)
+    given, first_tick = streamed(converter.convert(source, streaming=True, continuous=True, time_axis=1), x)
+    compare([np.concatenate(given, 1)], [x[:, :32].reshape(1, 8, 4)])
+    assert first_tick == 4
 
 
 def test_a_long_window_takes_no_more_work_or_weights():

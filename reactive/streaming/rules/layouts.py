@@ -90,6 +90,13 @@ def _continued(walk: Walk, op: Operation, x: Stream) -> Dim:
         if keeps_within(other.length, most):
             return other.length
     chomp: int = (old - start - 1) // stride + 1 - size
+    for use in walk.uses(op.result):  # a trim to whole blocks, as before framing
+        new = use.type.static_shape if use.made_by("reshape") else ()
+        if chomp and len(new) > x.axis and new[: x.axis] == op.result.shape[: x.axis]:
+            block, rest = divmod(size, new[x.axis])
+            if not rest and chomp < block < size:
+                whole: Dim = most // block * block
+                return whole
     if 2 * size * stride < old:
         walk.warnings.append(
             f"{size} of {old} frames pass {op.location or 'a slice'}. With --continuous, it is taken to drop the "
