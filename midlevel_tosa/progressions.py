@@ -108,6 +108,8 @@ def _followed(value: Value, depth: int) -> Progression | None:
     axis = free[0]
     if op.name == "iota":
         return Progression(np.zeros(1, np.int64), 1, 0)
+    if op.name == "select" and is_zero(op.operands[0]):
+        return _followed(op.operands[2], depth + 1) if op.operands[2].shape == value.shape else None
     if op.name == "select":  # a negative index would count from the end
         test = op.operands[0].made_by("greater")
         if not test or test.operands[1] is not op.operands[2] or not np.all(test.operands[0].constant == 0):
