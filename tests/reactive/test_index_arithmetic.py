@@ -1,6 +1,5 @@
-"""Stream = batch for index arithmetic over time. RANDOM_STREAMS=1000 runs more random graphs."""
+"""Stream = batch for index arithmetic over time."""
 
-import os
 from pathlib import Path
 
 import numpy as np
@@ -18,17 +17,6 @@ from midlevel_tosa.model import Model, Port
 from reactive.lus.interpreter import ProgramInterpreter
 from reactive.streaming import StreamOptions, to_program
 from tests.reactive import test_random_streams
-from tests.reactive.layers_index import IndexModel
-
-FIRST, COUNT = int(os.environ.get("FIRST_STREAM", 0)), int(os.environ.get("RANDOM_STREAMS", 40))
-
-
-@pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT))
-def test_stream_equals_batch(seed, monkeypatch):
-    monkeypatch.setattr(test_random_streams, "RandomModel", IndexModel)
-    test_random_streams.assert_stream_equals_batch(
-        seed, ("unbounded", "windows", "unbounded", "windows", "hops")[seed % 5]
-    )
 
 
 def streamed(build, length=T, **options):

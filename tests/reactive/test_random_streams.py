@@ -14,8 +14,12 @@ from converter.pipeline import Compiled
 from midlevel_tosa.dims import Length, T
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.interpreter import run
+from midlevel_tosa.ir import ancestors
 from midlevel_tosa.passes import optimize
 from midlevel_tosa.passes.angles import exact_angles
+from midlevel_tosa.passes.parallel import to_recurrent
+from midlevel_tosa.passes.rolling import roll_loops
+from midlevel_tosa.passes.straightening import straighten
 from midlevel_tosa.rewrite import with_length
 from reactive.lus.interpreter import ProgramInterpreter
 from reactive.machine.interpreter import MachineInterpreter
@@ -116,13 +120,16 @@ def assert_stream_equals_batch(seed, mode, rounded=False, kind=None):
     )
     source, model = made.model, made.converted or made.model
     least = shortest(made)
+    if kind and not all(ancestors([y]).intersection(source.graph.arguments) for y in source.graph.results):
+        return assert_stream_equals_batch(seed + 1_000_000, mode, rounded, kind)  # a crop has left only padding
     if mode == "continuous":
         model = replace(model, graph=with_length(model.graph, 432))
     options = StreamOptions(
         True, {"x0": 1}, detect_state=False, hop=hop, continuous=mode == "continuous", frames_per_step=per_step
     )
     options = replace(options, max_context=made.context)
-    optimized = replace(model, graph=optimize(exact_angles(model.graph)))
+    graph = exact_angles(to_recurrent(roll_loops(straighten(model.graph)), bool(hop))) if kind else model.graph
+    optimized = replace(model, graph=optimize(graph))
     if mode == "continuous" and (refusal := expected_refusal(optimized.graph)):
         with pytest.raises(Refusal, match=refusal):
             to_program(optimized, options)

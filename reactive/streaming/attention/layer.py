@@ -131,10 +131,11 @@ class Layers:
         if found.may_be_blind:
             if line.window:
                 raise NotStreamed(_FUTURE)
-            self.warnings.append(
-                f"The data may hide every key from a query of {line.b.location or 'an attention layer'}. The source "
-                "then averages over the whole sequence, its future too, and the stream gives something else."
-            )
+            self.warnings = self.warnings or [
+                f"The data may hide every key from a query of {line.b.location or 'an attention layer'}, as padding on "
+                "the left does. The source then averages over the whole sequence, its future too, and the stream gives "
+                "something else. Mask no frame, or export the model without that mask."
+            ]
         if band.before < (reach - reach % band.chunk if sizes else reach):
             return band, None
         if self.context is None and not line.window:

@@ -7,7 +7,7 @@ length. A union-find over (value, axis) records that, so that a clue found deep 
 from collections.abc import Iterator
 from typing import TypeAlias
 
-from midlevel_tosa.dims import product
+from midlevel_tosa.dims import volume
 from midlevel_tosa.ir import Graph, Operation, Value
 from midlevel_tosa.ops import Trait, definition, has
 from midlevel_tosa.ops.control import scan_parts
@@ -67,7 +67,7 @@ def _follow(op: Operation, index: int, axis: int) -> int | None:
     if op.name == "reshape":
         # Cut into frames, or joined from them, time is the outermost part. Flattening for a dense layer ends it.
         old, new = op.operands[0].shape, op.result.shape
-        starts = (i for i, dim in enumerate(new[:-1]) if dim != 1 and product(new[:i]) == product(old[:axis]))
+        starts = (i for i, dim in enumerate(new[:-1]) if dim != 1 and volume(new[:i]) == volume(old[:axis]))
         return next(starts, None)
     return None
 
