@@ -137,6 +137,8 @@ class Program:
     """With several threads: the jobs of each, in order."""
     offloads: list[Offload] = field(default_factory=list)
     """The calls of OpenCL kernels."""
+    max_frames: int = 0
+    """If not 0, a step that takes the stream past this many frames reports an error."""
     has_main_loop: bool = False
     """Whether it has NAME_run."""
     runtime_field: str = ""

@@ -108,6 +108,7 @@ class Entries:
             self.name, library.target, library.policy, *ports, fields, *sizes, *shared, functions, arena, self.sites
         )
         program.functions = externals(self.machine.step, self.name)
+        program.max_frames = self.machine.pacing.max_frames
         program.offloads = list(library.offloads.values())
         program.runtime_field = state_fields(self.slots)[self.runtime.buffer].name if self.runtime else ""
         return program

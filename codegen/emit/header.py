@@ -96,6 +96,9 @@ def header(program: Program, declarations: Sequence[str] = ()) -> str:
         f"#define {upper}_INPUTS {len(program.inputs)}",
         f"#define {upper}_OUTPUTS {len(program.outputs)}",
     ]
+    if program.max_frames:
+        lines += ["/* Past this many frames since the reset, a step gives only bit 31, the error bit. */"]
+        lines += [f"#define {upper}_MAX_FRAMES {program.max_frames}"]
     for kind, ports in (("INPUT", program.inputs), ("OUTPUT", program.outputs)):
         for i, port in enumerate(ports):
             lines += _port_macros(f"{upper}_{kind}{i}", port, kind == "OUTPUT")

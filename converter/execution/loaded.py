@@ -30,6 +30,12 @@ class DeviceError(Refusal):
     """OpenCL reported an error."""
 
 
+class OutOfPositions(Refusal):
+    def __init__(self, frames: int) -> None:
+        problem = f"the stream is longer than the {frames:,} frames for which the model has positions"
+        super().__init__(problem, "Reset the model, or split the data into shorter streams.")
+
+
 class Library(Protocol):
     """Machine code, which stays mapped as long as this object lives."""
 
@@ -47,6 +53,7 @@ class LoadedModel:
         self.inputs, self.outputs = compiled.machine.inputs, compiled.machine.outputs
         self._library, self._linked = library, linked or Linked(compiled.program, ())
         self._state, self._scratch = _memory(compiled.program.state_bytes), _memory(compiled.program.scratch_bytes)
+        self._max_frames = compiled.program.max_frames
         self._saver = StateMemory(compiled.program, self._state)
         self._buffers = [np.empty(port.type.static_shape, port.type.dtype) for port in self.outputs]
         self._context = [self._state.ctypes.data, self._scratch.ctypes.data]
@@ -131,6 +138,8 @@ class LoadedModel:
         self._linked.raise_errors()
         if present >> ERROR_BIT:
             self._raise_device_error("the step")
+            if self._max_frames:
+                raise OutOfPositions(self._max_frames)
             raise RuntimeError("the compiled model reported an error")
         return [self._output(index) if present >> index & 1 else None for index in range(len(self.outputs))]
 

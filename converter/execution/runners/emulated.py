@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from converter.artifacts.bundle import Bundle
-from converter.execution.loaded import ERROR_BIT, Outputs, validated
+from converter.execution.loaded import ERROR_BIT, OutOfPositions, Outputs, validated
 from converter.execution.runners.base import Stream, back_ends
 from converter.execution.runners.image import STACK_BYTES, buffers, build_image, require_tools
 from midlevel_tosa.errors import Refusal
@@ -164,6 +164,8 @@ class EmulatedRunner:
                     raise self._failure(f"wrote outside {buffers(self._conversion)[first][0]} {when}")
                 case _Kind.ENDLESS:
                     raise self._failure(f"hung: flush had not ended after {_MOST_FLUSHES:,} calls")
+                case _ if first >> ERROR_BIT and self._program.max_frames:
+                    raise OutOfPositions(self._program.max_frames)
                 case _ if first >> ERROR_BIT:
                     raise self._failure(f"reported an error {when}")
                 case _:
