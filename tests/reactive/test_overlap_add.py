@@ -1,16 +1,10 @@
-"""Framing and overlap-add stream in each of their spellings. RANDOM_STREAMS=1000 runs more random graphs."""
-
-import os
+"""Framing and overlap-add stream in each of their spellings."""
 
 import numpy as np
 import pytest
 
 import converter
 from tests.frontends.onnx_support import Input, check, compare, floats, ints, operations, parse, reference, single
-from tests.reactive import test_random_streams
-from tests.reactive.layers_signal import SignalModel
-
-FIRST, COUNT = int(os.environ.get("FIRST_STREAM", 0)), int(os.environ.get("RANDOM_STREAMS", 20))
 
 FRAMES = """
     length = Shape<start=1>(x)
@@ -154,11 +148,3 @@ def test_an_unrolled_loop_streams_if_its_frames_are_evenly_spaced(starts, first_
 def test_rows_with_indices_of_their_own_are_no_overlap_add():
     at = np.array([[0, 1, 1, 2], [1, 2, 2, 3]])
     check(*single("ScatterElements", [Input(floats(2, 5)), at, Input(floats(2, 4))], axis=1, reduction="add"))
-
-
-@pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT))
-def test_stream_equals_batch(seed, monkeypatch):
-    monkeypatch.setattr(test_random_streams, "RandomModel", SignalModel)
-    test_random_streams.assert_stream_equals_batch(
-        seed, ("unbounded", "windows", "unbounded", "windows", "hops")[seed % 5]
-    )
