@@ -77,8 +77,8 @@ class AttentionLayers:
             mask = b.slice(b.slice(table, 0, 0, length), 1, 0, length)
         else:
             mask = MASKS[kind](*(Traced(b, x) for x in self.ranges(length))).value
-        self.kinds.append(kind)
-        if self.is_reference and kind in ENDLESS:
+        reaches_start = kind in ENDLESS if isinstance(length, Length) else MASKS[kind](length - 1, 0)
+        if self.is_reference and reaches_start:
             mask = b.op("logical_and", mask, b.pointwise("greater", diagonals(b, length, length, I32), -self.context))
         return mask
 
@@ -168,11 +168,13 @@ class AttentionModel(AttentionLayers, RandomModel):
     """`model` is the reference, and `converted` the one whose attention --max-context has to cut."""
 
     def __init__(self, seed, length, integer, whole, is_reference=True, **options):
-        self.kinds, self.is_reference = [], is_reference
+        self.is_reference = is_reference
         self.context = (3, 5, 8)[seed % 3] if isinstance(length, Length) or seed % 4 == 0 else 10_000
         super().__init__(seed, length, False, whole, **options)
         if is_reference:
             self.converted = type(self)(seed, length, integer, whole, False, **options).model
 
     def layers(self):
-        return super().layers() + self.attention_layers() * 3
+        # --max-context does not apply to what runs once per window.
+        others = [layer for layer in super().layers() if layer != self.backward or self.context > 8]
+        return others + self.attention_layers() * 3
