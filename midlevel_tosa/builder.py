@@ -16,6 +16,7 @@ from midlevel_tosa.ir import Array, Attrs, Graph, Operation, TensorType, Value
 from midlevel_tosa.limits import MAX_GENERATED, check_tensor
 from midlevel_tosa.model import LayerResult
 from midlevel_tosa.ops import Trait, definition, has
+from midlevel_tosa.short_streams import Shortest, fewest_frames
 from midlevel_tosa.simplify import simplify
 
 # Folding must not turn a small constant into a large one: that would cost flash for nothing.
@@ -30,6 +31,8 @@ class Builder(Composer):
         self.parent = parent
         self.location: Location = parent.location if parent else NOWHERE
         self.layers: list[LayerResult] = []
+        self.shortest = Shortest()
+        """The sizes that were folded so far, also in regions, are right for streams of this length or more."""
         self._known: dict[Hashable, list[Value]] = {}
 
     def nested(self) -> Builder:
@@ -104,7 +107,17 @@ class Builder(Composer):
         growth = sum(result.type.size for result in op.results) - sum(array.size for array in arrays)
         if growth > (MAX_FOLDED_GROWTH if grows else MAX_GENERATED):
             return None
-        return [self.const(array, value.dtype) for array, value in zip(evaluate(op, arrays), op.results, strict=True)]
+        results = evaluate(op, arrays)
+        if any(array.dtype == object for array in arrays):
+            self.assume_frames(fewest_frames(op.name, arrays))
+        return [self.const(array, value.dtype) for array, value in zip(results, op.results, strict=True)]
+
+    def assume_frames(self, frames: int) -> None:
+        """Notes that the present layer is right only for a stream of at least this length."""
+        if frames > self.shortest.frames:
+            self.shortest = Shortest(frames, self.location)
+        if self.parent:
+            self.parent.assume_frames(frames)
 
 
 def _are_whole(arrays: list[Array]) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from midlevel_tosa.errors import Location
 from midlevel_tosa.ir import Array, Graph, Value
+from midlevel_tosa.short_streams import Shortest
 
 
 @dataclass(frozen=True)
@@ -65,3 +66,4 @@ class Model:
     layers: list[LayerResult] = field(default_factory=list)  # of the graph as imported; no pass updates them
     warnings: list[str] = field(default_factory=list)  # what the import had to guess; --strict fails on these
     free_axes: dict[str, int] = field(default_factory=dict)  # by input: the axis that the file leaves unbounded
+    shortest: Shortest = field(default_factory=Shortest)  # the graph may differ from the file on shorter streams

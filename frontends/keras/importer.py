@@ -71,7 +71,7 @@ def _build(model: Layer, binding: inputs.Binding, keys: dict[str, str], states: 
     ports = [Port(name, signature_name=keys.get(name)) for name, x in binding.items() if isinstance(x, TensorType)]
     outputs = [Port(name) for name in _output_names(model, len(results))]
     notes = [*precision.notes({layer.policy for layer in model.walk()} | states.policies), *states.notes]
-    return Model(graph, ports, outputs, variables, notes, b.layers, [*states.warnings])
+    return Model(graph, ports, outputs, variables, notes, b.layers, [*states.warnings], shortest=b.shortest)
 
 
 def _keys(ports: Any, names: list[str]) -> dict[str, str]:

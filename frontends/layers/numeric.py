@@ -5,11 +5,13 @@ from midlevel_tosa import regions
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import Length, replaced
 from midlevel_tosa.ir import F32, I64, Value
+from midlevel_tosa.short_streams import fewest_frames
 
 
 def floor_mod(b: Builder, x: Value, divisor: Value) -> Value:
     """The remainder that has the divisor's sign."""
     if (holds_lengths(x) or holds_lengths(divisor)) and x.constant is not None and divisor.constant is not None:
+        b.assume_frames(fewest_frames("mod", [x.constant, divisor.constant]))
         return b.const(x.constant.astype(object) % divisor.constant.astype(object), x.dtype)
     rest = b.pointwise("rem", x, divisor)
     if x.dtype.kind == "u":

@@ -82,7 +82,7 @@ def import_model(model: onnx.ModelProto, options: ImportOptions) -> Model:
         notes, warnings = precision.remarks(b.facts.halves)
         notes += function_notes + label_notes + [dynamic.NOTE] * b.facts.dynamic
         warnings += [*newer_format(model), *dict.fromkeys(b.facts.warnings)]
-        return Model(b.finish(results), ports, outputs, notes=notes, layers=b.layers, warnings=warnings)
+        return Model(b.finish(results), ports, outputs, [], notes, b.layers, warnings, shortest=b.shortest)
 
     return inputs.resolve(declared, options, build)
 

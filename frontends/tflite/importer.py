@@ -47,7 +47,7 @@ def import_model(file: File, options: ImportOptions) -> Model:
             return build(binding, changed)
         fed = [port for port in ports if isinstance(binding[port.name], TensorType)]
         graph = b.finish([*results, *(state[key] for key in changing)])
-        return Model(graph, fed, outputs, list(changing.values()), walker.notes, b.layers)
+        return Model(graph, fed, outputs, list(changing.values()), walker.notes, b.layers, shortest=b.shortest)
 
     model = inputs.resolve(declared, options, build)
     setup = reached(file.subgraphs, setup_subgraphs(graphs, signature.subgraph))

@@ -14,6 +14,7 @@ from midlevel_tosa.model import Model
 from midlevel_tosa.ops.control import CONDITION
 from midlevel_tosa.positions import reach_of_slices, tables
 from reactive.lus import NodeBuilder, Pacing, Program, StepPort
+from reactive.streaming import caveats
 from reactive.streaming.detection.state_pairs import Pairs
 from reactive.streaming.detection.time_axis import Time
 from reactive.streaming.hops import HopWalk
@@ -37,6 +38,7 @@ def frame_per_step(model: Model, time: Time, pairs: Pairs, plan: Plan, frames_pe
     plan.warnings += node.warnings
     plan.drain = node.drain
     note_context(plan, node.cuts)
+    caveats.add(plan, model, node.walk.labels)
     ends = node.walk.timeline.limits
     if ends and plan.mode == Mode.CONTINUOUS:
         raise NeedsWindow("its mask or bias is stored for each position in the window", location=ends[0][1])
@@ -89,12 +91,14 @@ class _MainBuilder:
         steps = [port for _, port in inputs.values()]
         self.program = Program(b.node("main", values), steps, [item.port for item in outputs], pacing)
         layers = self.walk.pairs.layers if self.walk.pairs else None
-        self.warnings = self.walk.warnings + (layers.warnings if layers else [])
+        self.warnings = [*dict.fromkeys(line.warnings)] + (layers.warnings if layers else [])
         self.cuts, self.tabulated = (layers.cuts, layers.tabulated) if layers else ([], set())
         needed = ancestors(values)
         if first := next((op for op, made in self.walk.buffered if needed.intersection(made)), None):
             where = str(first.location or f"the {first.name} operation")
             self.warnings.append(f"The input of {where} is buffered: it and what follows run once per window.")
+        elif line.window and not self.warnings:
+            self.warnings += caveats.late_pieces(graph, self.walk.labels)
 
     def _check_size(self, port: StepPort) -> None:
         what = f"with {self.frames_per_step} frames in a step, {port.port.label!r}"

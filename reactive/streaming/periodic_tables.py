@@ -58,5 +58,13 @@ def periodic_chunk(line: Timeline, static: Value, axis: int, like: Stream) -> Va
     to_come = b.pointwise("minimum", b.pointwise("intdiv", b.sub(slack, line.overrun), arrival.period), falling)
     early, late = chunk_at(start), chunk_at(b.mul(b.sub(rising + falling, to_come), size))
     # A short stream starts to fall while it still rises. Each end then lacks its own share of the sum.
-    both = b.add(b.sub(early, np.moveaxis(middle, 0, axis)), late)
+    # The greater part goes first, so that a tiny one is not rounded away.
+    lack = b.sub(b.pointwise("maximum", early, late), np.moveaxis(middle, 0, axis))
+    both = b.add(lack, b.pointwise("minimum", early, late))
+    fewest = like.length.frames_for(length - (count - rising - falling) * size)
+    if rising and fewest > 1:
+        line.warnings.append(
+            f"With --continuous, the constant of {b.location or 'a layer'} is taken for a sum of overlapping windows. "
+            f"If it is only a function of one, the results differ on a stream of fewer than {fewest:,} frames."
+        )
     return b.where(b.pointwise("equal", to_come, falling), early, both)

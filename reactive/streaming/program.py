@@ -14,6 +14,7 @@ from midlevel_tosa.rewrite import inline, with_length
 from reactive.lus import MAX_OUTPUTS, NodeBuilder, Program, StepPort
 from reactive.streaming.attention.caches import growing_caches
 from reactive.streaming.cached_node import cached_call_per_step
+from reactive.streaming.caveats import too_short
 from reactive.streaming.detection.state_clues import unreshaped
 from reactive.streaming.detection.state_pairs import Pairs, detected_pairs, given_pairs
 from reactive.streaming.detection.time_axis import Evidence, Time, find_time, unbounded_axes
@@ -45,6 +46,7 @@ def _streamed(model: Model, options: StreamOptions) -> Streamed:
         plan.mode = _adjusted(Mode.STATE_IO, model, None, options)
         program = cached_call_per_step(model, caches, options.states, plan)
         _require_fixed_sizes(program)
+        plan.warnings += [too_short(model.shortest)] * (model.shortest.frames > 1)
         return Streamed(program, plan)
     time = find_time(model, options.time_axes) if options.streaming else None
     pairs = given_pairs(model, options.states)
@@ -76,6 +78,9 @@ def _streamed(model: Model, options: StreamOptions) -> Streamed:
         plan.warnings += _doubts(model, time, plan.mode)
     if not by_frame:
         note_context(plan, [])
+        lengths = [port.type.shape[port.time_axis] for port in program.inputs if port.time_axis is not None]
+        if model.shortest.frames > min(lengths, default=1):
+            plan.warnings.append(too_short(model.shortest))
     if model.variables and plan.mode != Mode.CONTINUOUS:
         (plan.warnings if _carries_over_windows(model) else plan.notes).append(
             "The file declares state of its own, which lasts from one step or window to the next. "

@@ -46,6 +46,8 @@ class Timeline:
         """An endless stream's caller says whether a tick has a frame. This must be defined as that input."""
         self.limits: list[tuple[int, Location]] = []
         """The most frames for which some layer has a result."""
+        self.warnings: list[str] = []
+        """What a rule had to guess."""
         self._words: dict[PeriodicWord, Value] = {}
         self._indices: dict[Arrival, Value] = {}
         self._names = {"main": 1}  # each with the last number that was put after it

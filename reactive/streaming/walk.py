@@ -50,8 +50,6 @@ class Walk:
         self.labels: dict[Value, Label] = {}
         self.buffered: list[tuple[Operation, list[Value]]] = []
         """Operations that no rule could stream, with their results."""
-        self.warnings: list[str] = []
-        """What a rule had to guess."""
         self._finds_margins, self._margins = finds_margins, dict[Operation, tuple[Value, Margins]]()
         self.pairs = Pairs(self.delays, self.labels, context) if finds_margins else None
         self._used: set[Value] = set()

@@ -61,8 +61,8 @@ def enhancer(spelling, length):
     return parse(text, end=ints(-1), row=ints(1, -1), within=np.arange(7), **numbers, **weights)
 
 
-def streamed(result, x):
-    assert not result.warnings
+def streamed(result, x, guess=None):
+    assert [guess in text for text in result.warnings] == [True] if guess else not result.warnings
     loaded = result.load()
     calls = [loaded.step(x[:, t : t + 1]) for t in range(x.shape[1])] + loaded.flush()
     return [y for (y,) in calls if y is not None], next(t for t, (y,) in enumerate(calls, 1) if y is not None)
@@ -82,14 +82,16 @@ def test_a_fixed_sum_of_windows_goes_on_under_continuous(spelling):
     result = converter.convert(enhancer(spelling, 40), streaming=True, continuous=True)
     for length in (7, 10, 13, 61):
         x = floats(1, length)
-        compare([np.concatenate(streamed(result, x)[0], 1)], reference(enhancer(spelling, "T"), {"x": x}))
+        given, _ = streamed(result, x, "taken for a sum of overlapping windows")
+        compare([np.concatenate(given, 1)], reference(enhancer(spelling, "T"), {"x": x}))
 
 
 def test_a_trim_before_blocks_keeps_whole_blocks_under_continuous():
     text = "m (float[1, 23] x) => (float[1, 5, 4] y) { t = Slice(x, start, stop, axis) y = Reshape(t, blocks) }"
     source = parse(text, start=ints(0), stop=ints(20), axis=ints(1), blocks=ints(1, 5, 4))
     x = floats(1, 33)
-    given, first_tick = streamed(converter.convert(source, streaming=True, continuous=True, time_axis=1), x)
+    result = converter.convert(source, streaming=True, continuous=True, time_axis=1)
+    given, first_tick = streamed(result, x, "taken to keep whole blocks of 4")
     compare([np.concatenate(given, 1)], [x[:, :32].reshape(1, 8, 4)])
     assert first_tick == 4
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import Length, product
-from midlevel_tosa.ir import F32, DType, Operation, Value
+from midlevel_tosa.ir import F32, Array, DType, Operation, Value
 from midlevel_tosa.ops import Trait, definition
 from midlevel_tosa.ops.pooling import lowest
 from midlevel_tosa.passes.compensation import compensated_add, is_long
@@ -25,6 +25,9 @@ from reactive.streaming.rules.registry import RULES
 from reactive.streaming.ticks import Arrival
 from reactive.streaming.timeline import NeedsWindow
 from reactive.streaming.walk import Walk
+
+# Any three numbers lie on a sinusoid.
+_LEAST_TRANSFORM = 4
 
 
 def _running(walk: Walk, x: Stream, part: Value, combiner: str, neutral: float) -> Value:
@@ -102,8 +105,8 @@ def dense_over_time(walk: Walk, op: Operation, operands: list[Label]) -> list[La
         return None
     x = walk.delays.materialized(x)
     arrival, bias = x.arrival, operands[2].value
-    if len(weights) >= weights.shape[1] and x.value.type.size > arrival.chunk:  # no head, but each channel's transform
-        walk.warnings.append(
+    if len(weights) >= weights.shape[1] and (x.value.type.size > arrival.chunk or _is_transform(weights)):  # no head
+        walk.timeline.warnings.append(
             f"The results of {op.location or 'a dense layer'} need every frame, so what follows runs once per window."
         )
     spare = (arrival.skip, -(weights.shape[1] + arrival.skip) % arrival.chunk)
@@ -115,6 +118,18 @@ def dense_over_time(walk: Walk, op: Operation, operands: list[Label]) -> list[La
     last = walk.timeline.once(walk.delays.known_at(x))
     total = _running(walk, x, part, "add", 0)
     return _finished(walk, x, total, lambda value: b.add(value, walk.timeline.sampled(bias, last)))
+
+
+def _is_transform(weights: Array) -> bool:
+    """Whether each row is the one before it moved on, as in a circular convolution, or is a sinusoid."""
+    if weights.dtype != F32 or weights.shape[1] < _LEAST_TRANSFORM:
+        return False
+    tolerance = 1e-4 * np.abs(weights).max()
+    # A sinusoid of frequency f is what satisfies w[n - 1] + w[n + 1] = 2 cos(f) w[n].
+    middle, sides = weights[:, 1:-1], weights[:, :-2] + weights[:, 2:]
+    factors = (middle * sides).sum(1, keepdims=True) / np.maximum((middle**2).sum(1, keepdims=True), 1e-30)
+    errors = weights[1:, 1:] - weights[:-1, :-1], sides - factors * middle
+    return any(np.abs(error).max() < tolerance for error in errors)
 
 
 @RULES.register("linear")

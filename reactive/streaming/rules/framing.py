@@ -19,8 +19,6 @@ from reactive.streaming.rules.registry import RULES
 from reactive.streaming.sliding import Sliding
 from reactive.streaming.walk import Walk
 
-__all__ = ["framing", "keeps_within"]
-
 
 @RULES.register("take")
 def framing(walk: Walk, op: Operation, operands: list[Label]) -> list[Label] | None:

@@ -18,10 +18,9 @@ from midlevel_tosa.dims import Dim, Length, product, replaced
 from midlevel_tosa.ir import I32, Array, Operation, Value
 from midlevel_tosa.ops import Trait, maker
 from midlevel_tosa.ops.receptive_field import ReceptiveField
-from midlevel_tosa.progressions import computed
+from midlevel_tosa.progressions import computed, keeps_within
 from reactive.streaming.delays import Reading, not_before
 from reactive.streaming.labels import Final, Label, Static, Stream, first_stream, time_axis
-from reactive.streaming.rules.framing import keeps_within
 from reactive.streaming.rules.registry import RULES
 from reactive.streaming.sliding import Sliding
 from reactive.streaming.ticks import Arrival, Ticks, earliest
@@ -95,10 +94,15 @@ def _continued(walk: Walk, op: Operation, x: Stream) -> Dim:
         if chomp and len(new) > x.axis and new[: x.axis] == op.result.shape[: x.axis]:
             block, rest = divmod(size, new[x.axis])
             if not rest and chomp < block < size:
+                walk.timeline.warnings.append(
+                    f"The last {chomp} of {size + chomp} frames do not pass {op.location or 'a slice'}. With "
+                    f"--continuous, it is taken to keep whole blocks of {block}. If it should always drop {chomp}, a "
+                    "stream may end with a block too many: export the model with a free length instead."
+                )
                 whole: Dim = most // block * block
                 return whole
     if 2 * size * stride < old:
-        walk.warnings.append(
+        walk.timeline.warnings.append(
             f"{size} of {old} frames pass {op.location or 'a slice'}. With --continuous, it is taken to drop the "
             f"stream's first {start} and last {chomp * stride}. If it should keep just {size}, use --hop instead."
         )
