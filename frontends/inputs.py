@@ -5,15 +5,17 @@ import itertools
 import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
 
+from frontends.cached_steps import as_cached_step
+from frontends.declared import Declared
 from frontends.options import ImportOptions
 from midlevel_tosa.dims import Dim, Length, T
 from midlevel_tosa.errors import Refusal
-from midlevel_tosa.ir import Array, DType, Operation, TensorType
+from midlevel_tosa.ir import Array, Operation, TensorType
 from midlevel_tosa.model import Model
 from midlevel_tosa.ops import Trait, has
 from midlevel_tosa.ops.receptive_field import receptive_fields
@@ -25,47 +27,17 @@ Choice: TypeAlias = tuple[int | None, ...]
 
 MAX_ATTEMPTS = 64
 _STATE_NAME = re.compile("state|cache|hidden", re.IGNORECASE)
-_CACHE_NAME = re.compile("past|cache|kv|key|value|mem", re.IGNORECASE)
 _BATCH_NAME = re.compile(r".*batch.*|b|bs|bsz", re.IGNORECASE)
 _TIME_NAME = re.compile(r"t|(n_?|num_?)?(time|seq|frame).*", re.IGNORECASE)
 _RECURRENT_LAYER = re.compile(r"LSTM|GRU|RNN")
-
-
-@dataclass(frozen=True)
-class Declared:
-    """An input as the file declares it. A free dimension is a name, or "" if it has none; an unknown rank is None."""
-
-    name: str
-    dtype: DType
-    shape: tuple[Dim | str, ...] | None
-    signature_name: str | None = None
-
-    @property
-    def dims(self) -> tuple[Dim | str, ...]:
-        if self.shape is None:
-            raise Refusal(f"the input {self.name!r} has no shape", f"Give it one with --input-shape {self.name}=...")
-        return self.shape
-
-    @property
-    def free(self) -> list[int]:
-        return [axis for axis, dim in enumerate(self.dims) if isinstance(dim, str)]
-
-    def bind(self, sizes: dict[str, Dim]) -> "Declared":
-        return replace(self, shape=tuple(sizes.get(dim, dim) if isinstance(dim, str) else dim for dim in self.dims))
-
-    def typed(self, time_axis: int | None) -> TensorType:
-        sizes = [T if axis == time_axis else 1 if isinstance(dim, str) else dim for axis, dim in enumerate(self.dims)]
-        return TensorType(self.dtype, tuple(sizes))
-
-    def __str__(self) -> str:
-        return f"{self.name!r} [{', '.join(str(dim) or '?' for dim in self.dims)}]"
 
 
 def resolve(declared: Sequence[Declared], options: ImportOptions, build: Callable[[Binding], Model]) -> Model:
     """The model that `build` makes for the right binding. It is called once for each candidate that is tried."""
     options = _by_own_names(declared, options)
     values = fixed_values(declared, options)
-    inputs = _apply_options([item for item in declared if item.name not in values], options)
+    variable = [item for item in declared if item.name not in values]
+    inputs = _apply_options(variable, options)
 
     def bound(types: dict[str, TensorType]) -> Binding:
         return {item.name: values[item.name] if item.name in values else types[item.name] for item in declared}
@@ -73,8 +45,11 @@ def resolve(declared: Sequence[Declared], options: ImportOptions, build: Callabl
     def attempt(choice: Choice) -> Model:
         return build(bound({item.name: item.typed(axis) for item, axis in zip(inputs, choice, strict=True)}))
 
-    if options.streaming and (model := _as_cached_step(inputs, lambda types: build(bound(types)))):
-        return model
+    if options.streaming:
+        # --state may name a cache, whose free axis is no batch.
+        unpaired = _apply_options(variable, replace(options, state_inputs=()))
+        if model := as_cached_step(unpaired, lambda types: build(bound(types))):
+            return model
     choice, model = _search(inputs, options, attempt)
     graph = model.graph
     no_time = all(x.type.is_static for x in graph.arguments) and all(op.name != "scan" for op in graph.ops)
@@ -85,25 +60,6 @@ def resolve(declared: Sequence[Declared], options: ImportOptions, build: Callabl
             model.notes.append(f"The input {item} is taken to have the shape {list(item.typed(axis).shape)}.")
     model.free_axes = {item.name: axes[0] for item in declared if len(axes := _possible_time_axes(item)) == 1}
     return model
-
-
-def _as_cached_step(inputs: list[Declared], build: Callable[[dict[str, TensorType]], Model]) -> Model | None:
-    """A decoder's step: its caches have T frames, a mask has one more, and any other free length is 1."""
-
-    def length(item: Declared) -> Dim:
-        names = f"{item.signature_name or item.name} {item.dims[item.free[-1]]}"
-        return T + 1 if "mask" in names.lower() else T if _CACHE_NAME.search(names) else 1
-
-    types = {item.name: item.typed(None) for item in inputs}
-    types |= {x.name: types[x.name].with_dim(x.free[-1], length(x)) for x in inputs if x.free and x.free[-1]}
-    if not any(T in type.shape for type in types.values()):
-        return None
-    try:
-        model = build(types)
-    except Refusal:
-        return None
-    lengths = [dim - T for result in model.graph.results for dim in result.shape if isinstance(dim, Length)]
-    return model if any(isinstance(added, int) and added > 0 for added in lengths) else None
 
 
 def _possible_time_axes(item: Declared) -> tuple[int, ...]:
@@ -172,7 +128,7 @@ def _check_fit(item: Declared, shape: Sequence[Dim], option: str) -> None:
 
 def _apply_options(inputs: list[Declared], options: ImportOptions) -> list[Declared]:
     """Applies the given shapes, sets batches and states to 1, and does likewise for dimensions of the same names."""
-    sizes: dict[str, Dim] = {}
+    inputs, sizes = list(inputs), dict[str, Dim]()
     for i, item in enumerate(inputs):
         if (given := options.input_shapes.get(item.name)) is not None:
             if not all(dim == "T" or (isinstance(dim, int) and dim > 0) for dim in given):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from frontends import inputs
+from frontends.declared import Declared
 from frontends.keras import attention, core, merging, operators, precision, recurrent, reshaping, windows  # noqa: F401
 from frontends.keras.calls import Reference, arguments, decode, in_one_form, is_reference, substitute
 from frontends.keras.layer import (
@@ -154,7 +155,7 @@ def _input_layers(model: Layer) -> list[Layer]:
     return [Layer("InputLayer", f"{first.name}_input", {"batch_shape": shape}, model.release)]
 
 
-def _declared(layer: Layer, key: str | None) -> inputs.Declared:
+def _declared(layer: Layer, key: str | None) -> Declared:
     config = layer.config
     with Builder().at(layer.location):
         if config.get("sparse") or config.get("ragged"):
@@ -164,7 +165,7 @@ def _declared(layer: Layer, key: str | None) -> inputs.Declared:
     if not all(size is None or (isinstance(size, int) and size >= 0) for size in sizes or ()):
         raise Refusal(f"{sizes!r} is no shape", DAMAGED, layer.location)
     shape = sizes and tuple(size or ("" if axis else "batch") for axis, size in enumerate(sizes))
-    return inputs.Declared(layer.name, dtype, shape, key)
+    return Declared(layer.name, dtype, shape, key)
 
 
 @lowers("InputLayer", mask="keeps")

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from frontends.inputs import Declared, fixed_values
+from frontends.declared import Declared
+from frontends.inputs import fixed_values
 from frontends.options import ImportOptions
 from midlevel_tosa.ir import Array
 from reactive.lus import Node, NodeBuilder

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from frontends.layers import activations, normalization
 from frontends.layers.matmul import matmul
-from frontends.layers.tensors import arange, split
+from frontends.layers.tensors import arange, fixed, split
 from frontends.onnx.attention import barred, join_heads, split_heads
 from frontends.onnx.elementwise import ACTIVATIONS
 from frontends.onnx.node import MICROSOFT, OnnxNode, lower_as, lowers
@@ -90,7 +90,7 @@ def _self_attention(b: Builder, node: OnnxNode) -> Value:
     sizes = node.get("qkv_hidden_sizes", []) or [packed.shape[2] // 3] * 3
     require(len(sizes) == 3, "qkv_hidden_sizes has three numbers")
     q, k, v = (split_heads(b, part, node.need("num_heads")) for part in split(b, packed, 2, sizes))
-    scale = node.get("scale", 0.0) or q.type.static_shape[3] ** -0.5
+    scale = node.get("scale", 0.0) or fixed(q.shape[3], "a head's size") ** -0.5
     scores = _plus(b, b.mul(matmul(b, q, b.transpose(k, (0, 1, 3, 2))), scale), node.optional(5))
     positions, fill = arange(b, 0, packed.shape[1], 1, I32), node.get("mask_filter_value", -10000.0)
     bias = None

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import onnx
 
 from frontends import inputs
+from frontends.declared import Declared
 from frontends.onnx import (  # noqa: F401
     attention,
     classical,
@@ -96,13 +97,13 @@ def _weights(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto | onnx.Sparse
     return {**{x.name: x for x in graph.initializer}, **{x.values.name: x for x in graph.sparse_initializer}}
 
 
-def _declared(value: onnx.ValueInfoProto) -> inputs.Declared:
+def _declared(value: onnx.ValueInfoProto) -> Declared:
     if not value.type.HasField("tensor_type"):
         raise Refusal(f"the input {value.name!r} is not a tensor", "Export the model with tensors as its inputs.")
     tensor = value.type.tensor_type
     shape = tuple(dim.dim_value if dim.dim_value > 0 else dim.dim_param.strip("?") for dim in tensor.shape.dim)
     try:
-        return inputs.Declared(value.name, dtype_of(tensor.elem_type), shape if tensor.HasField("shape") else None)
+        return Declared(value.name, dtype_of(tensor.elem_type), shape if tensor.HasField("shape") else None)
     except Refusal as refusal:
         refusal.location = Location(value.name, "input")
         raise

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from frontends import inputs
+from frontends.declared import Declared
 from frontends.options import ImportOptions
 from frontends.tflite import signals, signatures
 from frontends.tflite.coverage import check_operators
@@ -80,13 +81,11 @@ def _distinct(names: list[str]) -> list[str]:
     return found
 
 
-def _declared(port: Port, x: Tensor, options: ImportOptions) -> inputs.Declared:
+def _declared(port: Port, x: Tensor, options: ImportOptions) -> Declared:
     with Builder().at(Location(port.name, "input")):
         shape = tuple("" if size < 0 else size for size in x.signature)
         given = any(name in options.input_shapes or np.size(options.fixed.get(name, 0)) > 1 for name in port.names)
-        return inputs.Declared(
-            port.name, x.dtype, shape if shape or x.has_rank or not given else None, port.signature_name
-        )
+        return Declared(port.name, x.dtype, shape if shape or x.has_rank or not given else None, port.signature_name)
 
 
 def _ports(tensors: list[Tensor], named: list[tuple[str, Tensor]]) -> list[Port]:

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from frontends import inputs
+from frontends.declared import Declared
 from frontends.options import ImportOptions
 from frontends.tosa.node import LOWERINGS, State, TosaNode, type_name, valid
 from midlevel_tosa import limits
@@ -39,7 +40,7 @@ def import_model(module: tosa.Module, options: ImportOptions) -> Model:
     valid(main.outputs, "the graph has no outputs")
     valid(all(x.element != tosa.Element.SHAPE for x in main.inputs), "a shape is an input of the graph")
     declared = [
-        inputs.Declared(name, tosa.STORAGE[x.element], tuple("" if dim == FREE else dim for dim in x.shape))
+        Declared(name, tosa.STORAGE[x.element], tuple("" if dim == FREE else dim for dim in x.shape))
         for name, x in zip(port_names(main.inputs, "input"), main.inputs, strict=True)
     ]
     variables = [_variable(x) for x in module.variables]

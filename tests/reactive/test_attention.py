@@ -9,7 +9,7 @@ import pytest
 import converter
 from converter import cli
 from midlevel_tosa.errors import Refusal
-from tests.frontends.onnx_support import floats, ints, parse, reference
+from tests.frontends.onnx_support import data, floats, ints, parse, reference, single
 from tests.reactive.ticks import assert_close
 
 DATA = Path(__file__).parent.parent / "data" / "modern"
@@ -22,11 +22,11 @@ NUMBERS |= {"axes": ints(0, 1), "hidden": np.float32(-1e9), "triangle": np.tril(
 NUMBERS |= {"table": floats(12, 7), "rates": np.float32([[1, 0.31, 0.0123]]), "pairs": np.int64(100)}
 
 
-def model(body, length="T", ports="", outputs=""):
+def model(body, length="T", ports="", outputs="", **numbers):
     head = "n = Shape<start=1, end=2>(x) both = Concat<axis=0>(n, n) count = Squeeze(n) p = Range(zero, count, one)"
     head += " i = Unsqueeze(p, second) j = Unsqueeze(p, first) d = Sub(i, j)"
     text = f"g (float[1, {length}, 7] x{ports}) => (float[1, ?, ?] y{outputs}) {{ {head} {body} }}"
-    return parse(text, **WEIGHTS, **NUMBERS)
+    return parse(text, **WEIGHTS, **NUMBERS, **numbers)
 
 
 def attention(mask, source="x", **options):
@@ -117,6 +117,32 @@ def test_a_query_without_keys_averages_the_future_too():
     assert_close(streamed(conversion, x, real), reference(source, {"x": x, "real": real})[0])
 
 
+def test_absent_keys_count_as_the_zero_point():
+    body = """q = QuantizeLinear(x, step, qz) t = Transpose<perm=[0,2,1]>(q) s = MatMulInteger(q, t, qz, qz)
+        f = Cast<to=1>(s) scaled = Mul(f, tiny) m = Where(allowed, scaled, nothing) w = QuantizeLinear(m, step, wz)
+        sums = MatMulInteger(w, q, wz, qz) y = Cast<to=1>(sums)"""
+    numbers = {"step": np.float32(1 / 16), "tiny": np.float32(1 / 1024), "nothing": np.float32(0)}
+    source = model(f"{BAND} {body}", qz=np.uint8(119), wz=np.uint8(131), **numbers)
+    assert_equals(converter.convert(source, streaming=True), source, 13)
+
+
+def test_an_absent_key_has_no_infinite_score():
+    """A ring starts with zeros, and an inverse distance would divide by them."""
+    body = """e = Exp(x) t = Transpose<perm=[0,2,1]>(e) s = MatMul(e, t) r = Reciprocal(s)
+        kept = Cast<to=1>(allowed) w = Mul(r, kept) y = MatMul(w, x)"""
+    source = model(f"{BAND} {body}")
+    assert_equals(converter.convert(source, streaming=True), source, 13)
+
+
+def test_onnxruntimes_fused_attention_streams():
+    operands = [data(1, 11, 7, time=1), floats(7, 18) / 2, floats(18)]
+    source, _ = single("Attention", operands, domain="com.microsoft", num_heads=2, unidirectional=1)
+    x = operands[0].array
+    assert_close(
+        streamed(converter.convert(source, streaming=True, max_context=11), x), reference(source, {"in0": x})[0]
+    )
+
+
 @pytest.mark.parametrize("options", [{}, {"style": "automaton"}, {"threads": 2}, {"frames_per_step": 5}])
 @pytest.mark.parametrize("lookup", ["Gather(table, p)", "Slice(table, first, n)"])
 def test_past_a_table_the_step_reports_an_error(lookup, options):
@@ -153,10 +179,10 @@ def test_sines_of_positions_do_not_drift(tmp_path):
     np.testing.assert_allclose(given, np.sin(3000001 * NUMBERS["rates"][0].astype(float)), atol=1e-6)
 
 
-def cached_step(present="keys", extra=""):
-    ports = "float[1, new, 7] x, float[1, P, 6] past_a, float[1, P, 6] past_b"
+def cached_step(present="keys", extra="", past="past"):
+    ports = f"float[1, new, 7] x, float[1, P, 6] {past}_a, float[1, P, 6] {past}_b"
     body = f"""q = MatMul(x, wq) k = MatMul(x, wk) v = MatMul(x, wv)
-        keys = Concat<axis=1>(past_a, k) values = Concat<axis=1>(past_b, v) {extra} one_out = Identity({present})
+        keys = Concat<axis=1>({past}_a, k) values = Concat<axis=1>({past}_b, v) {extra} one_out = Identity({present})
         t = Transpose<perm=[0,2,1]>(keys) s = MatMul(q, t) w = Softmax(s) y = MatMul(w, values)"""
     outputs = "float[1, ?, 6] values, float[1, ?, 6] y, float[1, ?, 6] one_out"
     return parse(f"g ({ports}) => ({outputs}) {{ {body} }}", **WEIGHTS)
@@ -169,6 +195,22 @@ def test_growing_caches_become_rings():
     assert_equals(conversion, attention(BAND), 23)
     program = converter.convert(cached_step(), streaming=True, max_context=1000).compiled.program
     assert program.scratch_bytes < 1000 * 6 * 4  # no room for a copy of a cache
+
+
+@pytest.mark.parametrize(
+    ("past", "options"), [("arg", {}), ("past", {"state": {"past_a": "one_out", "past_b": "values"}})]
+)
+def test_caches_need_neither_names_nor_flags(past, options):
+    conversion = converter.convert(cached_step(past=past), streaming=True, max_context=5, strict=True, **options)
+    assert_equals(conversion, attention(BAND), 23)
+
+
+def test_a_model_that_treats_an_empty_cache_apart_is_refused():
+    ports, outputs = "float[1, 1, 6] x, float[1, P, 6] past", "float[1, 1, 6] y, float[1, ?, 6] present"
+    body = """present = Concat<axis=1>(past, x) total = ReduceSum(present, second) start = Tanh(x)
+        n = Shape<start=1, end=2>(past) later = Greater(n, zero) y = Where(later, total, start)"""
+    with pytest.raises(Refusal, match="short cache, of 0 frames"):
+        converter.convert(parse(f"g ({ports}) => ({outputs}) {{ {body} }}", **NUMBERS), streaming=True, max_context=5)
 
 
 def test_a_growing_cache_needs_a_context():

@@ -129,7 +129,7 @@ class CachedCall:
             operands = [self._values[x] for x in op.operands]
             results = [self._sliced(op)] if op.name == "slice" else copy(b, op, operands)
             self._values.update(zip(op.results, results, strict=True))
-        elif summed_axis(op, 0) is not None and neutral(op, op.operands[0]) is not None:
+        elif summed_axis(op, 0) is not None and neutral(op) is not None:
             region = Region(Node(y), lambda node: node.value is not y and self._is_leaf(node.value), {op})
             self._define(y, self._tile.build(region, self._leaf))
         else:

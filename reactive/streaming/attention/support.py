@@ -69,8 +69,11 @@ def unknown(value: Value) -> Known:
     return Known(UNKNOWN.values, any(map(suggests_mask, ancestors([value], sources))))
 
 
-def neutral(op: Operation, x: Value) -> float | None:
+def neutral(op: Operation, operand: int = 0) -> float | None:
     """What an absent key has to be, in this operand of an operation that combines the keys."""
+    if op.name == "matmul":
+        return int(op.attrs[("input_zp", "weight_zp")[operand]])
+    x = op.operands[operand]
     combiner = "maximum" if op.name == "softmax" else definition(op).combiner or "add"
     if (cast := x.made_by("cast")) and cast.operands[0].dtype == BOOL:  # as `any` and `all` are exported
         combiner = {"maximum": "logical_or", "minimum": "logical_and"}.get(combiner, combiner)
@@ -88,11 +91,13 @@ def support(region: Region, leaves: Mapping[Node, Known], own: Array) -> Support
         if not region.combines_keys(node):
             known[node] = _transfer(op, parts, own)
             continue
-        if (nothing := neutral(op, operands[0].value)) is None:
+        if (nothing := neutral(op)) is None:
             raise NotStreamed(f"this {op.name} over the keys counts every frame, so it needs the future")
-        hidden = reduce(np.logical_or, [x.values <= MASKED if nothing < 0 else x.values == nothing for x in parts])
+        is_maximum = nothing < 0 and op.name != "matmul"
+        hiding = [x.values <= MASKED if is_maximum else x.values == neutral(op, i) for i, x in enumerate(parts)]
+        hidden = reduce(np.logical_or, hiding)
         visible = visible | ~hidden
-        if nothing < 0 and (hidden & (parts[0].values != -np.inf)).any():
+        if is_maximum and (hidden & (parts[0].values != -np.inf)).any():
             may_be_blind |= parts[0].may_mask or bool((hidden & own).any())
         known[node] = Known(np.where(hidden, F32.type(0), np.nan)) if op.name == "softmax" else UNKNOWN
     return Support(visible, may_be_blind)

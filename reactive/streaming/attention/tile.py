@@ -119,20 +119,21 @@ class Tile:
         return b.pointwise("logical_and", present, self.table(node, rows))
 
     def build(self, region: Region, leaf: Callable[[Node], Value]) -> Value:
-        b, values, weights = self.b, {node: leaf(node) for node in region.leaves}, set[Node]()
+        b, values = self.b, {node: leaf(node) for node in region.leaves}
+        finite, weights = set(values), set[Node]()  # where an absent key has some number, and where it has 0
         for node in (node for node in region.nodes if node in region.operands):
             op, sources = node.op, region.operands[node]
             operands = [values[x] for x in sources]
             with b.at(op.location):
-                if region.combines_keys(node):
-                    i = next((i for i, x in enumerate(sources) if x.query or x in region.operands), 0)
-                    if sources[i] not in weights or neutral(op, sources[i].value):
-                        nothing = b.const(neutral(op, sources[i].value), operands[i].dtype)
-                        operands[i] = b.where(self._present(sources[i]), operands[i], nothing)
+                for i in _to_mask(node, sources, finite, weights) if region.combines_keys(node) else ():
+                    nothing = b.const(neutral(op, i), operands[i].dtype)
+                    operands[i] = b.where(self._present(sources[i]), operands[i], nothing)
                 if (op.name == "softmax" and region.combines_keys(node)) or (
                     has(op, Trait.VIEW) and sources[0] in weights
                 ):
-                    weights.add(node)  # absent keys have none
+                    weights.add(node)
+                if node in weights or node.value.dtype != F32 or (has(op, Trait.MOVES) and finite.issuperset(sources)):
+                    finite.add(node)
                 values[node] = (
                     self._product(operands, op.attrs)
                     if op.name == "matmul"
@@ -146,6 +147,15 @@ class Tile:
         shared = self._unrepeated.get(right, right)
         rows = b.reshape(left, (shared.shape[0], -1, left.shape[2]))
         return b.reshape(b.op("matmul", rows, shared, **attrs), (*left.shape[:2], right.shape[2]))
+
+
+def _to_mask(node: Node, sources: list[Node], finite: set[Node], weights: set[Node]) -> list[int]:
+    """The operands from which absent keys have to be removed. One factor will do, unless the other may be infinite."""
+    if unbounded := [i for i, x in enumerate(sources) if x not in finite]:
+        return unbounded
+    if any(x in weights and neutral(node.op, i) == 0 for i, x in enumerate(sources)):
+        return []
+    return [next((i for i, x in enumerate(sources) if x.query), 0)]
 
 
 def _copies(value: Value) -> int:
