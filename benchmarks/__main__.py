@@ -12,10 +12,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks import boards, host, models, page, resnet50, rivals, threads
+from benchmarks import boards, distilgpt2, host, models, page, resnet50, rivals, threads
 from converter import Refusal
 
-PARTS = ("host", "weights", "threads", "resnet50", "boards")
+PARTS = ("host", "weights", "threads", "resnet50", "distilgpt2", "boards")
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,8 @@ def rows(args: argparse.Namespace) -> Iterator[Row]:
 
     if is_chosen("resnet50", resnet50.TITLE):  # first, while this process is small
         yield Row("resnet50", resnet50.TITLE, partial(resnet50.measure, args.resnet50, python))
+    if is_chosen("distilgpt2", distilgpt2.TITLE):
+        yield Row("distilgpt2", distilgpt2.TITLE, partial(distilgpt2.measure, models.CACHE / "distilgpt2"))
     for model, path in chosen("host", models.HOST):
         yield Row("host", model.title, partial(host.race, model, path, python, args.without))
     for model, path in chosen("weights", models.DTLN):

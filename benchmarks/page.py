@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
-from benchmarks import boards, chart, resnet50, rivals, threads
+from benchmarks import boards, chart, distilgpt2, resnet50, rivals, threads
 from benchmarks.models import BOARDS, DTLN, HOST, ROOT, SPREADING, Model
 
 _Rows = dict[str, Any]
@@ -27,6 +27,7 @@ def write(results: dict[str, Any], root: Path) -> None:
         "problems": (_problems, host),
         "weights": (_weights, _listed(results, "weights", DTLN)),
         "resnet50": (_resnet50, results.get("resnet50", {}).get(resnet50.TITLE)),
+        "distilgpt2": (_distilgpt2, results.get("distilgpt2", {}).get(distilgpt2.TITLE)),
         "toolchain": (_toolchain, results.get("toolchain")),
         **{target: (partial(_board, target), rows) for target, rows in counts.items()},
         "ticks": (_ticks, _listed(results, "ticks", SPREADING)),
@@ -128,15 +129,22 @@ def _ticks(measured: _Rows) -> str:
 
 def _resnet50(row: dict[str, Any]) -> str:
     ours, theirs = row["ns"]["C"] / 1e6, row["ns"]["onnxruntime"] / 1e6
-    costs = [
-        [step, f"{cost['cpu_s']:.1f}", f"{cost['wall_s']:.1f}", f"{cost['peak_mib']:,.0f}"]
-        for step, cost in row["steps"].items()
-    ]
     return (
         f"One image takes {ours:.1f} ms in our C and {theirs:.1f} ms in onnxruntime: a speed-up of "
         f"{theirs / ours:.2f}x.\nOur output is within {row['error']:.1e} of the peak of Keras's.\n\n"
-        + _table(["Step", "CPU seconds", "Elapsed seconds", "Peak memory, MiB"], costs)
+        + _costs(row["steps"])
     )
+
+
+def _distilgpt2(row: dict[str, Any]) -> str:
+    ours, theirs = row["ns"]["C"] / 1e6, row["ns"]["onnxruntime"] / 1e6
+    times = f"A token takes {ours:.1f} ms in our C and {theirs:.1f} ms in onnxruntime"
+    return f"{times}: a speed-up of {theirs / ours:.2f}x.\n\n{_costs(row['steps'])}"
+
+
+def _costs(steps: dict[str, dict[str, float]]) -> str:
+    rows = [[step, f"{x['cpu_s']:.1f}", f"{x['wall_s']:.1f}", f"{x['peak_mib']:,.0f}"] for step, x in steps.items()]
+    return _table(["Step", "CPU seconds", "Elapsed seconds", "Peak memory, MiB"], rows)
 
 
 def _toolchain(ours: str) -> str:

@@ -1,19 +1,14 @@
 """A large model: what it costs to convert and compile, and its time beside onnxruntime."""
 
-import ctypes
-import json
-import os
 import subprocess
 import sys
-import tempfile
-import time
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks import rivals
+from benchmarks import building, rivals
 from benchmarks.clock import best_ns
 from benchmarks.host import interleaved
 from converter.validation.comparing import TOLERANCE
@@ -45,16 +40,9 @@ def measure(folder: Path, python: Path) -> dict[str, Any]:
         # In a process of its own, as a child's peak memory starts from its parent's.
         subprocess.run([sys.executable, "-m", "benchmarks.resnet50", folder], check=True)
     image, expected = (np.load(folder / "io.npz")[key] for key in "xy")
-    with tempfile.TemporaryDirectory() as temporary:
-        work = Path(temporary)
-        steps = {"Convert": _cost([sys.executable, "-m", "converter", folder / "r50.keras", "--name", "m", "-o", work])}
-        manifest = json.loads((work / "m.json").read_text())
-        flags = ["-O2", "-fPIC", "-shared", *manifest["cflags"]]
-        steps["Compile"] = _cost(["cc", *flags, *(work / name for name in manifest["sources"]), "-o", work / "m.so"])
-        code = ctypes.CDLL(str(work / "m.so"))
-    state, scratch = (np.zeros(manifest[key] // 8 + 1) for key in ("state_bytes", "scratch_bytes"))
-    scores = np.zeros_like(expected)
-    pointers = [ctypes.c_void_p(array.ctypes.data) for array in (state, scratch, image, scores)]
+    built, scores = building.build(folder / "r50.keras"), np.zeros_like(expected)
+    code, memory = built.code, built.memory()
+    pointers = building.pointers(*memory, image, scores)
     code.m_reset(pointers[0])
     code.m_step(*pointers)
     error = float(np.abs(scores - expected).max() / np.abs(expected).max())
@@ -67,17 +55,7 @@ def measure(folder: Path, python: Path) -> dict[str, Any]:
         if rival.problem:
             raise SystemExit(f"ResNet-50: onnxruntime: {rival.problem}")
         times = interleaved({"C": partial(best_ns, partial(code.m_step, *pointers)), "onnxruntime": rival.time})
-    return {"ns": times, "error": error, "steps": steps}
-
-
-def _cost(command: list[str | Path]) -> dict[str, float]:
-    start, process = time.perf_counter(), subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    cpu = usage.ru_utime + usage.ru_stime
-    return {"cpu_s": cpu, "wall_s": time.perf_counter() - start, "peak_mib": usage.ru_maxrss / 1024}
+    return {"ns": times, "error": error, "steps": built.steps}
 
 
 if __name__ == "__main__":
