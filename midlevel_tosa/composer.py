@@ -26,6 +26,8 @@ class Composer(ABC):
             remedy = "Export the model with float32, or with integers of 8, 16 or 32 bits."
             raise Refusal(f"{dtype} tensors are not supported", remedy)
         if array.dtype != object or not any(isinstance(item, Length) for item in array.flat):
+            if array.dtype == object and dtype == np.int64:  # a product of lengths wraps around, like any other
+                array = np.asarray((array + 2**63) % 2**64 - 2**63)
             array = array.astype(dtype, copy=False)
         return self.op("const", value=array, dtype=dtype)
 

@@ -10,8 +10,9 @@ from converter.execution.streams import present, source_axis
 from converter.options import UsageError
 from converter.pipeline import Compiled
 from converter.result import Conversion
+from converter.validation.lengths import gives_running_answers, scaled_scan, short_context
 from converter.validation.references import Reference
-from converter.validation.workload import Trial, gives_running_answers, is_quantized, joined, nudged
+from converter.validation.workload import Trial, is_quantized, joined, nudged
 from midlevel_tosa.ir import Array
 from reactive.machine import StepPort
 from reactive.streaming import Mode
@@ -59,7 +60,16 @@ def source_limits(compiled: Compiled) -> list[str]:
         if plan.window % step:
             raise UsageError(f"{only}, so checking --continuous needs a --frames-per-step that divides {plan.window}.")
         notes.append(f"{only}, so each stream is that long. Longer ones are not checked.")
+    if op := scaled_scan(compiled):
+        notes.append(
+            f"The source computes {op.location or 'a recurrence'} in parallel, with scales that leave float32's range "
+            "on a long input. Random streams are cut short of that. On other data, a difference may be the source's."
+        )
     for port in compiled.machine.outputs:
+        if (count := _within_context(compiled, port)) is not None:
+            if count < 1:
+                raise short_context()
+            notes.append(f"Only the first {count} frames of {port.port.name!r} in a window lie within --max-context.")
         if only_last_is_known(compiled, port):
             notes.append(
                 f"The output {port.port.name!r} answers as frames come; each stream's last answer is compared."
@@ -145,7 +155,18 @@ def _expected(compiled: Compiled, port: StepPort, trials: Sequence[Trial], refer
         return [answer for trial in trials for answer in _running_answers(compiled, port, trial, reference)]
     name = port.port.name
     results = [call.results[name] for trial in trials for call in trial.calls if name in call.results]
-    return [*_frames(source_axis(compiled, port), results)]
+    axis, count = source_axis(compiled, port), _within_context(compiled, port)
+    return [x if count is None or i < count else None for y in results for i, x in enumerate(_frames(axis, [y]))]
+
+
+def _within_context(compiled: Compiled, port: StepPort) -> int | None:
+    """How many of a window's frames come before --max-context first takes effect. None if it never does."""
+    plan = compiled.streamed.plan
+    if not plan.window or plan.exact_frames is None or plan.exact_frames >= plan.window:
+        return None
+    if source_axis(compiled, port) is None:
+        return 0
+    return (plan.exact_frames // compiled.machine.pacing.frames - port.first_tick) // port.period + 1
 
 
 def _running_answers(compiled: Compiled, port: StepPort, trial: Trial, reference: Reference) -> _Expected:

@@ -8,10 +8,10 @@ from converter.pipeline import Compiled
 from converter.result import Conversion
 from converter.validation.arbitration import Opinion, arbitrate
 from converter.validation.comparing import Expectation
+from converter.validation.lengths import DEFAULT_CALLS, DEFAULT_FRAMES, whole_strides
 from converter.validation.references import Reference, reference_for
 from converter.validation.references.interpreted import Interpreted
-from converter.validation.workload import DEFAULT_CALLS, DEFAULT_FRAMES, make_trials, replayed, variety
-from midlevel_tosa.dims import Length
+from converter.validation.workload import make_trials, replayed, variety
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import Array
 from reactive.streaming import Mode
@@ -81,7 +81,4 @@ def _frames(compiled: Compiled) -> int:
     if plan.mode != Mode.UNBOUNDED:
         return max(fitting, DEFAULT_CALLS if machine.slots else 1)
     frames = max(fitting, *(step * (port.first_tick + DEFAULT_CALLS * port.period) for port in machine.outputs))
-    # A model that joins two rates may be defined only for whole strides.
-    dims = [dim for op in compiled.model.graph.ops for value in op.results for dim in value.shape]
-    unit = int(np.lcm.reduce([step, *(dim.rate.denominator for dim in dims if isinstance(dim, Length))]))
-    return frames + -frames % unit
+    return frames + -frames % whole_strides(compiled)

@@ -8,15 +8,15 @@ import numpy as np
 
 from converter.execution.runners import Stream
 from converter.execution.signals import Inputs
-from converter.execution.streams import fitted, source_axis
+from converter.execution.streams import fitted
 from converter.options import UsageError
 from converter.pipeline import Compiled
 from converter.result import Conversion
+from converter.validation.lengths import extent, most_ticks, scaled_scan, ticks_in_range
 from converter.validation.references import Feed, Reference
 from converter.validation.references.ticks import TickInterpreter
 from midlevel_tosa.builder import Builder
-from midlevel_tosa.cost import graph_macs
-from midlevel_tosa.dims import Length, at, resolve
+from midlevel_tosa.dims import resolve
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import Array, DType
 from midlevel_tosa.model import Model
@@ -24,10 +24,6 @@ from reactive.machine import StepPort
 from reactive.streaming import Mode
 from reactive.streaming.memories import fed_back
 
-DEFAULT_FRAMES = 150
-MAX_FRAMES = 1 << 24  # each is held in memory, with what both sides give for it
-DEFAULT_CALLS = 3  # at least; enough to cross a window's end twice
-_BUDGET_MACS = 1 << 30  # a heavy model gets fewer calls
 _GAINS = (1, 1 / 8, 1 / 64)  # loud inputs reach the ranges' ends, but may saturate a classifier and so hide errors
 _LEVELS = 16  # of 256; an output that takes this many is not saturated
 
@@ -104,14 +100,14 @@ def trials_for(
     if not _is_finite(trials):
         raise Refusal(f"{reference.name} gives NaN or infinity on these inputs", "Give inputs that the model accepts.")
     left = sum(map(len, data.streams)) - sum(len(trial.ticks) for trial in trials)
-    cause = "lie past the context or the positions" if _most_ticks(conversion.compiled) else "complete no window"
+    cause = "lie past the context or the positions" if most_ticks(conversion.compiled) else "complete no window"
     return Workload(trials, data.notes + [f"{left} tick(s) {cause}, and were left out."] * bool(left))
 
 
 def _as_trials(compiled: Compiled, stream: Stream) -> list[list[Stream]]:
     """The blocks of each trial, without the ticks for which the source model has no answer."""
     plan, step = compiled.streamed.plan, compiled.machine.pacing.frames
-    stream = stream[: _most_ticks(compiled)]
+    stream = stream[: most_ticks(compiled)]
     if not plan.mode.by_frame:
         return [[[tick] for tick in stream]]
     if not plan.window:
@@ -136,14 +132,18 @@ def _is_finite(trials: Sequence[Trial]) -> bool:
 
 def make_trials(conversion: Conversion, reference: Reference, frames: int | None, seed: int) -> list[Trial]:
     """Random streams of at least `frames` frames in all."""
-    rng, ports = np.random.default_rng(seed), conversion.compiled.machine.inputs
-    streams, blocks, ticks = _extent(conversion.compiled, frames, _most_ticks(conversion.compiled))
+    compiled, rng, ports = conversion.compiled, np.random.default_rng(seed), conversion.compiled.machine.inputs
+    streams, blocks, ticks = extent(compiled, frames, most_ticks(compiled))
     # A model of magnitudes may take their logarithm or root, and is then defined for positive inputs only.
     draws: list[_Draw] = [lambda shape: rng.standard_normal(shape), lambda shape: rng.uniform(0.05, 1, shape)]
+    if compiled.streamed.plan.mode == Mode.UNBOUNDED and scaled_scan(compiled):
+        probe = _random_stream(ports, ticks, _Signal(draws[0], 1, rng, compiled))
+        most = ticks_in_range(compiled, lambda n: _trial(conversion, reference, [probe[:n]]).calls[0].results, ticks)
+        streams, blocks, ticks = extent(compiled, frames, most) if most < ticks else (streams, blocks, ticks)
     for draw in draws:
         tried: list[list[Trial]] = []
         for gain in _GAINS:
-            signal = _Signal(draw, gain, rng, conversion.compiled)
+            signal = _Signal(draw, gain, rng, compiled)
             trials = [
                 _trial(conversion, reference, [_random_stream(ports, ticks, signal) for _ in range(blocks)])
                 for _ in range(streams)
@@ -164,7 +164,7 @@ def make_trials(conversion: Conversion, reference: Reference, frames: int | None
 def random_stream(compiled: Compiled, frames: int | None, seed: int) -> Stream:
     """Ticks for a measurement that needs no reference."""
     pacing = compiled.machine.pacing
-    rng, (_, blocks, ticks) = np.random.default_rng(seed), _extent(compiled, frames, pacing.max_frames // pacing.frames)
+    rng, (_, blocks, ticks) = np.random.default_rng(seed), extent(compiled, frames, pacing.max_frames // pacing.frames)
     signal = _Signal(lambda shape: rng.standard_normal(shape), 1, rng, compiled)
     return [tick for _ in range(blocks) for tick in _random_stream(compiled.machine.inputs, ticks, signal)]
 
@@ -178,59 +178,6 @@ def variety(trials: Sequence[Trial], names: Sequence[str] = ()) -> float:
             levels = np.unique(np.round(values * (256 / (np.abs(values.astype(np.float64)).max() or 1)))).size
             shares.append(max(levels - 2, 0) / min(_LEVELS, values.size / 4))
     return min(shares)
-
-
-def gives_running_answers(compiled: Compiled, port: StepPort) -> bool:
-    """Whether an output answers for the frames so far, again and again."""
-    is_endless = compiled.streamed.plan.mode in (Mode.UNBOUNDED, Mode.CONTINUOUS)
-    return is_endless and source_axis(compiled, port) is None
-
-
-def _extent(compiled: Compiled, frames: int | None, most: int | None) -> tuple[int, int, int]:
-    """How many streams to draw, of how many blocks, of how many ticks. No stream has more than the `most` ticks."""
-    if frames is not None and not 1 <= frames <= MAX_FRAMES:
-        raise UsageError(f"--frames must be at least 1, and within the limit of {MAX_FRAMES}.")
-    plan, machine, graph = compiled.streamed.plan, compiled.machine, compiled.model.graph
-    step, window = machine.pacing.frames, plan.window or 1
-    length = frames or max(DEFAULT_FRAMES, *(2 * step * port.first_tick for port in machine.outputs))
-    if most and (length > most * step or plan.caches):
-        streams = -(-length // (most * step)) if frames else DEFAULT_CALLS
-        return (streams, min(most, length), 1) if plan.caches else (streams, 1, most)
-    if plan.mode == Mode.UNBOUNDED:
-        # A model that joins two rates may be defined only for whole strides. A given length is the user's choice.
-        lengths = [dim for op in graph.ops for value in op.results for dim in value.shape if isinstance(dim, Length)]
-        unit = step if frames else math.lcm(step, *(dim.rate.denominator for dim in lengths))
-        last_only = (step > 1 or machine.pacing.flushes) and any(
-            gives_running_answers(compiled, port) for port in machine.outputs
-        )
-        return DEFAULT_CALLS if last_only else 1, 1, _rounded_up(length, unit) // step
-    count = max(1, -((window - length) // plan.hop) + 1) if plan.hop else -(-length // window)
-    if frames is None and plan.mode != Mode.PROGRAM:
-        count = max(DEFAULT_CALLS, min(count, _BUDGET_MACS // max(1, at(graph_macs(graph), window))))
-    if plan.mode == Mode.CONTINUOUS:
-        return count, 1, -(-window // step)
-    if plan.hop:
-        return 1, 1, _rounded_up(window + (count - 1) * plan.hop, math.lcm(plan.hop, step)) // step
-    block = math.lcm(window, step)
-    return 1, -(-count * window // block), block // step
-
-
-def _most_ticks(compiled: Compiled) -> int | None:
-    """How long a stream gives the source's results, if --max-context or a table of positions ends that."""
-    plan, pacing = compiled.streamed.plan, compiled.machine.pacing
-    ends = [count for count in (plan.exact_frames, pacing.max_frames or None) if count is not None]
-    if not ends or (plan.window and min(ends) >= plan.window):
-        return None
-    lengths = [dim for op in compiled.model.graph.ops for x in op.results for dim in x.shape if isinstance(dim, Length)]
-    unit = math.lcm(pacing.frames, *(dim.rate.denominator for dim in lengths))
-    if plan.window or min(ends) < unit:
-        problem = "--max-context is too short for the steps to compute what the source does, so nothing compares"
-        raise Refusal(problem, "Check the model with a --max-context that covers its length.")
-    return min(ends) // unit * unit // pacing.frames
-
-
-def _rounded_up(count: int, unit: int) -> int:
-    return -(-count // unit) * unit
 
 
 def _trial(conversion: Conversion, reference: Reference, blocks: list[Stream]) -> Trial:

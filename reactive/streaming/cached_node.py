@@ -22,7 +22,7 @@ def cached_call_per_step(model: Model, caches: Caches, states: tuple[tuple[str, 
     graph, b, pairs = model.graph, NodeBuilder(), _all_pairs(model, caches, states, plan)
     ports = list(zip(model.inputs, graph.arguments, strict=False))
     plan.caches = {port.name: axes[0] for port, x in ports if (axes := unbounded_axes(x))}
-    note_context(plan, [T * caches.chunk])
+    note_context(plan, [plan.max_context // caches.chunk])
     memories = list(memories_of(model, {i: o for i, o in pairs.items() if i not in caches.pairs}))
     held = {i: b.fby(b.const(initial), name=name) for i, _, name, initial in memories}
     given = {

@@ -55,7 +55,7 @@ class Plan:
     max_context: int | None = None
     """How many frames attention keeps, where it would otherwise reach further back."""
     exact_frames: int | None = None
-    """After this many frames, --max-context makes the steps differ from the source, or its stored masks end."""
+    """After so many frames of a stream or a window, --max-context makes the steps differ, or the stored masks end."""
     drain: int = 0
     """How many ticks without input follow the last frame of a window or a stream."""
     time_axes: dict[str, int] = field(default_factory=dict)

@@ -2,16 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 
-from midlevel_tosa.dims import Dim, Length
 from midlevel_tosa.errors import Location, Refusal
 from reactive.lus.words import MAX_TICKS
 from reactive.streaming.plan import Plan
 
 
-def note_context(plan: Plan, cuts: Sequence[Dim]) -> None:
-    """`cuts` are the lengths of the layers that --max-context cuts short."""
+def note_context(plan: Plan, cuts: Sequence[int]) -> None:
+    """`cuts` has the input frames after which --max-context cuts each layer short."""
     if (context := plan.max_context) and cuts:
-        plan.exact_frames = min(x.frames_for(context + 1) - 1 if isinstance(x, Length) else 0 for x in cuts)
+        plan.exact_frames = min(cuts)
         plan.notes.append(f"Attention keeps the last {context:,} frames. After so many, each sees only those.")
     elif context:
         plan.notes.append("--max-context changes nothing: no attention reaches back to the start, and that far.")

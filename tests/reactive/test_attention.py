@@ -8,6 +8,7 @@ import pytest
 
 import converter
 from converter import cli
+from converter.validation.checking import check
 from midlevel_tosa.errors import Refusal
 from tests.frontends.onnx_support import data, floats, ints, parse, reference, single
 from tests.reactive.ticks import assert_close
@@ -158,7 +159,8 @@ def test_past_a_table_the_step_reports_an_error(lookup, options):
 
 def test_the_limit_survives_printing(tmp_path):
     converter.convert(model("e = Gather(table, p) y = Add(x, e)"), streaming=True, name="m", emit="lus").save(tmp_path)
-    assert converter.convert(tmp_path / "m.lus").compiled.machine.pacing.max_frames == 12
+    again = converter.convert(tmp_path / "m.lus", emit="llvm")
+    assert again.compiled.machine.pacing.max_frames == 12 and check(again).passed
 
 
 def test_sines_of_positions_do_not_drift(tmp_path):
@@ -228,6 +230,18 @@ def test_check_compares_within_the_context(name, capsys):
     with pytest.raises(SystemExit) as done:
         cli.main(["check", str(DATA / f"{name}.onnx"), "--streaming", "--max-context", "9", "--emit", "llvm"])
     assert not done.value.code and "27 frames: ok" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("options", [{}, {"frames_per_step": 2}, {"continuous": True}])
+def test_check_compares_the_start_of_a_window_that_exceeds_the_context(options):
+    source = attention(CAUSAL, length=14)
+    result = check(converter.convert(source, streaming=True, max_context=6, emit="llvm", **options))
+    assert result.passed and f"first {6 // options.get('frames_per_step', 1)} frames" in str(result)
+
+
+def test_exact_angles_beside_a_cache_have_a_self_test():
+    conversion = converter.convert(DATA / "kv_growing.dy_dyn.onnx", streaming=True, max_context=9, self_test=True)
+    assert "self_test" in str(conversion.files())
 
 
 def test_packed_positions_are_a_plain_range():

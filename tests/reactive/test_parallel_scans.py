@@ -7,6 +7,7 @@ import pytest
 from onnx import numpy_helper
 
 import converter
+from converter.validation.checking import check
 from midlevel_tosa.errors import Refusal
 
 WIDTH = 3
@@ -90,6 +91,19 @@ def test_a_quotient_of_cumulative_products_does_not_drift():
     x = frames(LONG)
     y = streamed(model(body, rates=RATES, start=START, n=2.0), x, 50)
     assert_close(y, recurrence(decays(x), -x, START[0, 0]) / 2)
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        f"z = Sub(x, s) {LOGCUMSUMEXP} log_h = Add(s, lcse) y = Exp(log_h)",
+        "p = Exp(s) q = Div(x, p) c = CumSum(q, time) y = Mul(p, c)",
+    ],
+)
+def test_check_stays_where_the_source_is_in_range(rest):
+    proto = model(f"{DECAY} s = CumSum(log_a, time) {rest}", rates=RATES)
+    result = check(converter.convert(proto, streaming=True, emit="llvm"), frames=300)
+    assert result.passed and result.ticks >= 300 and 16 <= result.ticks / result.streams < 60
 
 
 def test_a_cumulative_log_sum_exp_does_not_overflow():

@@ -35,8 +35,8 @@ class Layers:
         self.warnings: list[str] = []
         self.tabulated: set[Value] = set()
         """The stored masks. Each goes on past its table's end, unless it has noted a limit on the timeline."""
-        self.cuts: list[Dim] = []
-        """The length of each layer that --max-context cuts short."""
+        self.cuts: list[int] = []
+        """For each layer that --max-context cuts short, the input frames until it first does."""
 
     def streamed(self, root: Node, sums: Container[Operation]) -> Stream:
         region = Region(root, lambda node: node != root and self._is_leaf(node), sums)
@@ -55,6 +55,10 @@ class Layers:
             self._keys([x for node, x in streams.items() if node.key] or list(streams.values()), band, length),
             context,
         )
+        if context and isinstance(length, Length):
+            self.cuts.append(length.frames_for(context + 1) - 1)
+        elif context:
+            self.cuts.append(min(tile.arrival.tick(context), (self.line.window or 0) - 1))
 
         def leaf(node: Node) -> Value:
             if node in streams:
@@ -146,7 +150,6 @@ class Layers:
             )
         if self.context is None or (isinstance(length, int) and self.context >= length):
             return band, None
-        self.cuts.append(length)
         return replace(band, before=self.context - 1), self.context
 
     @staticmethod
