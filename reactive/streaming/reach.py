@@ -13,7 +13,7 @@ def note_context(plan: Plan, cuts: Sequence[int]) -> None:
         plan.exact_frames = min(cuts)
         plan.notes.append(f"Attention keeps the last {context:,} frames. After so many, each sees only those.")
     elif context:
-        plan.notes.append("--max-context changes nothing: no attention reaches back to the start, and that far.")
+        plan.notes.append("--max-context changes nothing: no streamed attention reaches the start, and that far.")
 
 
 def last_frame(plan: Plan, tables: Iterable[tuple[int, Location]]) -> int:

@@ -135,6 +135,8 @@ def assert_stream_equals_batch(seed, mode, rounded=False, kind=None):
             to_program(optimized, options)
         return
     streamed = to_program(optimized, options)
+    if made.context and streamed.plan.exact_frames is None and "buffered" in str(streamed.plan.warnings):
+        source = model  # attention that runs once per window has no ring to cut short
     runner = runner_for(model, streamed, RUNNERS[seed % len(RUNNERS)])
 
     # A stream that ends within the look-ahead, and after a reset one that is long enough for the rings to wrap.
