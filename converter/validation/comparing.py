@@ -63,7 +63,7 @@ def source_limits(compiled: Compiled) -> list[str]:
     if op := scaled_scan(compiled):
         notes.append(
             f"The source computes {op.location or 'a recurrence'} in parallel, with scales that leave float32's range "
-            "on a long input. Random streams are cut short of that. On other data, a difference may be the source's."
+            "on a long input. So a difference may be the source's, unless the stream is random and its length free."
         )
     for port in compiled.machine.outputs:
         if (count := _within_context(compiled, port)) is not None:

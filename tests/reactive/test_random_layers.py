@@ -24,7 +24,10 @@ class MixedModel(ScanLayers, SignalLayers, IndexLayers, AttentionModel):
 KINDS = (AttentionModel, MixedModel, IndexModel, MixedModel, AttentionModel, MixedModel, SignalModel)
 
 
-@pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT))
+RARE = (1704, 2387)  # attention after a buffered layer; keys that come in pairs before they are certain to exist
+
+
+@pytest.mark.parametrize("seed", sorted({*range(FIRST, FIRST + COUNT), *RARE}))
 def test_stream_equals_batch(seed):
     mode = ("unbounded", "windows", "unbounded", "windows", "hops")[seed % 5]
     # Every fourth model has a short --max-context, which does not go with --hop.

@@ -135,7 +135,7 @@ def assert_stream_equals_batch(seed, mode, rounded=False, kind=None):
             to_program(optimized, options)
         return
     streamed = to_program(optimized, options)
-    if made.context and streamed.plan.exact_frames is None and "buffered" in str(streamed.plan.warnings):
+    if made.context and streamed.plan.exact_frames is None and "once per window" in str(streamed.plan.warnings):
         source = model  # attention that runs once per window has no ring to cut short
     runner = runner_for(model, streamed, RUNNERS[seed % len(RUNNERS)])
 

@@ -106,13 +106,13 @@ class Layers:
         return length
 
     def _keys(self, streams: list[Stream], band: Band, length: Dim) -> Arrival:
-        """A key that lies ahead of a query has to wait until it is certain to exist."""
+        """A key that lies ahead of a query, if only in its chunk, has to wait until it is certain to exist."""
         if not streams:
             assert isinstance(length, Length)
             return earliest(dims.period_of(length), length.growth, lambda i: length.frames_for(i + 1) - 1, aligned=True)
         joined = self.delays.joined([replace(x, length=length) for x in streams], aligned=True)
         assert joined
-        looks_ahead = band.after > 0 or band.chunk > 1
+        looks_ahead = band.after > 0 or band.chunk > 1 or joined[0].arrival.chunk > 1
         return self.delays.materialized(joined[0], certain=looks_ahead, aligned=True).arrival
 
     def _band(self, region: Region, masks: Mapping[Node, Table | Periodic], length: Dim) -> tuple[Band, int | None]:
