@@ -168,6 +168,14 @@ class Prelude:
         if op.name == "dot_across":
             total = f"for (int i = 0; i < {op.args[1].type.lanes}; i++) r += (uint32_t)(b.lane[i] * c.lane[i]);"
             return f"uint32_t r = (uint32_t)a; {total} return (int32_t)r;", ""
+        if op.name == "dot_planes":
+            products = f"(uint32_t)(x[0] * w[i]) + (uint32_t)(x[1] * w[{lanes} + i])"
+            halves = f"int16_t x[2], w[{2 * lanes}]; COPY(x, &b, sizeof x); COPY(w, &c, sizeof w); "
+            return halves + self._by_lane(op.type, f"(int32_t)((uint32_t)a.lane[i] + {products})"), ""
+        if op.name == "look_up_pair":
+            return self._by_lane(op.type, "(int32_t)((uint16_t)a[b.lane[i]] | (uint32_t)a[b.lane[i] + 1] << 16)"), ""
+        if op.name.startswith("look_up"):
+            return self._by_lane(op.type, "a[b.lane[i]]"), ""
         if op.name == "bitcast":
             return f"{result} r; COPY(&r, &a, sizeof r); return r;", f"return ({result})a;" if lanes > 1 else ""
         if op.name == "splat":

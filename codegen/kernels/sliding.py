@@ -95,13 +95,15 @@ class _Sliding:
                 bias.constant - self.input_zp * known.sum((0, 1), np.int64).ravel() if self.input_zp else bias.constant
             )
             self.inner_bias = k.tensor(View.of(folded.astype(bias.dtype)), "bias")
-            is_narrow = self.dtype == I32 and x.dtype.itemsize == 1
+            is_narrow = self.dtype == I32 and (x.dtype.itemsize == 1 or (x.dtype == I16 and not self.input_zp))
             # Against a weight whose high half is zero, the 16-bit dot product is a fast multiply-add.
             self.in_low_halves = is_narrow and known.itemsize <= 2 and k.target.has("dot_i16", Type(I32, 4))
             is_in_fours = x.strides[3] == 1 and x.shape[3] % 4 == 0
-            self.in_words = x.dtype == known.dtype == I8 and is_in_fours and k.target.has("dot_low", Type(I32))
+            is_signed = is_narrow and x.dtype.kind == "i" and known.dtype == I8
+            self.in_words = is_signed and is_in_fours and k.target.has("dot_low", Type(I32))
             if self.in_words:  # widened here, in the order in which the inputs will be
-                known = known.astype(I16).reshape(-1, 2, 2).swapaxes(1, 2).reshape(known.shape)
+                known = known.astype(I16)
+                known = known.reshape(-1, 2, 2).swapaxes(1, 2).reshape(known.shape) if x.dtype == I8 else known
             weights = View.of(known.astype(I32) & 0xFFFF if self.in_low_halves else known)
         self.weights = k.tensor(weights, "weights")
         self.bias = (
@@ -163,12 +165,18 @@ class _Sliding:
 
     def tap(self, pixel: Expr, ky: Expr, kx: Expr, spans: list[Span], totals: list[Var], zero_point: int) -> None:
         k, x = self.k, self.x
+        if self.weights and self.in_words and x.dtype == I16:
+            inputs = [k.let(load(pixel + spans[0].start + i, Type(I32), memory=I32), "x") for i in (0, 2)]
+            weights = k.two_words(self.weights.at(ky, kx, spans[0].start), "w")
+            for i, total in enumerate(totals):
+                k.assign(total, apply("dot_high" if i % 2 else "dot_low", total, inputs[i // 2], weights[i // 2]))
+            return
         if self.weights and self.in_words:
             # Four channels from one word, as two pairs of halves.
-            inputs = k.let(load(pixel + spans[0].start, Type(I32), memory=I32), "word")
+            word = k.let(load(pixel + spans[0].start, Type(I32), memory=I32), "word")
             weights = k.two_words(self.weights.at(ky, kx, spans[0].start), "w")
             for first, name in enumerate(("even_bytes", "odd_bytes")):
-                a, b = apply(name, inputs), weights[first]
+                a, b = apply(name, word), weights[first]
                 a = k.let(
                     apply("add_halves", a, (-zero_point << 16) | (-zero_point & 0xFFFF)) if zero_point else a, "x"
                 )

@@ -316,6 +316,8 @@ def shuffle(x: Expr, lanes: list[int]) -> Expr:
     """The given lanes of `x`. One lane gives a scalar."""
     if lanes == list(range(x.type.lanes)):
         return x
+    if len(lanes) == 1 and isinstance(x, Op) and x.name == "vector":
+        return x.args[lanes[0]]
     return Op(Type(x.type.dtype, len(lanes)), "shuffle", (x,), tuple(lanes))
 
 

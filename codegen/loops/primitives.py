@@ -133,6 +133,11 @@ INTEGER = _ORDERED | {
     # A product of fractions with 31 bits, to the nearest and downwards. The second is not negative.
     "mul_q31": Spelling("({T})(((int64_t){0} * {1} + 1073741824) >> 31)"),
     "mul_q31_down": Spelling("({T})(((int64_t){0} * {1}) >> 31)"),
+    "mul_high": Spelling("({T})(((int64_t){0} * {1}) >> 32)"),
+    "clz": Spelling(
+        "{0} < 0 ? 0 : " + "".join(f"{{0}} >> {31 - n} ? {n} : " for n in range(1, 32)) + "32",
+        llvm="%r = call {T} @llvm.ctlz.{M}({T} {0}, i1 false)",
+    ),
     # A shift to the right by minus the second, which is from -31 to 0. Halves round upwards.
     "round_shift": Spelling("({T})((((int64_t){0} * 2 >> -{1}) + 1) >> 1)"),
     "saturate8": Spelling("{0} < -128 ? -128 : {0} > 127 ? 127 : {0}"),

@@ -1,6 +1,6 @@
 """Decides which kernels run, in which order, and where their data lies. In the order in which they run:
 
-1. `legalize` rewrites the operations that have no kernel.
+1. `legalize` rewrites the operations that have no kernel, and `narrowing` keeps 48-bit sums in 32 where they fit.
 2. `bufferize` turns the operations into tasks, which `fusion` groups, and gives each result a buffer.
 3. `coalesce` removes copies.
 4. `ordering` reorders independent tasks to need less memory.

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from codegen.kernels.rules import RULES, KernelRule, RewriteRule, rule_for
+from codegen.planning.narrowing import narrow_sums
 from codegen.policy import Policy
 from codegen.targets.description import Target
 from midlevel_tosa.builder import Builder
@@ -34,6 +35,7 @@ def legalize(machine: Machine, target: Target, policy: Policy) -> Machine:
         ops = b.finish(results).ops
         step.ops += ops
         guards |= dict.fromkeys(ops, tuple((new[value], side) for value, side in machine.guard(op)))
+    narrow_sums(step, guards)
     return replace(machine, step=step, guards=guards)
 
 

@@ -23,6 +23,9 @@ class Native:
     """C statements that return the same, for use under -ffast-math, where `c` might be rewritten."""
 
 
+COUNT_LEADING_ZEROS = Native("{0} ? __builtin_clz((uint32_t){0}) : 32")
+
+
 @dataclass(frozen=True)
 class Dot:
     """An instruction that adds `depth` products of small integers to each 32-bit lane.
@@ -31,6 +34,7 @@ class Dot:
     `weight`. `form` says where the products of one sum come from:
 
     - "lanes": one word of input, in every lane, with a word of weights for each channel;
+    - "planes": the same, but a vector of weights holds every channel's first weight, and then their second;
     - "halves": two words of input, with the even and the odd bytes of one word of weights;
     - "across": whole vectors of both, summed into a scalar.
     """
@@ -42,6 +46,10 @@ class Dot:
     form: str = "lanes"
     tiles: tuple[tuple[int, int], ...] = ()
     """The largest (rows, vectors) that fit the registers, where the usual count does not tell."""
+
+    @property
+    def sums_in_vectors(self) -> bool:
+        return self.form in ("lanes", "planes")
 
 
 SLOW_PRIMITIVES = {
@@ -105,6 +113,8 @@ class Target:
     reach: int = 0
     """How many elements from its pointer a vector access can reach, if that is few."""
     divides_vectors: bool = True
+    long_multiply: bool = True
+    """Whether it has instructions for the 64-bit product of two words."""
     accumulators: int = 4
     """Independent sums needed to hide the latency of a multiply-add."""
     alignment: int = 8

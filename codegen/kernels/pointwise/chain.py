@@ -12,12 +12,12 @@ from functools import partial
 import numpy as np
 
 from codegen.kernels import copies
-from codegen.kernels.kernel import Kernel, Span, Tensor, in_register, line_of, register_constant
-from codegen.kernels.pointwise import fixed_point, operators
-from codegen.loops.expr import Expr, Type, convert, index, load, shuffle, vector
+from codegen.kernels.kernel import Kernel, Span, Tensor, line_of, register_constant
+from codegen.kernels.pointwise import fixed_point, operators, tables
+from codegen.loops.expr import Expr, Op, shuffle
 from codegen.tasks.tree import Task
 from codegen.tasks.views import View
-from midlevel_tosa.ir import I8, I32, Array, Operation, Value
+from midlevel_tosa.ir import Array, Operation, Value
 
 Locate = Callable[[Tensor, Expr], tuple[Expr, int]]
 """Gives the address of a position on the vector axis in a tensor of the task's shape, and the stride to the next."""
@@ -76,7 +76,7 @@ class Chain:
         if span.lanes <= self.widest or result is None:
             self.emit(span, locate, result)
             return
-        result = self.k.let(result)
+        result = result if isinstance(result, Op) and result.name == "vector" else self.k.let(result)
         for lane in range(span.count):
             self.emit(Span(span.start + lane), locate, shuffle(result, [lane]))
 
@@ -118,7 +118,7 @@ class Chain:
             elif op in self._clamps.values():
                 value = get(op.operands[0])
             elif op.name == "table":
-                value = self._look_up(op, get(op.operands[0]), span)
+                value = tables.look_up(k, self._table(op), get(op.operands[0]), op.operands[0].dtype, span.count)
             else:
                 value = operators.compute(k, op, [get(operand) for operand in op.operands])
             values[op.result] = k.let(value)
@@ -126,21 +126,10 @@ class Chain:
             pointer, stride = locate(tensor, span.start)
             k.write(pointer, value, span, stride)
 
-    def _look_up(self, op: Operation, x: Expr, span: Span) -> Expr:
-        k, table = self.k, op.attrs["table"]
+    def _table(self, op: Operation) -> Expr:
         if op not in self._tables:
-            self._tables[op] = k.constant(table, "table")
-
-        def entries(position: Expr) -> Expr:
-            position, type = k.let(position, "entry"), Type(in_register(table.dtype))
-            lanes = [load(self._tables[op] + index(shuffle(position, [i])), type) for i in range(span.count)]
-            return vector(lanes, span.lanes)
-
-        if op.operands[0].dtype == I8:
-            return entries(x + 128)
-        position = k.let((x >> 7) + 256, "entry")
-        low = k.let(convert(entries(position), I32), "low")
-        return (low << 7) + (entries(position + 1) - low) * (x & 127)
+            self._tables[op] = self.k.constant(op.attrs["table"], "table")
+        return self._tables[op]
 
     def _range(self, op: Operation) -> tuple[int, int]:
         limits, bounds = np.iinfo(op.result.dtype), self._clamps[op].attrs if op in self._clamps else {}

@@ -20,7 +20,7 @@ from codegen.loops.expr import (
     number,
     select,
 )
-from midlevel_tosa.ir import F32, I8, I16, I32, I64, Array, Operation
+from midlevel_tosa.ir import F32, I8, I16, I32, I64, Array, DType, Operation
 
 _LOWEST, _HIGHEST = -(1 << 31), (1 << 31) - 1
 
@@ -36,11 +36,44 @@ def centred(weights: Array, zero_point: int) -> Array:
     return wide.astype(next(fitting, wide.dtype))
 
 
+def magnitude(dtype: DType, zero_point: int) -> int:
+    """The furthest that a number of this type can lie from the zero point."""
+    limits = np.iinfo(dtype)
+    return max(int(limits.max) - zero_point, zero_point - int(limits.min))
+
+
+def rounding_shift(k: Kernel, x: Expr, count: Expr) -> Expr:
+    """To the right, with halves rounded up. It cannot overflow."""
+    if (known := number(count)) == 0:
+        return x
+    if k.target.has("round_shift", x.type):
+        return apply("round_shift", x, const(-known, x.type) if known else 0 - count)
+    if known and known > 1:
+        return ((x >> (known - 1)) + 1) >> 1
+    x, count = k.let(x), k.let(count, "count")
+    return (x >> count) + (((x << 1) >> count) & 1)
+
+
+def rounded_product(k: Kernel, a: Expr, b: Expr, shift: int) -> Expr:
+    """The low 32 bits of a * b / 2**shift, with halves rounded up."""
+    if a.type.lanes == 1 or (shift <= 32 and not k.target.has("mul_high", a.type)):
+        return shifted_product(k, a, b, 1 << (shift - 1), shift)
+    high = _high_word(k, a, b)
+    if shift > 32:
+        return rounding_shift(k, high, const(shift - 32, a.type))
+    halves = k.let(apply("lshr", a * b, shift - 1), "halves")
+    return (high << (32 - shift)) + (apply("lshr", halves + 1, 1) if shift > 1 else halves - apply("lshr", halves, 1))
+
+
+def _high_word(k: Kernel, a: Expr, b: Expr) -> Expr:
+    return apply("mul_high", a, b) if k.target.has("mul_high", a.type) else shifted_product(k, a, b, 0, 32)
+
+
 def shifted_product(k: Kernel, a: Expr, b: Expr, nudge: int, shift: int) -> Expr:
-    """The low 32 bits of (a * b + nudge) >> shift, computed in 64."""
+    """The low 32 bits of (a * b + nudge) >> shift, computed in 64. For vectors the shift is at most 32."""
     if a.type.lanes == 1:
         return convert((apply("mul_low", convert(a, I64), convert(b, I64)) + nudge) >> shift, I32)
-    if shift > 32 or not k.target.has("mul_low", Type(I64, a.type.lanes // 2)):
+    if not k.target.has("mul_low", Type(I64, a.type.lanes // 2)):
         return convert((convert(a, I64) * convert(b, I64) + nudge) >> shift, I32)
     # The even and the odd lanes each take one widening multiply.
     x, y = k.let(bitcast(a, I64), "x"), k.let(bitcast(b, I64), "y")
@@ -57,12 +90,45 @@ def _scaled(k: Kernel, x: Expr, multiplier: Expr, rounds: bool, shift: int) -> E
     return shifted_product(k, x, multiplier, rounds << 30, shift)
 
 
+@dataclass(frozen=True)
+class _Scale:
+    """The constants of a `rescale`, in an equal form whose shifts are as near as they can come to the high word."""
+
+    multiplier: Array
+    shift: Array
+    is_double: bool
+    bits: int
+    """Those of the input less its zero point, at most."""
+    overflows: bool
+    """Whether shifting the input left, to where a product with 31 fraction bits needs it, could change a result."""
+
+    @staticmethod
+    def of(op: Operation) -> "_Scale":
+        multiplier, shift = (operand.constant for operand in op.operands[1:])
+        assert multiplier is not None and shift is not None
+        # A dead channel may take any shift, so it need not keep the others from a short form.
+        shift = np.where(multiplier == 0, shift.max(), shift).astype(I64)
+        is_double = bool(op.attrs["double_round"] and shift.max() > 31)
+        if not is_double:
+            spare = max(0, min(31 - int(multiplier.max()).bit_length(), 33 - int(shift.min()), 62 - int(shift.max())))
+            multiplier, shift = multiplier << spare, shift + spare
+        bits, left = 8 * op.operands[0].dtype.itemsize + 1, np.maximum(31 - shift, 0)
+        # An input that is saturated first does no harm if the result then saturates too.
+        saturates = multiplier * ((_HIGHEST >> left) << left) >> 31 > magnitude(op.result.dtype, op.attrs["output_zp"])
+        overflows = (left > 0) & (bits + left > 31) & (multiplier > 0) & ~saturates
+        return _Scale(multiplier, shift, is_double, bits, bool(overflows.any()))
+
+
 def needs_64_bits(op: Operation) -> bool:
     """Whether a `rescale` takes the general form. The usual one has constant scales and 32-bit steps."""
     x, multiplier, shift = op.operands
     if x.dtype == I64 or multiplier.constant is None or shift.constant is None:
         return True
-    return bool((multiplier.constant < 0).any()) or (x.dtype == I32 and op.attrs["input_zp"] != 0)
+    if (multiplier.constant < 0).any() or (x.dtype == I32 and op.attrs["input_zp"] != 0):
+        return True
+    scale = _Scale.of(op)
+    has_plain_limits = op.result.dtype.itemsize < 4 or (op.result.dtype == I32 and not op.attrs["output_zp"])
+    return scale.overflows and not (has_plain_limits and scale.shift.max() <= 31)
 
 
 def wide_rescale(k: Kernel, op: Operation, x: Expr, multiplier: Expr, shift: Expr, low: int, high: int) -> Expr:
@@ -87,22 +153,32 @@ class Rescale:
     low: int
     high: int
 
+    def __post_init__(self) -> None:
+        self.scale = _Scale.of(self.op)
+
     def of(self, x: Expr) -> Expr:
-        multiplier, shift = (operand.constant for operand in self.op.operands[1:])
-        assert multiplier is not None and shift is not None
+        multiplier, shift, bits = self.scale.multiplier, self.scale.shift, self.scale.bits
         x, zero_point = x - self.op.attrs["input_zp"], int(self.op.attrs["output_zp"])
-        # A dead channel may take any shift, so it need not keep the others from a short form.
-        shift = np.where(multiplier == 0, shift.max(), shift).astype(I64)
-        bits = 8 * self.op.operands[0].dtype.itemsize + 1
-        if ((multiplier == 1 << 30) & (shift <= 30) & (bits < shift)).all():
-            # A power of two that only shifts a narrow value left, as before an addition, rounds nothing.
-            return self._saturated((x << self.fetch((30 - shift).astype(I32), "left")) + zero_point)
+        if ((multiplier > 0) & (multiplier & (multiplier - 1) == 0)).all():
+            right = (shift - np.log2(multiplier).astype(I64)).astype(I32)
+            if (right <= 0).all() and (bits - right.min() < 31 or not (right.any() or zero_point)):
+                # A power of two that only shifts a narrow value left, as before an addition, rounds nothing.
+                return self._saturated((x << self.fetch(-right, "left")) + zero_point)
+            if 0 < right.min() <= right.max() < 32 and abs(zero_point) < 1 << 30 and not self.scale.is_double:
+                return self._saturated(rounding_shift(self.k, x, self.fetch(right, "right")) + zero_point)
         if shift.min() > 31 and self.k.target.has("round_shift", x.type):
             return self._saturated(self._with_rounding_shift(self.k.let(x), multiplier, shift) + zero_point)
         offset = (1 << np.maximum(shift - 33, 0)) + (zero_point << np.maximum(shift - 32, 0))
         if shift.min() > 32 and np.abs(offset).max() < 1 << 30:
             return self._saturated(self._from_high_word(self.k.let(x), multiplier, shift, offset.astype(I32)))
-        value = self._in_two_steps(x, multiplier, shift, bits)
+        if self.scale.overflows and x.type.lanes == 1:
+            nudge, count = self.fetch(1 << (shift - 1), "nudge"), convert(self.fetch(shift.astype(I32), "shift"), I64)
+            product = apply("mul_low", convert(x, I64), convert(self.fetch(multiplier, "multiplier"), I64))
+            return convert(clamp(((product + nudge) >> count) + zero_point, self.low, self.high), I32)
+        if self.scale.overflows:
+            value = self._from_both_words(self.k.let(x), multiplier, shift.astype(I32))
+        else:
+            value = self._in_two_steps(x, multiplier, shift, bits)
         if self.high - zero_point < _HIGHEST:
             value = minimum(value, self.high - zero_point)
         return (maximum(value, self.low - zero_point) if self.low - zero_point > _LOWEST else value) + zero_point
@@ -115,7 +191,7 @@ class Rescale:
         return minimum(value, self.high) if self.high < _HIGHEST else value
 
     def _with_rounding_shift(self, x: Expr, multiplier: Array, shift: Array) -> Expr:
-        is_double = self.op.attrs["double_round"]
+        is_double = self.scale.is_double
         value = _scaled(self.k, x, self.fetch(multiplier, "multiplier"), is_double, 31)
         if is_double and self.low < self.op.attrs["output_zp"]:
             value = value + (x >> 31)
@@ -123,7 +199,7 @@ class Rescale:
 
     def _from_high_word(self, x: Expr, multiplier: Array, shift: Array, offset: Array) -> Expr:
         """Below 1/4, the result lies in the product's high word, where one addition rounds and adds the zero point."""
-        scale, is_double = self.fetch(multiplier, "multiplier"), self.op.attrs["double_round"]
+        scale, is_double = self.fetch(multiplier, "multiplier"), self.scale.is_double
         if is_double and self.low < self.op.attrs["output_zp"]:
             # The first rounding leans away from zero. After a ReLU the negative side does not matter.
             word = (_scaled(self.k, x, scale, True, 31) + (x >> 31)) >> 1
@@ -135,12 +211,20 @@ class Rescale:
             word = _scaled(self.k, x, scale, is_double, 32)
         return (word + self.fetch(offset, "offset")) >> self.fetch((shift - 32).astype(I32), "right")
 
+    def _from_both_words(self, x: Expr, multiplier: Array, shift: Array) -> Expr:
+        """For shifts below 32, saturated to 32 bits."""
+        k = self.k
+        scale, most = k.let(self.fetch(multiplier, "multiplier"), "scale"), k.let(self.fetch(shift - 1, "most"), "most")
+        high, halves = k.let(_high_word(k, x, scale), "high"), k.let(apply("lshr", x * scale, most), "halves")
+        floor = k.let((high << (31 - most)) | apply("lshr", halves, 1), "floor")
+        rounded = minimum(floor, _HIGHEST - (halves & 1)) + (halves & 1)
+        return select(apply("eq", high >> most, high >> 31), rounded, (high >> 31) ^ _HIGHEST)
+
     def _in_two_steps(self, value: Expr, multiplier: Array, shift: Array, bits: int) -> Expr:
         """A product rounded to 31 fraction bits, between a left and a right shift."""
-        k, is_double = self.k, self.op.attrs["double_round"]
+        k, is_double = self.k, self.scale.is_double
         left, right = np.maximum(31 - shift, 0).astype(I32), np.maximum(shift - 31, 0).astype(I32)
         if left.any() and bits + left.max() > 31:
-            # TOSA leaves the result open if this shift overflows. Saturating first keeps a narrow result right anyway.
             limit = k.let(self.fetch(_HIGHEST >> left, "limit"), "limit")
             value = clamp(value, limit ^ -1, limit)
         value, scale = k.let(value << self.fetch(left, "left")), k.let(self.fetch(multiplier, "multiplier"), "scale")

@@ -11,7 +11,7 @@ import numpy as np
 from codegen.kernels.kernel import Kernel, in_register
 from codegen.kernels.pointwise import fixed_point, maths
 from codegen.kernels.rules import RULES, PointwiseRule, pointwise, rule_for
-from codegen.loops.expr import Expr, apply, clamp, const, convert, fence, maximum, minimum, select
+from codegen.loops.expr import Expr, apply, bitcast, clamp, const, convert, fence, maximum, minimum, number, select
 from midlevel_tosa.ir import BOOL, F32, I32, I64, DType, Operation
 
 
@@ -89,7 +89,7 @@ RULES.register("table")(PointwiseRule(None))
 @pointwise("add", "sub", "mul")
 def _arithmetic(k: Kernel, op: Operation, a: Expr, b: Expr) -> Expr:
     if op.name == "mul" and (shift := op.attrs["shift"]):
-        return fixed_point.shifted_product(k, a, b, 1 << (shift - 1), shift)
+        return fixed_point.rounded_product(k, a, b, shift)
     return wrapped(apply(op.name, a, b), op.result.dtype)
 
 
@@ -133,7 +133,8 @@ def _clamp(k: Kernel, op: Operation, x: Expr) -> Expr:
 
 
 def _shift_count(k: Kernel, op: Operation, count: Expr) -> Expr:
-    return k.let(count & (8 * op.result.dtype.itemsize - 1), "count")
+    mask, known = 8 * op.result.dtype.itemsize - 1, number(count)
+    return k.let(count & mask, "count") if known is None else const(int(known) & mask, count.type)
 
 
 @pointwise("logical_left_shift")
@@ -151,11 +152,17 @@ def _logical_right_shift(k: Kernel, op: Operation, a: Expr, count: Expr) -> Expr
 @pointwise("arithmetic_right_shift")
 def _arithmetic_right_shift(k: Kernel, op: Operation, a: Expr, count: Expr) -> Expr:
     count = _shift_count(k, op, count)
-    return (a >> count) + (((a << 1) >> count) & 1) if op.attrs["round"] else a >> count
+    return fixed_point.rounding_shift(k, a, count) if op.attrs["round"] else a >> count
 
 
 @pointwise("clz")
 def _leading_zeros(k: Kernel, op: Operation, a: Expr) -> Expr:
+    if k.target.has("clz", a.type):
+        return apply("clz", a)
+    if a.type.lanes > 1:
+        # A float's exponent tells. With the bit below each 1 cleared, the conversion cannot round up to the next.
+        exponent = bitcast(convert(a & ((a >> 1) ^ -1), F32), I32) >> 23
+        return select(a < 0, const(0, a.type), minimum(158 - exponent, 32))
     count: Expr = const(0, a.type)
     for bits in (16, 8, 4, 2, 1):
         step = k.let(select(apply("eq", apply("lshr", a, 32 - bits), 0), const(bits, a.type), 0), "step")

@@ -13,16 +13,21 @@ A *tile* of the result, a few rows by a few vectors of channels, is kept in regi
 A tile of 4 rows by 3 vectors does 12 multiply-adds for 7 loads. `tiles` chooses the size. A *line* is a run of evenly
 spaced rows, such as the pixels across an image, and no tile crosses its end. A *slab* is as many channels as have
 weights that fit the cache.
+
+A sum of int16 products that may need more than 32 bits is still made in 32. Before it could overflow, all but its low
+16 bits are *carried* into a second sum. With int8 weights that happens once in about 500 products.
 """
 
 import math
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
 from codegen.kernels.kernel import Kernel, Span, in_register
 from codegen.kernels.pointwise.chain import Chain
-from codegen.kernels.pointwise.fixed_point import centred
+from codegen.kernels.pointwise.fixed_point import centred, magnitude
 from codegen.kernels.product.rows import MatrixRows, Panel, Patches, Run
 from codegen.kernels.product.tiles import candidate_tiles, shape_key
 from codegen.kernels.product.weights import PackedWeights, RunTimeWeights
@@ -37,18 +42,44 @@ from codegen.loops.expr import (
     index,
     load,
     minimum,
+    shuffle,
     splat,
     vector,
 )
 from codegen.targets.description import Dot
 from codegen.tasks.tree import Task
 from codegen.tasks.views import Counter, View
-from midlevel_tosa.ir import F32, I8, I32, Array
+from midlevel_tosa.ir import F32, I8, I16, I32, I64, Array
 from midlevel_tosa.ops.receptive_field import receptive_fields
 
 # A sum of at most this many multiply-add instructions is written out in full.
 _UNROLLED = 48
 _FEW_CHANNELS, _LONG_ROW = 12, 1024
+# Sums that are carried more often than this have their carries in registers, or on a scalar target take 64 bits.
+_RARE_CARRY = 32
+
+
+@dataclass(frozen=True)
+class _Stretch:
+    """`length` inputs from `x`, `stride` apart, after `done` others. The tile's next row lies `pitch` further."""
+
+    x: Expr
+    stride: int
+    pitch: int
+    done: Expr
+    length: int
+
+    def cut(self, k: Kernel, length: int) -> Iterator["_Stretch"]:
+        """A loop over parts of this length, and then the rest."""
+        whole = self.length - self.length % length
+
+        def part(start: Expr, length: int) -> _Stretch:
+            x, done = k.let(self.x + start * self.stride, "row"), k.let(self.done + start, "done")
+            return replace(self, x=x, done=done, length=length)
+
+        yield from (part(start, length) for start in k.range(whole, "part", step=length))
+        if whole < self.length:
+            yield part(index(whole), self.length - whole)
 
 
 class Product:
@@ -72,24 +103,29 @@ class Product:
         self.groups = task.shape[0] if self.is_matmul else self.op.attrs.get("groups", 1)
         self.channels: int = task.shape[-1] // self.op.attrs.get("groups", 1)
         self.rows = task.shape[1] if self.is_matmul else math.prod(task.shape[:-1])
-        self.widest = 1 if self.dtype.itemsize == 8 else k.target.lanes
 
         known = weights.choices if bias is None or bias.constant is not None else None
         known = None if known is None else centred(known, self.op.attrs["weight_zp"])
+        self.period = self._carry_period(known, weights)
+        """How many products are summed between carries, if there are any."""
+        self.dtype = I32 if self.period else self.dtype
+        self.widest = 1 if self.dtype.itemsize == 8 else k.target.lanes
         self.dot = None if known is None else self._choose_dot(known)
         self.depth, self.form = (self.dot.depth, self.dot.form) if self.dot else (1, "lanes")
         source = self.source(index(0))
         # A lone row is widened in registers, unless many tiles would each do that, and its panel is small.
         is_worth_staging = self.rows > 1 or (self.channels > _FEW_CHANNELS and weights.shape[-1] <= _LONG_ROW)
-        self.is_direct = self.form == "halves" and not is_worth_staging and k.target.unaligned_words
+        self.is_direct = self.form == "halves" and x.dtype == I8 and not is_worth_staging and k.target.unaligned_words
         self.is_staged = not self._can_read_in_place(source, pieces)
         self.runs = [Run(sum(run.length * run.times for run in source.runs))] if self.is_staged else source.runs
         groups = self.op.attrs.get("groups", 1)
         is_in_words = all(x.dtype == I8 and x.strides[-1] == 1 and x.shape[-1] // groups % 4 == 0 for x in self.inputs)
-        self.in_halves = self.form == "halves" and k.target.unaligned_words and (is_in_words or not self.is_staged)
+        in_halves = is_in_words if self.is_staged else self.is_direct
+        self.in_halves = self.form == "halves" and k.target.unaligned_words and in_halves
         self.line = min(self.rows, self.chain.line, self.rows if self.is_staged else source.line)
         vectors = -(-self.channels // self.widest)
-        tiles = candidate_tiles(k.target, k.policy, self.line, vectors, Type(self.dtype, self.widest), self.dot)
+        target = replace(k.target, registers=k.target.registers // 2 + 2) if 0 < self.period < _RARE_CARRY else k.target
+        tiles = candidate_tiles(target, k.policy, self.line, vectors, Type(self.dtype, self.widest), self.dot)
         how = self.dot.primitive if self.dot else "unpacked" if known is None else "packed"
         self.tile = k.choose(f"tile of {shape_key(task)}, {how}, lines of {self.line}", tiles)
         self.rows_overlap = isinstance(source, Patches) and not self.is_staged and min(self.tile.rows, self.widest) > 1
@@ -100,17 +136,33 @@ class Product:
         if known is None:
             biases, matrix = k.tensor(bias, "bias") if bias else None, k.tensor(weights, "weights")
             zero_point = self.op.attrs["weight_zp"]
-            self.weights = RunTimeWeights(matrix, biases, self.channels, self.is_matmul, zero_point, self.dtype)
+            self.weights = RunTimeWeights(
+                matrix, biases, self.channels, self.is_matmul, zero_point, self.dtype, self.op.result.dtype
+            )
         else:
             self.weights = self._pack(
                 known, bias.constant if bias else None, [counter for counter, _ in weights.shifts]
             )
 
+    def _carry_period(self, known: Array | None, weights: View) -> int:
+        if self.dtype != I64 or self.inputs[0].dtype != I16:
+            return 0
+        # Packed weights have the input's zero point in their bias.
+        largest = magnitude(I16, self.op.attrs["input_zp"] if known is None else 0)
+        largest *= magnitude(weights.dtype, self.op.attrs["weight_zp"]) if known is None else magnitude(known.dtype, 0)
+        period, length = ((1 << 31) - (1 << 16)) // largest, math.prod(weights.shape[1 + self.is_matmul :])
+        if length * largest >= 1 << 46:
+            return 0
+        is_scalar = self.k.target.lanes == 1 and self.k.target.long_multiply
+        return period - period % _RARE_CARRY if period >= _RARE_CARRY else 0 if is_scalar else period
+
     def _choose_dot(self, weights: Array) -> Dot | None:
-        if self.dtype != I32 or self.inputs[0].dtype.itemsize > 1:
+        dtype = self.inputs[0].dtype
+        if self.dtype != I32 or 0 < self.period < _RARE_CARRY:
             return None
-        # Unsigned inputs can be made signed on their way into the panel.
-        return next((dot for dot in self.k.target.dots if weights.itemsize <= dot.weight.itemsize), None)
+        # Unsigned bytes can be made signed on their way into the panel.
+        dots = (dot for dot in self.k.target.dots if dtype.itemsize == 1 or dtype == dot.operand)
+        return next((dot for dot in dots if weights.itemsize <= dot.weight.itemsize), None)
 
     def _choose_slab(self, bytes_per_channel: int) -> int:
         """How many channels go over all the rows before the next do, so that their weights stay in the cache."""
@@ -127,19 +179,18 @@ class Product:
         ):
             return False
         # A run's last step may read past its end, against zero weights. Only the arena has room to spare for that.
-        is_exact = all(run.length % self.depth == 0 for run in source.runs)
-        in_arena = all(piece.buffer.home == "temporary" and piece.buffer.size > 1 for piece in pieces)
-        self.k.overread = self.depth * (in_arena and not is_exact)
-        return is_exact or in_arena
+        inexact = [piece for piece, run in zip(pieces, source.runs, strict=True) if run.length % self.depth]
+        in_arena = all(piece.buffer.home == "temporary" and piece.buffer.size > 1 for piece in inexact)
+        self.k.overread = self.depth * self.inputs[0].dtype.itemsize if inexact and in_arena else 0
+        return in_arena
 
     def _pack(self, weights: Array, bias: Array | None, choices: list[Counter]) -> PackedWeights:
         count = math.prod(choice.count for choice in choices)
         weights = weights.reshape(count * self.groups, self.channels, -1)
-        bias = (
-            np.zeros(weights.shape[:2], self.dtype) if bias is None else np.tile(bias, count).reshape(weights.shape[:2])
-        )
+        dtype = self.op.result.dtype
+        bias = np.zeros(weights.shape[:2], dtype) if bias is None else np.tile(bias, count).reshape(weights.shape[:2])
         if self.dtype != F32:
-            bias = (bias - (self.op.attrs["input_zp"] + self.offset) * weights.sum(2, np.int64)).astype(self.dtype)
+            bias = (bias - (self.op.attrs["input_zp"] + self.offset) * weights.sum(2, np.int64)).astype(dtype)
         lengths = [run.length for run in self.runs for _ in range(run.times)]
         parts = np.split(weights, np.cumsum(lengths)[:-1], axis=2)
         weights = np.dstack([np.pad(part, ((0, 0), (0, 0), (0, -part.shape[2] % self.depth))) for part in parts])
@@ -148,7 +199,7 @@ class Product:
         lanes = [min(self.widest, self.channels - n) for n in range(0, self.channels, self.widest)]
         lanes = lanes if self.form == "across" else list(map(self.lanes_for, lanes))
         widths = [sum(lanes[i : i + self.tile.vectors]) for i in range(0, len(lanes), self.tile.vectors)]
-        return PackedWeights(self.k, weights, bias, widths, self.dot, choices)
+        return PackedWeights(self.k, weights, bias, widths, self.dot, choices, self.dtype)
 
     @property
     def offset(self) -> int:
@@ -158,7 +209,7 @@ class Product:
         return int(np.iinfo(self.dot.operand).min) - int(np.iinfo(self.inputs[0].dtype).min)
 
     def lanes_for(self, count: int) -> int:
-        return self.k.target.lanes_for(max(count, 2) if self.dot and self.form == "lanes" else count)
+        return self.k.target.lanes_for(max(count, 2) if self.dot and self.dot.sums_in_vectors else count)
 
     def source(self, group: Expr) -> MatrixRows | Patches:
         x = self.inputs[0]
@@ -204,46 +255,82 @@ class Product:
         """For each of a tile's rows, a vector for each span."""
         is_across = self.form == "across"
         columns = [Span(spans[0].start + lane) for lane in range(spans[0].count)] if is_across else spans
-        biases = [self.k.let(self.weights.bias(self.k, group, span), "b") for span in columns]
-        rows = self.tile_sums(group, starts, columns, biases)
+        rows = self.carried_sums(group, starts, columns) if self.period else self.tile_sums(group, starts, columns)
         return [[vector(sums, spans[0].lanes)] for sums in rows] if is_across else rows
 
-    def tile_sums(
-        self, group: Expr, starts: list[tuple[Expr, int]], spans: list[Span], biases: list[Expr]
-    ) -> list[list[Expr]]:
+    def tile_sums(self, group: Expr, starts: list[tuple[Expr, int]], spans: list[Span]) -> list[list[Expr]]:
         """Where a tile has too few sums to keep the multipliers busy, each is split into several."""
-        k, height, depth = self.k, self.tile.rows, self.depth
-        counts, size = [-(-run.length // depth) for run in self.runs], height * len(spans)
-        ways = max(1, min(k.target.accumulators // size, max(counts) // 2))
+        k, height = self.k, self.tile.rows
+        biases = [k.let(self.weights.bias(k, group, span), "b") for span in spans]
+        longest = max(-(-run.length // self.depth) for run in self.runs)
+        ways = max(1, min(k.target.accumulators // (height * len(spans)), longest // 2))
         if self.dtype != F32 and spans[0].lanes == 1:
             ways = 1  # integer additions have no latency to hide, and GCC 12 vectorises such split sums wrongly
         parts = [
             [[k.variable(const(0, bias.type) if way else bias, "sum") for bias in biases] for _ in range(height)]
             for way in range(ways)
         ]
-        block, done = self.weights.block(k, group, spans), 0
-        for run, count, (start, pitch) in zip(self.runs, counts, starts, strict=True):
-            stride = ways * max(1, min(2 if self.form == "lanes" else 8, 32 // (size * ways), count))
-            stride = stride if k.policy.unrolls else ways
-            looped = 0 if count * size <= _UNROLLED and k.policy.unrolls else count - count % stride
+        block = self.weights.block(k, group, spans)
+        for stretch in self.stretches(starts):
+            self.steps(parts, stretch, block, spans)
+        return [[_tree_sum([part[row][v] for part in parts]) for v in range(len(spans))] for row in range(height)]
+
+    def carried_sums(self, group: Expr, starts: list[tuple[Expr, int]], spans: list[Span]) -> list[list[Expr]]:
+        k, zeros = self.k, [const(0, Type(I32, span.lanes)) for span in spans]
+        lows, highs = (
+            [[k.variable(z, name) for z in zeros] for _ in range(self.tile.rows)] for name in ("sum", "high")
+        )
+        block = self.weights.block(k, group, spans)
+        for stretch in self.stretches(starts):
+            for part in stretch.cut(k, self.period):
+                self.steps([lows], part, block, spans)
+                for low, high in zip(chain(*lows), chain(*highs), strict=True):
+                    k.assign(high, high + (low >> 16))
+                    k.assign(low, low & 0xFFFF)
+
+        def joined(low: Expr, high: Expr, span: Span) -> Expr:
+            lanes = [
+                (convert(shuffle(high, [i]), I64) << 16)
+                + convert(shuffle(low, [i]), I64)
+                + self.weights.bias(k, group, Span(span.start + i))
+                for i in range(span.count)
+            ]
+            return vector(lanes, span.lanes)
+
+        return [list(map(joined, low, high, spans)) for low, high in zip(lows, highs, strict=True)]
+
+    def stretches(self, starts: list[tuple[Expr, int]]) -> Iterator[_Stretch]:
+        """Each of the runs, inside the loops that repeat it."""
+        k, done = self.k, 0
+        for run, (start, pitch) in zip(self.runs, starts, strict=True):
+            length = run.length + -run.length % self.depth
             for position in k.positions([times for times, _ in run.repeats]):
                 x, turn = start, index(0)
                 for i, (times, step) in zip(position, run.repeats, strict=True):
                     x, turn = x + i * step, turn * times + i
-                x, w = k.let(x, "row"), k.let(turn * (count * depth) + done, "done")
-                for i in k.range(looped * depth, "i", step=stride * depth):
-                    for j in range(stride):
-                        self.step(
-                            parts[j % ways], x + (i + j * depth) * run.stride, pitch, block, spans, w + i + j * depth
-                        )
-                for j in range(looped, count):
-                    self.step(parts[j % ways], x + j * depth * run.stride, pitch, block, spans, w + j * depth)
-            done += run.times * count * depth
-        return [[_tree_sum([part[row][v] for part in parts]) for v in range(len(spans))] for row in range(height)]
+                yield _Stretch(k.let(x, "row"), run.stride, pitch, k.let(turn * length + done, "done"), length)
+            done += run.times * length
+
+    def steps(self, parts: list[list[list[Var]]], stretch: _Stretch, block: Expr, spans: list[Span]) -> None:
+        """Each step adds to the next of `parts`."""
+        k, depth, ways = self.k, self.depth, len(parts)
+        count, size = stretch.length // depth, self.tile.rows * len(spans)
+        most = 8 if self.dot and not self.dot.sums_in_vectors else 2
+        stride = ways * max(1, min(most, 32 // (size * ways), count)) if k.policy.unrolls else ways
+        looped = 0 if count * size <= _UNROLLED and k.policy.unrolls else count - count % stride
+
+        def step(turn: int, i: Expr) -> None:
+            self.step(parts[turn % ways], stretch.x + i * stretch.stride, stretch.pitch, block, spans, stretch.done + i)
+
+        for i in k.range(looped * depth, "i", step=stride * depth):
+            for j in range(stride):
+                step(j, i + j * depth)
+        for j in range(looped, count):
+            step(j, index(j * depth))
 
     def step(self, sums: list[list[Var]], first: Expr, pitch: int, block: Expr, spans: list[Span], i: Expr) -> None:
         k = self.k
-        if self.form != "lanes":
+        if self.dot and not self.dot.sums_in_vectors:
             self.scalar_step(sums, first, pitch, [self.weights.load(k, block, spans, v, i) for v in range(len(spans))])
             return
         if self.rows_overlap:  # GCC would keep on the stack each input that it sees two rows share
@@ -257,6 +344,8 @@ class Product:
                 a = spread[total.type.lanes]
                 if self.dot:
                     k.assign(total, apply(self.dot.primitive, total, a, weight))
+                elif self.dtype == I64 and self.inputs[0].dtype == I16 and self.op.operands[1].dtype.itemsize <= 2:
+                    k.assign(total, total + apply("mul_low", a, weight))
                 else:
                     k.accumulate(total, a, weight)
 
@@ -268,6 +357,8 @@ class Product:
         def operands(row: int) -> list[Expr]:
             if self.form == "across":
                 return [k.let(load(first + row * pitch, weights[0].type), "x")]
+            if not self.is_staged and not self.is_direct:
+                return [k.let(load(first + row * pitch + i, Type(I32), memory=I32), "x") for i in (0, 2)]
             if not self.is_staged:
                 word = k.let(load(first + row * pitch, Type(I32), memory=I32), "word")
                 return [k.let(apply(name, word), "x") for name in ("even_bytes", "odd_bytes")]

@@ -25,13 +25,20 @@ class PackedWeights:
     """For each block of channels: for each group of `depth` inputs, that group's weights for every lane."""
 
     def __init__(
-        self, k: Kernel, weights: Array, bias: Array, widths: list[int], dot: Dot | None, choices: list[Counter]
+        self,
+        k: Kernel,
+        weights: Array,
+        bias: Array,
+        widths: list[int],
+        dot: Dot | None,
+        choices: list[Counter],
+        dtype: DType,
     ) -> None:
         """`weights` is [groups, channels, inputs], and `widths` gives the lanes in each block of one group.
 
-        With `choices`, the groups of each choice follow each other.
+        With `choices`, the groups of each choice follow each other. `dtype` is that of the products.
         """
-        self.dot, self.dtype, self.depth = dot, bias.dtype, dot.depth if dot else 1
+        self.dot, self.dtype, self.bias_dtype, self.depth = dot, dtype, bias.dtype, dot.depth if dot else 1
         groups, channels, inputs = weights.shape
         self.length, self.channels = inputs + -inputs % self.depth, sum(widths)
         spare = (0, self.channels - channels)
@@ -40,6 +47,8 @@ class PackedWeights:
         )
         blocks = np.split(padded, np.cumsum(widths)[:-1], axis=1)
         packed = np.hstack([block.swapaxes(1, 2).reshape(groups, -1) for block in blocks])
+        if dot and dot.form == "planes":
+            packed = packed.reshape(groups, -1, k.target.lanes, self.depth).swapaxes(2, 3).reshape(groups, -1)
         self.in_halves = k.policy.half_weights and fits_half(packed)
         packed = packed.astype(np.float16).view(I16) if self.in_halves else packed
         shape = (*(choice.count for choice in choices), -1)
@@ -47,7 +56,7 @@ class PackedWeights:
         self.biases = k.constant(np.pad(bias, ((0, 0), spare)).reshape(shape), "bias", choices) if bias.any() else None
 
     def bias(self, k: Kernel, group: Expr, span: Span) -> Expr:
-        type = Type(self.dtype, span.lanes)
+        type = Type(self.bias_dtype, span.lanes)
         return load(self.biases + group * self.channels + span.start, type) if self.biases else const(0, type)
 
     def block(self, k: Kernel, group: Expr, spans: list[Span]) -> Expr:
@@ -80,11 +89,13 @@ class RunTimeWeights:
     batched: bool
     zero_point: int
     dtype: DType
+    bias_dtype: DType
 
     def bias(self, k: Kernel, group: Expr, span: Span) -> Expr:
         if not self.biases:
-            return const(0, Type(self.dtype, span.lanes))
-        return k.read(self.biases.at(group * self.channels + span.start), self.dtype, span, self.biases.strides[0])
+            return const(0, Type(self.bias_dtype, span.lanes))
+        pointer = self.biases.at(group * self.channels + span.start)
+        return k.read(pointer, self.bias_dtype, span, self.biases.strides[0])
 
     def block(self, k: Kernel, group: Expr, spans: list[Span]) -> Expr:
         return k.let(self.weights.at(group if self.batched else group * self.channels), "w")

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from codegen.targets.board import MIB, Board, Tool, Toolchain, virt
-from codegen.targets.description import SLOW_PRIMITIVES, Costs, Dot, Native, Target
+from codegen.targets.description import COUNT_LEADING_ZEROS, SLOW_PRIMITIVES, Costs, Dot, Native, Target
 from codegen.targets.stack import StackReader
 from midlevel_tosa.ir import I8, I16
 
@@ -30,6 +30,7 @@ _DSP = {
     "add_halves_i32": _instruction("sadd16 %0, %1, %2", 2, "%r = call i32 @llvm.arm.sadd16(i32 {0}, i32 {1})"),
     "saturate8_i32": _instruction("ssat %0, #8, %1", 1, "%r = call i32 @llvm.arm.ssat(i32 {0}, i32 8)"),
     "saturate16_i32": _instruction("ssat %0, #16, %1", 1, "%r = call i32 @llvm.arm.ssat(i32 {0}, i32 16)"),
+    "clz_i32": COUNT_LEADING_ZEROS,
     "even_bytes_i32": _instruction("sxtb16 %0, %1", 1, "%r = call i32 @llvm.arm.sxtb16(i32 {0})"),
     "odd_bytes_i32": _instruction("sxtb16 %0, %1, ror #8", 1, _ROTATED + "%r = call i32 @llvm.arm.sxtb16(i32 %t)"),
 }
@@ -39,9 +40,11 @@ _SMLAD = Dot("dot_i16", 4, I16, I8, form="halves", tiles=((6, 1), (1, 6)))
 def _helium() -> dict[str, Native]:
     words, floats, tail = "(int32x4_t)", "(float32x4_t)", "vctp32q({count})"
     natives = {
-        "dot_across_i8x16": Native(
-            _statement("int32_t r = {0}", '"vmlava.s8 %0, %q1, %q2" : "+Te"(r) : "w"({1}), "w"({2})'),
-            "%r = call i32 @llvm.arm.mve.vmldava.v16i8(i32 0, i32 0, i32 0, i32 {0}, <16 x i8> {1}, <16 x i8> {2})",
+        "clz_i32": COUNT_LEADING_ZEROS,
+        "clz_i32x4": Native(f"({{T}})vclzq_s32({words}{{0}})"),
+        "mul_high_i32x4": Native(
+            f"({{T}})vmulhq_s32({words}{{0}}, {words}{{1}})",
+            "%r = call {T} @llvm.arm.mve.vmulh.v4i32({T} {0}, {T} {1}, i32 0)",
         ),
         "fma_f32x4": Native(f"({{T}})vfmaq_f32({floats}{{2}}, {floats}{{0}}, {floats}{{1}})"),
         "fma_now_f32x4": Native(_statement("{T} r = {2}", '"vfma.f32 %q0, %q1, %q2" : "+w"(r) : "w"({0}), "w"({1})')),
@@ -62,6 +65,18 @@ def _helium() -> dict[str, Native]:
             ': "=w"(r) : "r"({2}), "r"({3}), "r"({0}), "r"({1})); r; }})'
         ),
     }
+    for width, size, shifted in ((8, "b", ""), (16, "h", "shifted_")):
+        lanes = 128 // width
+        operands = f"i32 0, i32 0, i32 0, i32 {{0}}, <{lanes} x i{width}> {{1}}, <{lanes} x i{width}> {{2}}"
+        natives[f"dot_across_i{width}x{lanes}"] = Native(
+            _statement("int32_t r = {0}", f'"vmlava.s{width} %0, %q1, %q2" : "+Te"(r) : "w"({{1}}), "w"({{2}})'),
+            f"%r = call i32 @llvm.arm.mve.vmldava.v{lanes}i{width}({operands})",
+        )
+        operands = f"ptr {{0}}, {{T}} {{1}}, i32 {width}, i32 {width // 16}, i32 0"
+        natives[f"look_up_i{width}_i32x4"] = Native(
+            f"({{T}})vldr{size}q_gather_{shifted}offset_s32({{0}}, (uint32x4_t){{1}})",
+            f"%r = call {{T}} @llvm.arm.mve.vldr.gather.offset.v4i32.p0.v4i32({operands})",
+        )
     # Helium's "less than" is true of NaN, so both test for "greater".
     for name, (greater, less) in (("min", ("{1}", "{0}")), ("max", ("{0}", "{1}"))):
         natives[f"{name}_i32x4"] = Native(f"({{T}})v{name}q_s32({words}{{0}}, {words}{{1}})")
@@ -70,6 +85,9 @@ def _helium() -> dict[str, Native]:
     # GCC would compare lane by lane.
     test = f"vcmpgtq_f32({floats}{{1}}, {floats}{{0}})"
     natives["lt_f32x4"] = Native(f"({{T}})vpselq_s32(vdupq_n_s32(-1), vdupq_n_s32(0), {test})")
+    for name in ("lt", "le", "eq", "ne"):
+        test = f"vcmp{name}q_s32({words}{{0}}, {words}{{1}})"
+        natives[f"{name}_i32x4"] = Native(f"({{T}})vpselq_s32(vdupq_n_s32(-1), vdupq_n_s32(0), {test})")
     for name, instruction in (("mul_q31", "vqrdmulh"), ("mul_q31_down", "vqdmulh")):
         natives[f"{name}_i32x4"] = Native(
             f"({{T}}){instruction}q_s32({words}{{0}}, {words}{{1}})",
@@ -87,6 +105,8 @@ def _helium() -> dict[str, Native]:
         ("i32x4_u32", "w", "u32", "uint32x4_t"),
         ("i8x16", "b", "s8", "int8x16_t"),
         ("u8x16", "b", "u8", "uint8x16_t"),
+        ("i16x8", "h", "s16", "int16x8_t"),
+        ("i16x8_i8", "b", "s16", "int16x8_t"),
     ]
     for key, size, suffix, type in kinds:
         # Widening and narrowing take their address from a low register.
@@ -165,10 +185,24 @@ def cortex_m_helium(name: str, board: Board | None) -> Target:
         divides_vectors=False,
         registers=8,
         float_registers=8,
-        dots=(Dot("dot_across", 16, I8, I8, form="across", tiles=((1, 1),)),),
+        dots=tuple(Dot("dot_across", 16 // x.itemsize, x, x, form="across", tiles=((1, 1),)) for x in (I8, I16)),
         natives=_helium(),
         costs=Costs(primitives=SLOW_PRIMITIVES | {"div_f32x4": 56, "sqrt_f32x4": 56, "div_i32x4": 28}),  # lane by lane
     )
+
+
+_MULTIPLY_ADD_BY_LANE = Native(
+    "({T})vmlal_high_laneq_s16(vmlal_laneq_s16((int32x4_t){0}, vget_low_s16((int16x8_t){2}), (int16x8_t){1}, 0), "
+    "(int16x8_t){2}, (int16x8_t){1}, 1)",
+    "%x = bitcast {T} {1} to <8 x i16>\n%w = bitcast {T} {2} to <8 x i16>\n"
+    + "".join(
+        f"%x{i} = shufflevector <8 x i16> %x, <8 x i16> poison, <4 x i32> splat (i32 {i})\n"
+        f"%w{i} = shufflevector <8 x i16> %w, <8 x i16> poison, <4 x i32> <{lanes}>\n"
+        f"%p{i} = call {{T}} @llvm.aarch64.neon.smull.v4i32(<4 x i16> %w{i}, <4 x i16> %x{i})\n"
+        for i, lanes in enumerate(("i32 0, i32 1, i32 2, i32 3", "i32 4, i32 5, i32 6, i32 7"))
+    )
+    + "%s = add {T} {0}, %p0\n%r = add {T} %s, %p1",
+)
 
 
 def aarch64(name: str, triple: str, dot_product: bool = True, board: Board | None = None) -> Target:
@@ -180,6 +214,18 @@ def aarch64(name: str, triple: str, dot_product: bool = True, board: Board | Non
             f"({{T}})vdotq_s32({words}{{0}}, (int8x16_t){{1}}, (int8x16_t){{2}})",
             "%x = bitcast {T} {1} to <16 x i8>\n%w = bitcast {T} {2} to <16 x i8>\n"
             "%r = call {T} @llvm.aarch64.neon.sdot.v4i32.v16i8({T} {0}, <16 x i8> %x, <16 x i8> %w)",
+        ),
+        "dot_planes_i32x4": _MULTIPLY_ADD_BY_LANE,
+        "load_i16x8_i8": Native("({T})vmovl_s8(vld1_s8({0}))"),
+        "load_i32x4_i16": Native("({T})vmovl_s16(vld1_s16({0}))"),
+        "store_i32x4_i16": Native(f"vst1_s16({{0}}, vmovn_s32({words}{{1}}))"),
+        "clz_i32": COUNT_LEADING_ZEROS,
+        "clz_i32x4": Native(f"({{T}})vclzq_s32({words}{{0}})"),
+        "mul_high_i32x4": Native(
+            f"({{T}})vuzp2q_s32({words}vmull_s32(vget_low_s32({words}{{0}}), vget_low_s32({words}{{1}})), "
+            f"{words}vmull_high_s32({words}{{0}}, {words}{{1}}))",
+            "%a = sext {T} {0} to <4 x i64>\n%b = sext {T} {1} to <4 x i64>\n%p = mul <4 x i64> %a, %b\n"
+            "%h = lshr <4 x i64> %p, splat (i64 32)\n%r = trunc <4 x i64> %h to {T}",
         ),
     }
     instructions = {"mul_q31": "qrdmulh", "mul_q31_down": "qdmulh", "round_shift": "rshl", "min": "min", "max": "max"}
@@ -204,7 +250,7 @@ def aarch64(name: str, triple: str, dot_product: bool = True, board: Board | Non
         accumulators=8,
         alignment=16,
         has_ample_memory=True,
-        dots=(Dot("dot_i8", 4, I8, I8),) * dot_product,
+        dots=(Dot("dot_i8", 4, I8, I8),) * dot_product + (Dot("dot_planes", 2, I16, I16, form="planes"),),
         natives=natives,
         stack_reader=STACK_READER if triple.startswith("aarch64") else None,  # not Apple's syntax
         board=board,

@@ -2,7 +2,7 @@
 
 from llvmlite import binding
 
-from codegen.targets.description import Dot, Native, Target
+from codegen.targets.description import COUNT_LEADING_ZEROS, Dot, Native, Target
 from midlevel_tosa.ir import I8, I16, U8
 
 _PREFIX = {4: "_mm", 8: "_mm256", 16: "_mm512"}
@@ -51,6 +51,17 @@ def _arithmetic(lanes: int, vnni: bool) -> dict[str, Native]:
         natives[f"{name}_f32x{lanes}"] = Native(f"{mm}_{name}_ps({{0}}, {{1}})", fenced=_instruction(f"v{name}ps", 2))
         natives[f"{name}_i32x{lanes}"] = Native(f"({{T}}){mm}_{name}_epi32({words}{{0}}, {words}{{1}})")
     return natives
+
+
+def _look_up(lanes: int) -> dict[str, Native]:
+    if lanes == 16:
+        c = "({T})_mm512_i32gather_epi32((__m512i){1}, {0}, 2)"
+        name, mask, scale = "avx512.mask.gather.dpi.512", "<16 x i1> splat (i1 true)", "i32"
+    else:
+        c = f"({{T}}){_PREFIX[lanes]}_i32gather_epi32((const int *)(const void *){{0}}, (__m{32 * lanes}i){{1}}, 2)"
+        name, mask, scale = "avx2.gather.d.d" + ".256" * (lanes == 8), "{T} {K-1}", "i8"
+    llvm = f"%r = call {{T}} @llvm.x86.{name}({{T}} zeroinitializer, ptr {{0}}, {{T}} {{1}}, {mask}, {scale} 2)"
+    return {f"look_up_pair_i32x{lanes}": Native(c, llvm)}
 
 
 def _read(size: int) -> str:
@@ -114,9 +125,10 @@ def x86(name: str, avx512: bool = False, vnni: bool = False) -> Target:
         ["avx2", "fma", "f16c"] + ["avx512f", "avx512vl", "avx512bw", "avx512dq"] * avx512 + ["avx512vnni"] * vnni
     )
     widths = (4, 8, 16) if avx512 else (4, 8)
-    natives = _narrowing_stores()
+    natives = _narrowing_stores() | {"clz_i32": COUNT_LEADING_ZEROS}
     for lanes in widths:
-        natives |= _arithmetic(lanes, vnni) | _widening_loads(lanes) | (_masked(lanes) if avx512 else {})
+        natives |= _arithmetic(lanes, vnni) | _widening_loads(lanes) | _look_up(lanes)
+        natives |= _masked(lanes) if avx512 else {}
     return Target(
         name,
         triple if triple.startswith("x86_64") else "x86_64-unknown-linux-gnu",

@@ -15,6 +15,7 @@ from codegen.targets import stack
 from midlevel_tosa.interpreter import run
 from midlevel_tosa.ir import I8, I32
 from midlevel_tosa.passes import optimize
+from tests.codegen import quantized
 from tests.codegen.programs import GCC, build, execute, shell
 from tests.codegen.support import Case, as_machine
 
@@ -70,6 +71,16 @@ def test_links_and_runs_with_ports_aligned_only_to_their_elements(tmp_path, targ
     assert all(ALLOWED.fullmatch(name) for name in undefined(tmp_path) - {"sqrtf"})
     for ours, theirs in zip(execute(tmp_path, program, inputs), run(graph, inputs), strict=True):
         np.testing.assert_allclose(ours, theirs, 0, 5e-6 * np.abs(theirs.astype(float)).max())
+
+
+@pytest.mark.parametrize("target", ["cortex-m0", "cortex-m4", "cortex-m55", "aarch64"])
+def test_quantized_layers_give_the_interpreters_bits(tmp_path, target):
+    graph, inputs = quantized.sample()
+    program, expected = lower(as_machine(optimize(graph)), "m", targets.resolve(target)), run(graph, inputs)
+    for compiler in ("gcc", "llvm"):
+        build(tmp_path, program, compiler, "-ffreestanding", "-O2")
+        for result, ours, theirs in zip(graph.results, execute(tmp_path, program, inputs), expected, strict=True):
+            np.testing.assert_array_equal(ours, theirs, f"{result} with {compiler}")
 
 
 @pytest.mark.parametrize(
