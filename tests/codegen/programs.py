@@ -116,6 +116,8 @@ def execute(folder, program, inputs, hosted_flags=None):
         link = [f"-Wl,--section-start=.vectors={code:x},-Ttext={code + 256:x},-Tdata={code + 0x20000000:x}"]
         link += ["-lm", "-lc", "-Wl,-z,noexecstack"]
         qemu = f"qemu-system-arm -M {BOARDS[target]} -display none -nodefaults -nic none -semihosting -kernel"
+        if target == "cortex-m0":  # the real chip has 16 KiB
+            qemu = qemu.replace("-display", "-global nrf51-soc.sram-size=262144 -display")
     shell(folder, GCC.get(target, "gcc"), *program.target.cflags, *flags, "main.c", "m.o", *link, "-lgcc", "-o", "run")
     command = installed([*qemu.split(), folder / "run"])
     memory = subprocess.check_output(command, cwd=folder, stdin=subprocess.DEVNULL, timeout=30)

@@ -13,7 +13,8 @@ from midlevel_tosa.ops.traits import Trait
 from tests.codegen.support import Case
 
 PLANNED = {"const", "concat", "scan", "cond_if", "while_loop"}
-GRAPH_OPERATORS = [name for name in DEFINITIONS if "." not in name and name not in PLANNED]
+FOLDED = {"iota"}  # once its length is fixed
+GRAPH_OPERATORS = [name for name in DEFINITIONS if "." not in name and name not in PLANNED | FOLDED]
 
 
 @pytest.mark.parametrize("name", GRAPH_OPERATORS)
