@@ -43,6 +43,7 @@ def convert(
         options,
         name=options.name or default_name(path_or_model),
         tuning=options.tuning or (tuning_file.DEFAULT_FILE if options.tune else ""),
+        quantizer=_quantize,
     )
     tuned_for = Path(options.tuning), targets.resolve(options.target), policy_for(options)
     if options.tuning:
@@ -66,6 +67,12 @@ def convert(
         if options.tune and (found or not os.path.exists(options.tuning)):
             tuning_file.add_choices(*tuned_for, found)
     return conversion
+
+
+def _quantize(*arguments: Any) -> Any:
+    from converter.calibration import quantize
+
+    return quantize(*arguments)
 
 
 def _self_test(conversion: Conversion) -> SelfTest:

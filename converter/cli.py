@@ -211,16 +211,10 @@ def _run_on_data(
 
 
 def _inputs(conversion: "Conversion", files: Texts) -> tuple[Any, ...] | None:
-    """Both a name and a path may hold "=", so the model's names and the files that exist decide."""
-    names = sorted((x for port in conversion.compiled.machine.inputs for x in port.port.names), key=len, reverse=True)
+    from converter.execution.signals import named
 
-    def parsed(text: str) -> Any:
-        if "=" not in text or os.path.exists(text):
-            return text
-        name = next((name for name in names if text.startswith(f"{name}=")), text.partition("=")[0])
-        return {name: text[len(name) + 1 :]}
-
-    return tuple(map(parsed, files)) if files else None
+    names = [name for port in conversion.compiled.machine.inputs for name in port.port.names]
+    return tuple(named(names, text) for text in files) if files else None
 
 
 def _inspect(conversion: "Conversion") -> Outcome:

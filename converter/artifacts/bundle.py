@@ -142,6 +142,8 @@ class Bundle:
                     files[self.name + suffix] = self._emit(kind)
                     for stem, constants in self._weight_files.items() if kind in _CODE_KINDS else ():
                         files[stem + suffix] = self._emit_weights(kind, constants)
+        if quantized := self.compiled.quantized:
+            files[f"{self.name}.ranges"] = quantized.ranges_file
         return files | tests | {f"{self.name}.json": (json.dumps(self.manifest, indent=2) + "\n").encode()}
 
     def save(
@@ -196,6 +198,7 @@ class Bundle:
         for kind in (kind for kind in _SUFFIXES if kind in self.options.emit):
             stems = [self.name, *(self._weight_files if kind in _CODE_KINDS else ())]
             names += [stem + _SUFFIXES[kind] for stem in stems]
+        names += [f"{self.name}.ranges"] * bool(self.compiled.quantized)
         return [*names, *[f"{self.name}_self_test.c"] * self.options.self_test, f"{self.name}.json"]
 
     @property

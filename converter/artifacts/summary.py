@@ -1,5 +1,6 @@
 """Says in plain words what a conversion's step computes."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
 
@@ -51,13 +52,22 @@ def _pairs(compiled: Compiled) -> Iterator[str]:
 
 
 def weights_and_tuning(compiled: Compiled, options: Options) -> list[tuple[str, str]]:
-    """The rows for --weights and --tuning."""
+    """The rows for --weights, --quantize and --tuning."""
     rows = []
     if count := compiled.narrowed:
         layers = f"{count} layer{'s' * (count > 1)}"
         rows.append(("Weights", f"narrowed to {options.weights} in {layers}; `check` shows the error that this costs"))
     elif options.weights != "float32":
         rows.append(("Weights", f"none were narrowed to {options.weights}: no layer has enough float32 weights"))
+    if quantized := compiled.quantized:
+        widths = Counter(quantized.integer.widths.values())
+        layers = " and ".join(f"{count} read{'s' * (count == 1)} int{bits}" for bits, count in sorted(widths.items()))
+        rows.append(("Numbers", f"integers, with int8 weights; of the layers, {layers}" if layers else "integers"))
+        ratios = ", ".join(f"{name!r} {snr:.1f} dB" for name, snr in quantized.snr.items())
+        rows += [
+            ("Numbers", f"calibrated on {quantized.ticks:,} ticks" + f", where the SNR is {ratios}" * bool(ratios))
+        ]
+        rows += [("Note", note) for note in quantized.notes]
     if options.tuning:
         offered = compiled.program.candidates
         ranks = [names.index(name) for key, names in offered.items() if (name := options.choices.get(key)) in names]

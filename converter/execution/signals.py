@@ -34,8 +34,18 @@ class Fitted:
 
 def fit(ports: Sequence[StepPort], inputs: Inputs, window: int | None, by_frame: bool) -> Fitted:
     """A sound is padded with silence to whole steps, and to whole windows of `window` frames."""
+    full, fitted = arranged(ports, inputs, window, by_frame)
+    streams, ticks = full[0].shape[:2]
+    fitted.streams.extend([[x[stream, tick, ...] for x in full] for tick in range(ticks)] for stream in range(streams))
+    return fitted
+
+
+def arranged(
+    ports: Sequence[StepPort], inputs: Inputs, window: int | None, by_frame: bool
+) -> tuple[list[Array], Fitted]:
+    """Each input as [streams, ticks, *one step's shape], and all that `fit` gives but the streams."""
     given, notes = _by_name([port.port for port in ports], inputs), list[str]()
-    arranged, first, padding = [], None, 0
+    arrays, first, padding = [], None, 0
     for port in ports:
         data = given[port.port.name]
         if isinstance(data, Sound):
@@ -45,24 +55,28 @@ def fit(ports: Sequence[StepPort], inputs: Inputs, window: int | None, by_frame:
             first, padding = (first, padding) if first else (data, added)
         else:
             array = _ticks(port, data)
-        arranged.append(_typed(port, array, notes))
+        arrays.append(_typed(port, array, notes))
 
     # In a stream of frames, an input without a time axis is a setting: it has a value for each stream, not each tick.
     if by_frame:
-        arranged = [x.swapaxes(0, 1) if p.time_axis is None else x for p, x in zip(ports, arranged, strict=True)]
-    streams, ticks = (max(array.shape[axis] for array in arranged) for axis in (0, 1))
-    for port, array in zip(ports, arranged, strict=True):
+        arrays = [x.swapaxes(0, 1) if p.time_axis is None else x for p, x in zip(ports, arrays, strict=True)]
+    streams, ticks = (max(array.shape[axis] for array in arrays) for axis in (0, 1))
+    for port, array in zip(ports, arrays, strict=True):
         is_held = port.time_axis is None and array.shape[1] == 1
         if array.shape[0] not in (1, streams) or not (is_held or array.shape[1] == ticks):
             problem = f"the data for {port.port.name!r} makes {array.shape[0]} stream(s) of {array.shape[1]} step(s)"
             raise Refusal(f"{problem}, and another input's {streams} of {ticks}", "Give all inputs the same length.")
-    full = [np.broadcast_to(array, (streams, ticks, *array.shape[2:])) for array in arranged]
-    return Fitted(
-        [[[array[stream, tick, ...] for array in full] for tick in range(ticks)] for stream in range(streams)],
-        notes,
-        first,
-        padding,
-    )
+    full = [np.broadcast_to(array, (streams, ticks, *array.shape[2:])) for array in arrays]
+    return full, Fitted([], notes, first, padding)
+
+
+def named(names: Sequence[str], text: str) -> str | dict[str, str]:
+    """FILE or INPUT=FILE. Both a name and a path may hold "=", so the model's names and the files that exist decide."""
+    if "=" not in text or os.path.exists(text):
+        return text
+    fitting = (name for name in names if text.startswith(f"{name}="))
+    name = max(fitting, key=len, default=text.partition("=")[0])
+    return {name: text[len(name) + 1 :]}
 
 
 def real_values(port: StepPort, array: Array) -> Array:

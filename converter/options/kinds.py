@@ -237,6 +237,25 @@ def _files(suffix: str, wanted: str, normalized: Callable[[str, Any], Any]) -> K
     return Kind(wanted, _list_of(_is(str)), normalized, _Words, in_folder=in_folder)
 
 
+def _data(flag: str, value: Any) -> tuple[Any, ...]:
+    """Files, arrays, or those by input. One may stand for a list of one."""
+    items = value if isinstance(value, list | tuple) else [value]
+    return tuple(os.fspath(item) if isinstance(item, os.PathLike) else item for item in items)
+
+
+def _data_in_folder(folder: Path, value: Any) -> list[Any]:
+    def placed(item: Any) -> Any:
+        return {name: folder / file for name, file in item.items()} if isinstance(item, Mapping) else folder / item
+
+    return list(map(placed, _data("", value)))
+
+
+def _decibels(flag: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < 200:
+        raise UsageError(f"{flag} takes a number of decibels between 0 and 200.")
+    return float(value)
+
+
 def _print_ir(pass_name: str, text: str) -> None:
     print(f"// ----- after {pass_name} -----\n{text}", file=sys.stderr)
 
@@ -249,6 +268,15 @@ SIZE = Kind('bytes, or a size such as "64K"', lambda value: bool(_size(value)), 
 FILE = Kind("a file's name", _is(str), lambda flag, path: os.fspath(path), Path | None, in_folder=Path.joinpath)
 C_CODE = _files(".c", "a list of C files", _c_code)
 PYTHON_CODE = _files(".py", "a list of Python files or modules", _code)
+_RECORDING = _either(_is(str), _by_input(_is(str)))
+DATA = Kind(
+    "a file's name, one for each input, or a list of such",
+    _either(_RECORDING, _list_of(_RECORDING)),
+    _data,
+    _Words,
+    in_folder=_data_in_folder,
+)
+DECIBELS = Kind("a number of decibels", _either(_is(int), _is(float)), _decibels, float | None)
 SCHEDULE = Kind(
     "a file's name, or a list of names for each thread",
     _either(_is(str), _list_of(_list_of(_is(str)))),

@@ -109,6 +109,34 @@ class Options:
         "exact. The default is `float32`",
         _MODEL,
     )
+    quantize: str | None = _option(
+        None,
+        one_of("int8", "int16x8", "auto"),
+        "MODE",
+        "Makes a float model [all-integer](quantization.md), with int8 weights. Activations are `int8`, or 16 bits "
+        "wide with `int16x8`; `auto` chooses for each layer",
+        _MODEL,
+    )
+    calibration: tuple[Any, ...] = _option(
+        (),
+        kinds.DATA,
+        "[INPUT=]FILE",
+        "Repeatable: [typical data](quantization.md#calibration-data) as .npy, .npz or .wav, or the NAME.ranges that "
+        "an earlier conversion measured",
+        _MODEL,
+        needs="quantize",
+    )
+    min_snr: float | None = _option(
+        None,
+        kinds.DECIBELS,
+        "DB",
+        "The signal-to-noise ratio that each output must reach on the calibration data. `auto` aims at 30 by default",
+        _MODEL,
+        needs="quantize",
+    )
+    integer_ports: bool = _option(
+        False, FLAG, "", "The [ports](quantization.md#ports) are integers too", _MODEL, needs="quantize"
+    )
     strict: bool = _option(False, FLAG, "", "Any [warning](usage.md#warnings) fails the command")
 
     streaming: bool = _option(
@@ -258,6 +286,8 @@ class Options:
 
     choices: Mapping[str, str] = field(default_factory=dict)
     """No option, but what the tuning file holds for this target."""
+    quantizer: Callable[..., Any] | None = None
+    """No option either. Quantizing has to run the model, which is for a layer above the passes."""
 
     def updated(self, keywords: Mapping[str, Any]) -> Self:
         """With these keywords of `convert`, of which None changes nothing. Raises UsageError."""
@@ -273,6 +303,10 @@ class Options:
             if option.needs and self.has(option) and not self.has(SCHEMA[option.needs]):
                 needed = flag_of(option.needs)
                 raise Conflict(f"{option.flag} has no meaning without {needed}", f"Add {needed}.")
+        if self.quantize and not self.calibration:
+            raise Conflict("--quantize has to see the model run", "Give typical data with --calibration FILE.")
+        if self.quantize and self.weights != "float32":
+            raise Conflict("--quantize stores the weights as int8 itself, so --weights does not go with it")
         if self.self_test and not {"c", "obj", "llvm"} & set(self.emit):
             raise Conflict("--self-test has no code to test", "Add --emit c, llvm or obj.")
         if (threads := len(self.schedule)) > self.threads:

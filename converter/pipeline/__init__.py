@@ -83,4 +83,4 @@ def compile_program(program: lus.Program, options: Options, half_weights: bool =
 
 def _compiled(unit: Unit, imported: Model | None) -> Compiled:
     levels = unit.model, unit.streamed, unit.machine, unit.program
-    return Compiled(*levels, unit.target, imported, unit.narrowed, unit.policy.half_weights)
+    return Compiled(*levels, unit.target, imported, unit.narrowed, unit.policy.half_weights, unit.quantized)

@@ -6,9 +6,30 @@ from functools import cached_property
 from codegen.program import Program
 from codegen.targets.description import Target
 from midlevel_tosa.model import Model
+from reactive import lus
 from reactive.machine import Machine
+from reactive.quantizing import Integer
 from reactive.streaming import Streamed
 from reactive.work import Work, work_of
+
+
+@dataclass(frozen=True)
+class Quantized:
+    """What --quantize made of a model."""
+
+    integer: Integer
+    float_program: lus.Program
+    snr: dict[str, float]
+    """Of each output that was a float, in dB, on the calibration data."""
+    ticks: int
+    """Of that data."""
+    ranges_file: bytes
+    notes: list[str]
+    warnings: list[str]
+
+    @property
+    def program(self) -> lus.Program:
+        return self.integer.program
 
 
 @dataclass(frozen=True)
@@ -26,6 +47,7 @@ class Compiled:
     """How many layers have their weights in fewer bits than the source's."""
     half_weights: bool = False
     """Whether weights that float16 holds are stored so."""
+    quantized: Quantized | None = None
 
     @property
     def warnings(self) -> list[str]:

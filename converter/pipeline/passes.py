@@ -10,6 +10,7 @@ from codegen.policy import Policy
 from codegen.program import Program
 from codegen.targets.description import Target
 from converter.options import Options
+from converter.pipeline.compiled import Quantized
 from converter.pipeline.views import stream_options
 from converter.pipeline.watching import watch
 from midlevel_tosa.errors import Refusal
@@ -39,6 +40,7 @@ class Unit:
     model: Model
     policy: Policy
     narrowed: int = 0
+    quantized: Quantized | None = None
     streamed: Streamed = field(init=False)
     machine: Machine = field(init=False)
     automaton: Func = field(init=False)
@@ -88,6 +90,14 @@ def _narrow(unit: Unit) -> Model:
 
 def _stream(unit: Unit) -> Streamed:
     unit.streamed = to_program(unit.model, stream_options(unit.options))
+    return unit.streamed
+
+
+def _quantize(unit: Unit) -> Streamed:
+    assert unit.options.quantizer
+    unit.quantized = unit.options.quantizer(unit.streamed, unit.options)
+    plan = unit.streamed.plan
+    unit.streamed = Streamed(unit.quantized.program, replace(plan, warnings=plan.warnings + unit.quantized.warnings))
     return unit.streamed
 
 
@@ -153,13 +163,14 @@ PASSES = (
     Pass("hoist", _on_graph(hoist_from_scans), _hoisting_pays),
     Pass("narrow", _narrow, lambda unit: unit.options.weights != "float32"),
     Pass("stream", _stream),
+    Pass("quantize", _quantize, lambda unit: unit.options.quantize),
     Pass("schedule", _schedule),
     Pass("sync", _sync, _is_automaton),
     Pass("expand", _expand, _is_automaton),
     Pass("lower", _lower),
     Pass("checksum", _checksum, lambda unit: unit.options.self_test),
 )
-_STREAMED = [item.name for item in PASSES].index("stream") + 1
+_STREAMED = [item.name for item in PASSES].index("schedule")
 MODEL_PASSES, PROGRAM_PASSES = PASSES[:_STREAMED], PASSES[_STREAMED:]
 """From a model to lus nodes, where a Lustre program joins; and from there to code."""
 

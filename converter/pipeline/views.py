@@ -31,6 +31,7 @@ def stream_options(options: Options) -> StreamOptions:
         time_axes=options.time_axis,
         states=tuple(options.state.items()),
         detect_state=not options.no_state,
+        compensates=not options.quantize,
         **_namesakes(StreamOptions, options),
     )
 

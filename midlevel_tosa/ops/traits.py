@@ -54,5 +54,7 @@ class Trait(StrEnum):
 
     MEMORY = auto()
     """It keeps state from one tick to the next."""
+    SAMPLES = auto()
+    """It passes its operands' elements on unchanged, on some ticks only or on later ones."""
     SYMBOLIC = auto()
     """`OpDef.evaluate` also works on object arrays of Lengths, so that shape arithmetic on T folds."""

@@ -51,7 +51,7 @@ def frame_per_step(model: Model, time: Time, pairs: Pairs, plan: Plan, frames_pe
 class _MainBuilder:
     def __init__(self, model: Model, time: Time, pairs: Pairs, plan: Plan, frames_per_step: int, drain: int) -> None:
         graph, b, memories = model.graph, NodeBuilder(), list(memories_of(model, pairs))
-        line = Timeline(b, plan.window if plan.mode == Mode.WINDOWS else None, drain)
+        line = Timeline(b, plan.window if plan.mode == Mode.WINDOWS else None, drain, plan.compensates)
         self.walk = (
             HopWalk(line, RULES, plan.window, plan.hop)
             if plan.window and plan.hop

@@ -19,6 +19,8 @@ class StreamOptions:
     frames_per_step: int = 1
     reset_each_window: bool = False
     max_context: int | None = None
+    compensates: bool = True
+    """Whether a long float sum makes up for its rounding errors. One that will be quantized has no need to."""
 
 
 class Mode(Enum):
@@ -56,6 +58,7 @@ class Plan:
     """How many frames attention keeps, where it would otherwise reach further back."""
     exact_frames: int | None = None
     """After so many frames of a stream or a window, --max-context makes the steps differ, or the stored masks end."""
+    compensates: bool = True
     drain: int = 0
     """How many ticks without input follow the last frame of a window or a stream."""
     time_axes: dict[str, int] = field(default_factory=dict)

@@ -39,7 +39,7 @@ def to_program(model: Model, options: StreamOptions) -> Streamed:
 
 
 def _streamed(model: Model, options: StreamOptions) -> Streamed:
-    plan = Plan(Mode.ONE_CALL, max_context=options.max_context)
+    plan = Plan(Mode.ONE_CALL, max_context=options.max_context, compensates=options.compensates)
     if options.reset_each_window and model.variables:
         model = without_variables(model)
     if options.streaming and options.detect_state and (caches := growing_caches(model)):

@@ -40,8 +40,8 @@ class Timeline:
     `drain` ticks without input follow the last frame. A clock is a boolean of every tick, or None for all ticks.
     """
 
-    def __init__(self, b: NodeBuilder, window: int | None, drain: int = 0) -> None:
-        self.b, self.window, self.drain = b, window, drain
+    def __init__(self, b: NodeBuilder, window: int | None, drain: int = 0, compensates: bool = True) -> None:
+        self.b, self.window, self.drain, self.compensates = b, window, drain, compensates
         self.has_frame = b.variable(b.const(True).type, "has_frame") if drain and not window else None
         """An endless stream's caller says whether a tick has a frame. This must be defined as that input."""
         self.limits: list[tuple[int, Location]] = []

@@ -36,7 +36,7 @@ def _running(walk: Walk, x: Stream, part: Value, combiner: str, neutral: float) 
     def body(b: NodeBuilder, parts: list[Value]) -> Value:
         start = b.broadcast(b.const(neutral, part.dtype), part.shape)
         before, term = b.fby(start, name="total"), parts[0]
-        if is_long(x.length, x.arrival.chunk) and part.dtype == F32 and combiner == "add":
+        if walk.timeline.compensates and is_long(x.length, x.arrival.chunk) and part.dtype == F32 and combiner == "add":
             excess = b.fby(start, name="excess")
             total, error = compensated_add(b, before, excess, term)
             b.feed(excess, error)

@@ -59,7 +59,8 @@ def scan_over_time(walk: Walk, op: Operation, operands: list[Label]) -> list[Lab
     elements = [b.squeeze(value, 0) if chunk == 1 else value for value in chunks]
     given = [*firsts, *elements, *(walk.static_part(capture.value, None, like) for capture in captures)]
     lasts = op in walk.lasting
-    body, added = with_compensation(op.regions[0], count) if lasts or is_long(like.length) else (op.regions[0], 0)
+    compensates = line.compensates and (lasts or is_long(like.length))
+    body, added = with_compensation(op.regions[0], count) if compensates else (op.regions[0], 0)
     given[count:count] = [b.const(np.zeros(x.type.static_shape, x.dtype)) for x in body.arguments[count:][:added]]
     loop = replace(op, attrs=op.attrs | {"carries": count + added}, regions=[body])
     outputs = _instance(walk, loop, given, chunk, line.clock(ticks), exists, restarts=not lasts)
