@@ -88,15 +88,6 @@ def multiply(b: Builder, x: Fixed, y: Fixed) -> Fixed:
     return Fixed(value, compact(x.scale * y.scale * 2**shift), -(-x.bound * y.bound >> shift), exponent=exponent)
 
 
-def scaled(b: Builder, x: Fixed, factors: Array) -> Fixed:
-    """By one constant, or one for each channel. Only their signs cost anything."""
-    if (factors > 0).all():
-        return x.times(factors)
-    sizes = np.abs(factors)
-    value = b.mul(centred(b, x), compact(np.sign(factors)))
-    return replace(x, value=value, zero_point=0).times(np.where(sizes > 0, sizes, sizes.max() or 1))
-
-
 def one_scale(b: Builder, x: Fixed) -> Fixed:
     """With the same scale for all channels."""
     if not x.scale.ndim:

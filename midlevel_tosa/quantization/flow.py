@@ -24,7 +24,8 @@ FILLS = ("value", "fill", "initial")
 POWERS = {"sqrt": 0.5, "rsqrt": -0.5, "reciprocal": -1.0}
 _COPIES = ("select", "gather", "scatter", "dynamic_slice", "cyclic_slice", "dynamic_update")
 _SUMS = ("add", "sub", "reduce_sum")
-_SLOW_DECAY = 0.999
+_SLOW_DECAY = 0.99  # a state that keeps more than this may still be growing when a recording ends
+_LARGE_TABLE = 4096
 
 _Edges: TypeAlias = Callable[[Value], list[Value]]
 
@@ -35,6 +36,8 @@ def floats(values: Iterable[Value]) -> list[Value]:
 
 def is_move(op: Operation | None) -> bool:
     """Whether each element of its result is one of its float operands', or a constant. It works in any format."""
+    if op and op.name == "take" and (table := op.operands[0].constant) is not None and table.size >= _LARGE_TABLE:
+        return bool(table.min() <= MASKED)  # any other is worth a format of its own
     return op is not None and (has(op, Trait.MOVES, Trait.SAMPLES, Trait.SELECTS) or op.name in _COPIES)
 
 

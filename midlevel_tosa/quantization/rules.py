@@ -8,10 +8,10 @@ import numpy as np
 
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.interpreter import evaluate
-from midlevel_tosa.ir import BOOL, F32, I16, I32, Array, Operation, Value
+from midlevel_tosa.ir import BOOL, F32, I8, I16, I32, Array, Operation, Value, ancestors
 from midlevel_tosa.ops import Trait, has
 from midlevel_tosa.quantization import arithmetic, functions
-from midlevel_tosa.quantization.flow import POWERS, power_of
+from midlevel_tosa.quantization.flow import POWERS, keeps_channels, power_of
 from midlevel_tosa.quantization.formats import (
     FLOATING,
     INT32_MAX,
@@ -21,6 +21,7 @@ from midlevel_tosa.quantization.formats import (
     at_scale,
     centred,
     clamped,
+    constant,
     normalised,
     shift_right,
 )
@@ -100,13 +101,27 @@ def _add(q: Lowering, op: Operation) -> Fixed:
 
 @RULES.register("mul")
 def _mul(q: Lowering, op: Operation) -> Fixed:
+    """One constant, or a positive one for each channel, only changes the scale."""
     for x, factor in (op.operands, op.operands[::-1]):
         array = factor.constant
-        is_by_channel = array is not None and array.size in (1, *x.shape[-1:]) and array.size in (1, *array.shape[-1:])
-        if array is not None and is_by_channel and x.shape == op.result.shape and np.isfinite(array).all():
-            return arithmetic.scaled(q.b, q.kept(x), array.ravel().astype(np.float64))
-    sides = [q.kept(x) if x in q.storage.precise else q.narrow(x) for x in op.operands]
-    return arithmetic.multiply(q.b, *sides)
+        if array is None or x.shape != op.result.shape or not np.isfinite(array).all() or not array.all():
+            continue
+        if np.ptp(array) == 0 or (array.size == array.shape[-1] and (array > 0).all()):
+            scaled = q.kept(x).times(np.abs(array.ravel(), dtype=np.float64))
+            return scaled if array.flat[0] > 0 else arithmetic.unary(q.b, scaled, "negate")
+    return arithmetic.multiply(q.b, *(q.kept(x) if x in q.storage.precise else q.narrow(x) for x in op.operands))
+
+
+@RULES.register("take")
+def _looked_up(q: Lowering, op: Operation) -> Fixed:
+    """An embedding is weights like any other. A table of positions may hold angles' sines, and gets 16 bits."""
+    table, indices = op.operands
+    assert table.constant is not None
+    is_embedding = not ancestors([indices]).isdisjoint(x for x in q.flow.graph.arguments if x.dtype != BOOL)
+    dtype, peaks = I8 if is_embedding else I16, np.abs(q.ranges.of(table)).max(0)
+    peaks = np.where(peaks > 0, peaks, peaks.max() or 1) if keeps_channels(op, 0) else peaks.max() or 1
+    stored = constant(q.b, table.constant, Format(dtype, np.asarray(peaks / np.iinfo(dtype).max)), table.rank)
+    return replace(stored, value=q.b.op("take", stored.value, q.plain[indices], **op.attrs))
 
 
 @RULES.register("negate", "abs")

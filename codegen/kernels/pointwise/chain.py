@@ -150,8 +150,10 @@ def elementwise(k: Kernel, task: Task) -> None:
     runs = joined_axes(task.shape, order, [view for _, view in task.reads + task.writes])
     if task.is_copy and runs and written.dtype.itemsize < 4 and written.strides[runs[-1][0]] == 1:
         source = task.reads[0][1]
-        byte = None if source.constant is None or source.dtype.itemsize > 1 else _uniform(source.constant)
-        if byte is not None or (source.strides[runs[-1][0]] == 1 and not source.overlaps(written)):
+        fill = None if source.constant is None else _uniform(source.constant)
+        byte = fill if source.dtype.itemsize == 1 or fill == 0 else None
+        is_plain = fill is None and source.strides[runs[-1][0]] == 1 and not source.overlaps(written)
+        if byte is not None or is_plain:
             _copy_runs(k, source, chain.writes[0][1], runs, None if byte is None else int(byte))
             return
     k.slack = 0
