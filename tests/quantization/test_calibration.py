@@ -197,7 +197,7 @@ def test_rounding_beats_the_nearest_integer(kind):
 
 
 def test_a_rare_outlier_does_not_set_the_int8_range():
-    x, source = floats(50, 1000, 9), layers(floats(9, 5))
-    x[1, 0] = 12
-    clipped = accuracy(source, quantized(source, calibration=x[1:]), x[:1, :200])
-    assert clipped > snr(np.rint(x[0] / (16 / 255)) * (16 / 255), x[0]) + 1
+    x, source = floats(50, 1000, 9), layers(np.eye(9, dtype="f"))
+    x[1, 0, 0] = 12
+    step, given = np.ptp(x) / 255, np.abs(x[:1, :300])
+    assert accuracy(source, quantized(source, calibration=x[1:]), given) > snr(np.rint(given / step) * step, given) + 2
