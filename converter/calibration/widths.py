@@ -12,18 +12,19 @@ from midlevel_tosa.quantization.storage import Storage
 from midlevel_tosa.quantization.weights import noise
 
 _SINGLE_TRIALS = 4
+_MARGIN = 3.0  # dB; the weights were rounded to suit this very data
 
 
 def narrowest(
     survey: Survey, statistics: Statistics, least_snr: float, measure: Callable[[dict[str, int], int], Outcome]
 ) -> Outcome:
-    """Each trial runs the integer code. If even 16 bits everywhere fall short, that is the outcome."""
+    """Each trial runs the integer code. If 16 bits everywhere leave no margin, that is the outcome."""
 
     def trial(narrow: list[Layer], default: int = 16) -> Outcome:
         return measure({layer.key: 8 if layer in narrow else 16 for layer in survey.layers}, default)
 
     def meets(outcome: Outcome) -> bool:
-        return min(outcome.snr.values(), default=np.inf) >= least_snr
+        return min(outcome.snr.values(), default=np.inf) >= least_snr + _MARGIN
 
     if meets(best := trial(survey.layers, 8)) or not meets(best := trial([])):
         return best

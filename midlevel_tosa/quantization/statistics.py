@@ -165,7 +165,8 @@ class Observer:
     def add(self, samples: dict[Value, Array], ticks: int) -> None:
         """Each is [samples, *its value's shape], or NaN where the value was absent."""
         for x, array in samples.items():
-            self._ranges[x] = union([self._ranges[x], _extremes(array.reshape(-1, _channels(x)))])
+            (low, high), known = _extremes(array.reshape(-1, _channels(x))), self._ranges[x]
+            self._ranges[x] = np.array([np.minimum(low, known[0]), np.maximum(high, known[1])])
         for observer in self._layers:
             observer.add(samples, max(_MOST_ROWS * ticks // self._ticks, 1))
 
