@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from converter.options import UsageError
     from converter.validation.checking import check
     from converter.validation.divergence import layer_errors
+    from converter.validation.quantized import quantization_errors
     from midlevel_tosa.errors import Refusal
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "convert",
     "inspect",
     "layer_errors",
+    "quantization_errors",
     "run",
 ]
 
@@ -43,6 +45,7 @@ _HOMES = {
     "convert": "converter.api",
     "inspect": "converter.measurement.inspection",
     "layer_errors": "converter.validation.divergence",
+    "quantization_errors": "converter.validation.quantized",
     "run": "converter.execution.running",
 }
 

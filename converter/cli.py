@@ -8,7 +8,7 @@ import io
 import os
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -22,6 +22,7 @@ from converter.options import SCHEMA, UsageError
 
 if TYPE_CHECKING:
     from converter.api import Conversion
+    from converter.calibration.layer_errors import QuantizedLayer
     from converter.report.markup import Markup
     from midlevel_tosa.errors import Refusal
 
@@ -31,6 +32,7 @@ Frames = Annotated[
     Option(min=1, metavar="N", help="Frames of random input, rounded up to whole windows. By default about 150."),
 ]
 _INPUT = Option("-i", "--input", metavar="[INPUT=]FILE", help="Your data: a .npy, .npz or .wav file. Repeatable.")
+_QUANTIZATION = "Quantization per layer"
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class Outcome:
     """What the command adds to --report. It is worked out only for that."""
     warnings: Sequence[str] = ()
     """The command's own, beyond the conversion's."""
+    details: Callable[[], dict[str, Any]] = dict
+    """Further `data`. It is worked out only for --json."""
 
 
 def _show_version(wanted: bool) -> None:
@@ -89,9 +93,13 @@ def _run(
         result = {"manifest": conversion.manifest, "summary": conversion.summary}
         outcome = action(conversion)
         warnings = [*conversion.warnings, *outcome.warnings]
+        if as_json:
+            outcome = replace(outcome, data=outcome.data | outcome.details())
         if report_file:
-            machine, program = conversion.compiled.machine, conversion.compiled.program
-            report.save(report.render(machine, program, conversion.summary, outcome.sections()), report_file)
+            machine, program, sections = conversion.compiled.machine, conversion.compiled.program, outcome.sections()
+            if conversion.compiled.quantized and _QUANTIZATION not in sections:
+                sections |= _quantization_section(conversion, None, converter.quantization_errors(conversion))
+            report.save(report.render(machine, program, conversion.summary, sections), report_file)
             text, data = f"{outcome.text}\nWrote {report_file}", outcome.data | {"report": str(report_file)}
             outcome = Outcome(text, data, outcome.failure)
     except UsageError as error:
@@ -111,6 +119,15 @@ def _run(
         print(f"{PROGRAM}: warning: {model}: {warning}", file=sys.stderr)
     if outcome.failure:
         fail(FAILED, f"{model}: {outcome.failure}", as_json=False)
+
+
+def _quantization_section(
+    conversion: "Conversion", inputs: Any, layers: list["QuantizedLayer"]
+) -> dict[str, list["Markup"]]:
+    from converter.report import quantization
+    from converter.validation.quantized import Origin
+
+    return {_QUANTIZATION: quantization.section(layers, Origin.of(conversion, inputs).caveat)}
 
 
 def _parameter(name: str) -> inspect.Parameter:
@@ -180,14 +197,25 @@ def _check(
         if conversion.compiled.program.offloads:
             remedy = f"Make sure that each OpenCL kernel computes what its node's body says. If so: {remedy}"
         failure = converter.Refusal(f"the check failed: {wrong[0]}{where}", remedy)
+    elif result.quantization and (shortfalls := result.quantization.shortfalls):
+        remedy = "Calibrate on data like this, or use wider activations. --report shows the error of each layer."
+        failure = converter.Refusal(f"the check failed: {shortfalls[0]}", remedy)
+    layers = functools.cache(lambda: converter.quantization_errors(conversion, **data))
+
+    def details() -> dict[str, Any]:
+        checked = result.to_json()
+        if result.quantization:
+            checked["quantization"]["layers"] = list(map(asdict, layers()))
+        return {"check": checked}
 
     def sections() -> dict[str, list["Markup"]]:
         from converter.report import errors
         from converter.validation.divergence import layer_errors
 
-        return {"Error per layer": errors.section(str(result), layer_errors(conversion, **data))}
+        found = {"Error per layer": errors.section(str(result), layer_errors(conversion, **data))}
+        return found | (_quantization_section(conversion, data["inputs"], layers()) if result.quantization else {})
 
-    return Outcome(str(replace(result, warnings=[])), {"check": result.to_json()}, failure, sections, result.warnings)
+    return Outcome(str(replace(result, warnings=[])), {}, failure, sections, result.warnings, details)
 
 
 def _run_on_data(

@@ -2,14 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 from converter.artifacts.bundle import Bundle
 from converter.execution import loading
 from converter.execution.linking import Linked
 from converter.execution.loaded import LoadedModel
 from converter.options import Options
-from converter.pipeline import compile_imported, compile_program
+from converter.pipeline import compile_imported, recompile
+
+_PLAIN_FLOATS: dict[str, Any] = {
+    **{"quantize": None, "calibration": (), "min_snr": None, "integer_ports": False},
+    **{"target": "host", "emit": ("llvm",), "optimize": "size", "choices": {}, "self_test": False},
+    **{"threads": 1, "schedule": (), "style": "step", "max_latency": None},
+}
 
 
 class Conversion(Bundle):
@@ -24,17 +30,23 @@ class Conversion(Bundle):
 
     def with_choices(self, choices: Mapping[str, str]) -> Self:
         """The same model with further choices of kernels."""
-        return self._again(replace(self.options, choices={**self.options.choices, **choices})) if choices else self
+        if not choices:
+            return self
+        options = replace(self.options, choices={**self.options.choices, **choices})
+        return replace(self, options=options, compiled=recompile(self.compiled, options))
 
     def widened(self) -> Self:
-        """The same model with the source's own weights."""
+        """The same model with the source's own weights.
+
+        That of a quantized model is for this process: its target may have no room for floats, and runs none.
+        """
+        if self.compiled.quantized:
+            return self._again(replace(self.options, **_PLAIN_FLOATS))
         return self._again(replace(self.options, weights="float32")) if self.compiled.narrowed else self
 
     def _again(self, options: Options) -> Self:
-        old = self.compiled
-        if old.imported:
-            return replace(self, options=options, compiled=compile_imported(old.imported, options))
-        return replace(self, options=options, compiled=compile_program(old.streamed.program, options, old.half_weights))
+        assert self.compiled.imported
+        return replace(self, options=options, compiled=compile_imported(self.compiled.imported, options))
 
     def linked(self) -> Linked:
         """The user's functions, in this process. Each result has its own copy of the C files' variables."""

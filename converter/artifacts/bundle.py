@@ -16,9 +16,10 @@ from converter.artifacts import budgets, manifest, summary
 from converter.artifacts.depfile import make_rule
 from converter.artifacts.exporting import Exported, export_machine
 from converter.artifacts.files import write_all
-from converter.artifacts.leftovers import written_before
+from converter.artifacts.leftovers import RANGES, written_before
 from converter.options import Options, identifier
 from converter.pipeline import Compiled, Source
+from converter.pipeline.compiled import Quantized
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.standard.flatbuffer_writer import to_flatbuffer
 from midlevel_tosa.standard.mlir_writer import to_mlir
@@ -142,8 +143,7 @@ class Bundle:
                     files[self.name + suffix] = self._emit(kind)
                     for stem, constants in self._weight_files.items() if kind in _CODE_KINDS else ():
                         files[stem + suffix] = self._emit_weights(kind, constants)
-        if quantized := self.compiled.quantized:
-            files[f"{self.name}.ranges"] = quantized.ranges_file
+        files |= {name: quantized.ranges_file for name, quantized in self._ranges_files.items()}
         return files | tests | {f"{self.name}.json": (json.dumps(self.manifest, indent=2) + "\n").encode()}
 
     def save(
@@ -151,7 +151,8 @@ class Bundle:
     ) -> list[Path]:
         """Writes all the files or none, and returns their paths. The folder is by default named after the model.
 
-        What an earlier conversion of this name wrote there, and this one does not, is removed.
+        What an earlier conversion of this name wrote there, and this one does not, is removed. Saved ranges
+        never are, and those that this conversion read from that folder stay as they are.
         `depfile` gets a rule for Make or Ninja, by which the files depend on all that the conversion read.
         """
         if folder is None:
@@ -160,6 +161,9 @@ class Bundle:
                 folder += "_c"
         with naming_file(self.source):
             files, inputs = self.files(), {path.resolve(): path for path in self.dependencies}
+            for name in self._ranges_files:
+                if Path(folder, name).resolve() in inputs:
+                    del files[name]
             for path in [*(Path(folder, name) for name in files), *([Path(depfile)] if depfile else [])]:
                 if given := inputs.get(path.parent.resolve() / path.name):
                     raise Refusal(f"an output would replace {given}", "Choose another folder with -o.")
@@ -198,8 +202,17 @@ class Bundle:
         for kind in (kind for kind in _SUFFIXES if kind in self.options.emit):
             stems = [self.name, *(self._weight_files if kind in _CODE_KINDS else ())]
             names += [stem + _SUFFIXES[kind] for stem in stems]
-        names += [f"{self.name}.ranges"] * bool(self.compiled.quantized)
-        return [*names, *[f"{self.name}_self_test.c"] * self.options.self_test, f"{self.name}.json"]
+        return [
+            *names,
+            *self._ranges_files,
+            *[f"{self.name}_self_test.c"] * self.options.self_test,
+            f"{self.name}.json",
+        ]
+
+    @property
+    def _ranges_files(self) -> dict[str, Quantized]:
+        own = {f"{self.name}{RANGES}": self.compiled.quantized} if self.compiled.quantized else {}
+        return own | {f"{self.name}.{name}{RANGES}": item for name, item in self.compiled.quantized_imports.items()}
 
     @property
     def _exports(self) -> bool:

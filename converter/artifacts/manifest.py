@@ -8,6 +8,7 @@ from codegen.program import External, Program
 from codegen.targets.stack import Stack
 from converter.artifacts import phasing
 from converter.pipeline import Compiled
+from converter.pipeline.compiled import Quantized
 from reactive.machine import StepPort
 
 FORMAT = 1
@@ -34,8 +35,16 @@ def describe(compiled: Compiled, name: str, sources: list[str], stack: Stack | N
         "stack_excludes": list(stack.excludes) if stack else None,
         "macs_per_step": compiled.work.busiest_step,
         "max_frames": machine.pacing.max_frames or None,
+        "quantization": _quantization(compiled.quantized) if compiled.quantized else None,
+        "quantized_imports": {name: _quantization(item) for name, item in compiled.quantized_imports.items()},
         "warnings": compiled.warnings,
     }
+
+
+def _quantization(quantized: Quantized) -> dict[str, Any]:
+    widths = Counter(quantized.integer.widths.values())
+    layers = {f"int{bits}": widths[bits] for bits in (8, 16)}
+    return {"mode": quantized.mode, "layers": layers, "calibration_ticks": quantized.ticks, "snr": quantized.snr}
 
 
 def _schedule(program: Program) -> list[list[str]]:

@@ -9,6 +9,7 @@ from codegen.targets.stack import Stack
 from converter.artifacts import phasing
 from converter.options import Options
 from converter.pipeline import Compiled
+from converter.pipeline.compiled import Quantized
 from midlevel_tosa.cost import graph_macs
 from midlevel_tosa.dims import Length, at
 from midlevel_tosa.errors import Refusal
@@ -59,15 +60,10 @@ def weights_and_tuning(compiled: Compiled, options: Options) -> list[tuple[str, 
         rows.append(("Weights", f"narrowed to {options.weights} in {layers}; `check` shows the error that this costs"))
     elif options.weights != "float32":
         rows.append(("Weights", f"none were narrowed to {options.weights}: no layer has enough float32 weights"))
-    if quantized := compiled.quantized:
-        widths = Counter(quantized.integer.widths.values())
-        layers = " and ".join(f"{count} read{'s' * (count == 1)} int{bits}" for bits, count in sorted(widths.items()))
-        rows.append(("Numbers", f"integers, with int8 weights; of the layers, {layers}" if layers else "integers"))
-        ratios = ", ".join(f"{name!r} {snr:.1f} dB" for name, snr in quantized.snr.items())
-        rows += [
-            ("Numbers", f"calibrated on {quantized.ticks:,} ticks" + f", where the SNR is {ratios}" * bool(ratios))
-        ]
-        rows += [("Note", note) for note in quantized.notes]
+    if compiled.quantized:
+        rows += _quantization(compiled.quantized)
+    for imported, quantized in compiled.quantized_imports.items():
+        rows += [(label, f"the import {imported}: {text}") for label, text in _quantization(quantized)]
     if options.tuning:
         offered = compiled.program.candidates
         ranks = [names.index(name) for key, names in offered.items() if (name := options.choices.get(key)) in names]
@@ -76,6 +72,17 @@ def weights_and_tuning(compiled: Compiled, options: Options) -> list[tuple[str, 
             text += f". Ignored as stale or damaged: {stale}"
         rows.append(("Tuning", text + ". --tune measures the rest" * (len(ranks) < len(offered))))
     return rows
+
+
+def _quantization(quantized: Quantized) -> list[tuple[str, str]]:
+    widths = Counter(quantized.integer.widths.values())
+    layers = " and ".join(f"{count} read{'s' * (count == 1)} int{bits}" for bits, count in sorted(widths.items()))
+    ratios = ", ".join(f"{name!r} {snr:.1f} dB" for name, snr in quantized.snr.items())
+    return [
+        ("Numbers", f"integers, with int8 weights; of the layers, {layers}" if layers else "integers"),
+        ("Numbers", f"calibrated on {quantized.ticks:,} ticks" + f", where the SNR is {ratios}" * bool(ratios)),
+        *(("Note", note) for note in quantized.notes),
+    ]
 
 
 def _opencl(program: Program) -> str:

@@ -39,7 +39,8 @@ def quantize(streamed: Streamed, options: Options) -> Quantized:
     chosen = outcome.widths, outcome.default, options.integer_ports
     integer = integer or to_integers(program, found, measured.statistics, *chosen)
     warnings = [*measured.warnings, *_judged(outcome, options), *_saturating_ports(integer, options)]
-    return Quantized(integer, program, outcome.snr, measured.ticks, ranges_file.to_bytes(measured), notes, warnings)
+    saved = ranges_file.to_bytes(measured)
+    return Quantized(integer, program, outcome.snr, measured.ticks, saved, notes, warnings, str(options.quantize))
 
 
 def _require_quantizable(found: Survey) -> None:

@@ -86,6 +86,15 @@ def real_values(port: StepPort, array: Array) -> Array:
     return np.asarray((array.astype(np.float64) - (port.port.zero_point or 0)) * port.port.scale, np.float32)
 
 
+def rounded_stream(ports: Sequence[StepPort], stream: Stream) -> Stream:
+    """With real values for quantized ports rounded and clipped."""
+
+    def rounded(port: StepPort, x: Array) -> Array:
+        return x if x.dtype == port.type.dtype else _typed(port, x, []).reshape(x.shape)
+
+    return [list(map(rounded, ports, tick)) for tick in stream]
+
+
 def _by_name(ports: list[Port], inputs: Inputs) -> dict[str, Array | Sound]:
     """The data may call an input by its name in the signature."""
     found: dict[str, Array | Sound] = {}
@@ -201,7 +210,7 @@ def _typed(port: StepPort, array: Array, notes: list[str]) -> Array:
     if array.dtype.kind not in "biuf":
         raise Refusal(f"the data for {name!r} is of type {array.dtype}", "Give real numbers.")
     with np.errstate(over="ignore"):
-        array = array.astype(dtype, copy=False) if dtype.kind == "f" else array
+        array = real_values(port, array).astype(dtype, copy=False) if dtype.kind == "f" else array
     if not np.isfinite(array).all():
         raise Refusal(f"the data for {name!r} holds NaN or infinity", "Replace those values.")
     if dtype.kind != "f":

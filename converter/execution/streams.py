@@ -1,11 +1,12 @@
 """Between the arrays of the source model and the ticks of the compiled one."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from converter.execution.loaded import Outputs
 from converter.execution.signals import Fitted, Inputs, fit
 from converter.pipeline import Compiled
-from midlevel_tosa.ir import Array
+from midlevel_tosa.ir import F32, Array
 from reactive.machine import StepPort
 from reactive.streaming import Mode
 
@@ -14,10 +15,14 @@ def present(ticks: Sequence[Outputs], index: int) -> list[Array]:
     return [value for outputs in ticks if (value := outputs[index]) is not None]
 
 
-def fitted(compiled: Compiled, inputs: Inputs) -> Fitted:
+def fitted(compiled: Compiled, inputs: Inputs, as_real: bool = False) -> Fitted:
+    """`as_real` is for a quantized model, whose integer ports then get the real values that the float one takes."""
     plan = compiled.streamed.plan
     window = plan.window if plan.mode == Mode.WINDOWS else None
-    return fit(compiled.machine.inputs, inputs, window, by_frame=plan.mode.by_frame)
+    ports = compiled.machine.inputs
+    if as_real:
+        ports = [x if x.port.scale is None else replace(x, type=replace(x.type, dtype=F32)) for x in ports]
+    return fit(ports, inputs, window, by_frame=plan.mode.by_frame)
 
 
 def source_axis(compiled: Compiled, port: StepPort) -> int | None:

@@ -4,9 +4,11 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from converter.artifacts.bundle import naming_file
+from converter.calibration.typical import input_ranges
 from converter.execution.runners import board_for
 from converter.execution.runners.emulated import Measurement, emulated_runners
 from converter.execution.runners.host import host_runners
+from converter.execution.signals import rounded_stream
 from converter.measurement.profiling import on_board, on_host
 from converter.measurement.profiling.results import Profile
 from converter.options import UsageError
@@ -113,9 +115,12 @@ def _check_seconds(seconds: float) -> None:
 def _time(conversion: Conversion, frames: int | None, seconds: float) -> BenchResult:
     """The sides take turns, so that both see the same machine."""
     with naming_file(conversion.source):
-        runners, reference = host_runners(conversion), reference_for(conversion, fastest=True)
-        trials = make_trials(conversion, reference, frames, seed=0)
-        stream, feed = [tick for trial in trials for tick in trial.ticks], trials[-1].calls[-1].feed
+        compiled = conversion.compiled
+        source = conversion.widened() if compiled.quantized else conversion  # whose ports are the runtime's
+        runners, reference = host_runners(conversion), reference_for(source, fastest=True)
+        trials = make_trials(source, reference, frames, 0, input_ranges(compiled))
+        stream = rounded_stream(compiled.machine.inputs, [tick for trial in trials for tick in trial.ticks])
+        feed = trials[-1].calls[-1].feed
         share = seconds / ROUNDS / (len(runners) + 2)
         rounds = [
             [reference.time(feed, share), reference.overhead(share)]

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import frontends
@@ -22,7 +23,16 @@ from midlevel_tosa.model import Model
 from reactive import lus
 from reactive.streaming import Mode, Plan, Streamed
 
-__all__ = ["Compiled", "Source", "compile_imported", "compile_model", "compile_program", "is_program"]
+__all__ = [
+    "Compiled",
+    "Source",
+    "as_program",
+    "compile_imported",
+    "compile_model",
+    "compile_program",
+    "is_program",
+    "recompile",
+]
 
 Source: TypeAlias = Any
 """A path, an `onnx.ModelProto`, a `keras.Model`, or a PyTorch program or module with its examples."""
@@ -57,10 +67,10 @@ def compile_model(source: Source, options: Options) -> Compiled:
         from frontends import lustre
 
         _require_program_options(options)
-        importer = Importer(options)
+        importer = Importer(options, Path(source).parent)
         cost = partial(node_cost, targets.resolve(options.target), policy_for(replace(options, choices={})))
         program = lustre.load(source, options.node, options.fix, importer, cost)
-        return compile_program(program, options, importer.half_weights)
+        return replace(compile_program(program, options, importer.half_weights), quantized_imports=importer.quantized)
     if options.node:
         raise UsageError("--node has no meaning for a model: it chooses the main node of a .lus file.")
     model = frontends.load(os.fspath(source) if isinstance(source, os.PathLike) else source, import_options(options))
@@ -73,12 +83,29 @@ def compile_imported(imported: Model, options: Options) -> Compiled:
 
 
 def compile_program(program: lus.Program, options: Options, half_weights: bool = False) -> Compiled:
-    """The main node stands for the model, so that whatever describes ports and layers serves both."""
-    model = Model(program.main.graph, [item.port for item in program.inputs], [item.port for item in program.outputs])
-    unit = Unit(options, model, replace(policy_for(options), half_weights=half_weights))
+    unit = Unit(options, _as_model(program), replace(policy_for(options), half_weights=half_weights))
     unit.streamed = Streamed(program, Plan(Mode.PROGRAM))
     watch(options, "import", unit.streamed)
     return _compiled(passes.run(passes.PROGRAM_PASSES, unit), None)
+
+
+def recompile(old: Compiled, options: Options) -> Compiled:
+    """The same nodes with other kernels. Nothing is imported, streamed or calibrated again."""
+    unit = Unit(options, old.model, replace(policy_for(options), half_weights=old.half_weights))
+    unit.streamed = old.streamed
+    passes.run(passes.PROGRAM_PASSES, unit)
+    return replace(old, machine=unit.machine, program=unit.program)
+
+
+def as_program(compiled: Compiled) -> Compiled:
+    """The same code, as if its nodes had been the source."""
+    program = compiled.streamed.program
+    return replace(compiled, model=_as_model(program), streamed=Streamed(program, Plan(Mode.PROGRAM)), imported=None)
+
+
+def _as_model(program: lus.Program) -> Model:
+    """The main node stands for the model, so that whatever describes ports and layers serves both."""
+    return Model(program.main.graph, [item.port for item in program.inputs], [item.port for item in program.outputs])
 
 
 def _compiled(unit: Unit, imported: Model | None) -> Compiled:

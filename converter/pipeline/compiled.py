@@ -1,6 +1,7 @@
 """What the passes leave."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from codegen.program import Program
@@ -26,6 +27,8 @@ class Quantized:
     ranges_file: bytes
     notes: list[str]
     warnings: list[str]
+    mode: str
+    """As --quantize gave it."""
 
     @property
     def program(self) -> lus.Program:
@@ -48,6 +51,8 @@ class Compiled:
     half_weights: bool = False
     """Whether weights that float16 holds are stored so."""
     quantized: Quantized | None = None
+    quantized_imports: Mapping[str, Quantized] = field(default_factory=dict)
+    """Those of a Lustre program, by their names in it."""
 
     @property
     def warnings(self) -> list[str]:

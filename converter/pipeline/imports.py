@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import frontends
-from converter.options import SCHEMA, Conflict, Options, Place
+from converter.options import SCHEMA, Conflict, Options, Place, UsageError
 from converter.pipeline import passes
+from converter.pipeline.compiled import Quantized
 from converter.pipeline.views import import_options, policy_for
 from converter.pipeline.watching import watch
 from frontends import dependencies
@@ -22,14 +23,17 @@ _OPTIONS = {name: option for name, option in SCHEMA.items() if Place.IMPORT in o
 class Importer:
     outer: Options
     """Those of the whole conversion. Only they can allow a model's code to run."""
+    folder: Path = Path()
+    """The program's. Files that the options name start there."""
     half_weights: bool = False
     """Whether any model so far wants its weights stored in 16 bits."""
+    quantized: dict[str, Quantized] = field(default_factory=dict)
 
-    def __call__(self, file: Path, keywords: Mapping[str, Any]) -> ModelNode:
+    def __call__(self, name: str, file: Path, keywords: Mapping[str, Any]) -> ModelNode:
         try:
-            return self._node(file, self._options(keywords))
+            return self._node(name, file, self._options(keywords))
         except Refusal as refusal:
-            refusal.remedy = _respelt(refusal.remedy)
+            refusal.problem, refusal.remedy = _respelt(refusal.problem, ""), _respelt(refusal.remedy)
             raise
 
     def _options(self, keywords: Mapping[str, Any]) -> Options:
@@ -38,12 +42,15 @@ class Importer:
                 raise Refusal(f"{key} is no option of an import", f"Use any of {', '.join(_OPTIONS)}.")
             if not _OPTIONS[key].kind.fits(value):
                 raise Refusal(f"{key} cannot be {value!r}", f"Give {_OPTIONS[key].kind.wanted}.")
+        placed = {key: _OPTIONS[key].kind.in_folder(self.folder, value) for key, value in keywords.items()}
         try:
-            return replace(self.outer, fix={}).updated(keywords)
+            return replace(self.outer, fix={}).updated(placed)
         except Conflict as conflict:
             raise Refusal(_respelt(conflict.problem, ""), conflict.remedy) from None
+        except UsageError as error:
+            raise Refusal(_respelt(str(error), "").rstrip("."), "Correct the import.") from None
 
-    def _node(self, file: Path, options: Options) -> ModelNode:
+    def _node(self, name: str, file: Path, options: Options) -> ModelNode:
         try:
             dependencies.record(file)
             model, suffix = frontends.load(file, import_options(options)), f" of {file.name}"
@@ -54,6 +61,8 @@ class Importer:
             refusal.file = refusal.file or str(file)
             raise
         self.half_weights |= unit.policy.half_weights
+        if unit.quantized:
+            self.quantized[name] = unit.quantized
         return replace(node, warnings=tuple(map(_respelt, (*model.warnings, *unit.streamed.plan.warnings))))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from converter.artifacts.bundle import naming_file
+from converter.execution.loaded import Outputs
 from converter.execution.runners import Runner, back_ends, board_for, runners_for
 from converter.execution.signals import Inputs
 from converter.pipeline import Compiled
@@ -23,7 +24,9 @@ from converter.validation.comparing import (
     wrong_presence,
 )
 from converter.validation.divergence import LayerError, first_divergence
+from converter.validation.quantized import Accuracy, Origin, accuracy, interpreted, outputs_of, typical_workload
 from converter.validation.references import Reference, reference_for
+from converter.validation.references.ticks import TickInterpreter
 from converter.validation.workload import Trial, replayed, trials_for, variety
 from midlevel_tosa.errors import Refusal
 from reactive.streaming import Mode
@@ -50,12 +53,30 @@ class Comparison:
     problem: str | None = None
     bound: float | None = None
     frame: int | None = None  # the first with a wrong value, counted from 1
+    exact: bool = False  # whether floats too had to have the same bits
 
     def __str__(self) -> str:
-        verdict = f"FAILED: {self.problem}" if self.problem else f"ok, error {self.error:.1e} of the peak"
+        if self.problem:
+            verdict = f"FAILED: {self.problem}"
+        else:
+            verdict = "ok, the same bits" if self.exact else f"ok, error {self.error:.1e} of the peak"
         if self.bound is not None:
             verdict += f" (it may be off by {self.bound:.3g})"
         return f"{self.back_end}, output {self.output!r}, {self.frames} frame{'s' * (self.frames != 1)}: {verdict}"
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """What --quantize costs on the check's input."""
+
+    data: Origin
+    outputs: list[Accuracy]
+    min_snr: float | None
+    """The limit, if one was applied."""
+
+    @property
+    def shortfalls(self) -> list[str]:
+        return [text for item in self.outputs if (text := item.shortfall(self.min_snr))]
 
 
 @dataclass(frozen=True)
@@ -70,10 +91,12 @@ class CheckResult:
     random: bool = True
     narrowing: dict[str, float | None] = field(default_factory=dict)
     """With narrowed weights: how far they move each output, as a share of its peak. None if that is not finite."""
+    quantization: Quantization | None = None
 
     @property
     def passed(self) -> bool:
-        return not any(comparison.problem for comparison in self.comparisons)
+        is_accurate = not (self.quantization and self.quantization.shortfalls)
+        return is_accurate and not any(comparison.problem for comparison in self.comparisons)
 
     def to_json(self) -> dict[str, Any]:
         return {"passed": self.passed, "tolerance": TOLERANCE, **asdict(self)}
@@ -81,15 +104,25 @@ class CheckResult:
     def __str__(self) -> str:
         data = f"{self.ticks} random ticks" if self.random else f"{self.ticks} ticks of your data"
         data += f" in {self.streams} streams" * (self.streams > 1)
+        if self.quantization and self.quantization.data == Origin.CALIBRATION:
+            data = data.replace("your data", "the calibration data")
         head = f"Checked against {self.reference} on {data}, through flush and again after a reset."
         rule = f"floats may differ by {TOLERANCE:.0e} of the peak, and integers must be equal"
         if any(comparison.bound is not None for comparison in self.comparisons):
             rule = "the bounds are those above"
+        if self.quantization:
+            rule = f"the code must give the interpreter's bits, and the float conversion may differ by {TOLERANCE:.0e}"
+            rule += " of the peak" + (
+                f"; the SNR must reach {least:g} dB" if (least := self.quantization.min_snr) else ""
+            )
         verdict = f"{'Passed' if self.passed else 'Failed'}: {rule}."
         lines = [head, *self.notes, *(f"  {comparison}" for comparison in self.comparisons)]
         for name, error in self.narrowing.items():
             size = "an amount that is not finite" if error is None else f"up to {error:.1e} of its peak"
             lines.append(f"The narrowed weights move the output {name!r} from the source's by {size}.")
+        if cost := self.quantization:
+            lines += [f"Quantized, against {self.reference}:", *(f"  {item}" for item in cost.outputs)]
+            lines += [f"{cost.data.caveat} Give other data with --input."] * bool(cost.data.caveat)
         if layer := self.divergence:
             size = "" if layer.error is None else f", by up to {layer.error:.1e} of its peak"
             lines.append(f"The first to diverge is {layer.layer}, in its frame {layer.frame}{size}.")
@@ -99,7 +132,10 @@ class CheckResult:
 def check(
     conversion: Conversion, *, inputs: Inputs | None = None, frames: int | None = None, seed: int = 0, streams: int = 1
 ) -> CheckResult:
-    """Runs each emitted back end on `inputs`, as `run` takes them, or on `streams` draws of `frames` random frames."""
+    """Runs each emitted back end on `inputs`, as `run` takes them, or on `streams` draws of `frames` random frames.
+
+    A quantized model gets pieces of its calibration data instead of random frames, or else frames within its ranges.
+    """
     compiled = conversion.compiled
     notes = source_limits(compiled) + _assumptions(compiled)
     if board := board_for(conversion):
@@ -107,7 +143,10 @@ def check(
     with naming_file(conversion.source):
         wide = conversion.widened()
         runners, reference = runners_for(wide), reference_for(wide)
-        workload = trials_for(wide, reference, inputs, frames, seed, streams)
+        if compiled.quantized:
+            workload = typical_workload(conversion, wide, reference, inputs, frames, seed, streams)
+        else:
+            workload = trials_for(wide, reference, inputs, frames, seed, streams)
         ruling, comparisons = _judge(wide, runners, Opinion.of(wide, reference, workload.trials, seed), seed)
     reference, trials, expected = ruling.opinion.reference, ruling.opinion.trials, ruling.opinion.expected
     notes += [*reference.notes, *workload.notes, *ruling.notes]
@@ -124,12 +163,36 @@ def check(
             f"That is for float32 weights. The code with {conversion.options.weights} weights is compared with "
             "tosa-convert's NumPy interpreter on those weights; what they cost does not decide the verdict."
         )
+    cost, is_random = None, inputs is None
+    if compiled.quantized:
+        with naming_file(conversion.source):
+            more, runs = compare_bits(conversion, runners_for(conversion), trials, seed)
+        comparisons = [replace(item, back_end="the float conversion") for item in comparisons] + more
+        notes.append(
+            "The float conversion is compared with that runtime, and the quantized code bit for bit with "
+            f"{TickInterpreter.name} on the integer program."
+        )
+        origin = Origin.of(conversion, inputs)
+        # Converting has held the calibration data to the limit, on more of it than a check takes.
+        least = conversion.options.min_snr if origin == Origin.INPUT else None
+        cost, is_random = Quantization(origin, accuracy(compiled, runs, expected), least), origin == Origin.RANGES
     warnings = ruling.warnings + _warnings(compiled, trials, expected)
-    if not any(comparison.problem for comparison in comparisons):  # a wrong value matters more
-        conversion.heed(warnings)
     ticks = sum(len(trial.ticks) for trial in trials)
-    is_random = inputs is None
-    return CheckResult(reference.name, ticks, comparisons, notes, warnings, layer, len(trials), is_random, narrowing)
+    result = CheckResult(
+        reference.name, ticks, comparisons, notes, warnings, layer, len(trials), is_random, narrowing, cost
+    )
+    if result.passed:  # a wrong value matters more
+        conversion.heed(warnings)
+    return result
+
+
+def compare_bits(
+    conversion: Conversion, runners: Sequence[Runner], trials: Sequence[Trial], seed: int
+) -> tuple[list[Comparison], list[list[Outputs]]]:
+    """Holds a quantized model's code to the interpreter, on the float conversion's trials. Also gives its outputs."""
+    program, opinion = interpreted(conversion, [trial.ticks for trial in trials])
+    comparisons = [x for runner in runners for x in _compare(runner, program, opinion.trials, opinion.expected, seed)]
+    return [replace(item, exact=True) for item in comparisons], outputs_of(program, opinion.trials)
 
 
 def _judge(
@@ -195,7 +258,8 @@ def _warnings(compiled: Compiled, trials: Sequence[Trial], expected: Sequence[Ex
         values = np.stack(known).astype(np.float64)
         allowed = max(wanted.bound or 0, TOLERANCE * np.abs(values).max(initial=0) * (known[0].dtype.kind == "f"))
         is_still = len(known) > 1 and np.ptp(values, axis=0).max(initial=0) <= allowed
-        if is_still or not variety(trials, [port.port.name]):
+        # Where every bit is compared, even a saturated softmax shows a fault.
+        if is_still or not (compiled.quantized or variety(trials, [port.port.name])):
             warnings.append(
                 f"The output {port.port.name!r} hardly varies on these inputs, so this check says little about it. "
                 "Give realistic, varied data with --input."

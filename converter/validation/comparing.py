@@ -32,6 +32,8 @@ class Expectation:
     frames: _Expected
     bound: float | None
     only_last: bool
+    exact: bool = False
+    """Whether floats too must have the same bits."""
 
 
 @dataclass(frozen=True)
@@ -131,6 +133,8 @@ def difference(got: list[Array], expected: Expectation) -> Difference:
         gap = np.where(same, 0, np.abs(ours.astype(np.float64) - theirs))
     peak = float(np.abs(theirs[np.isfinite(theirs)].astype(np.float64)).max(initial=0))
     wrong = ~(gap <= TOLERANCE * peak) if theirs.dtype.kind == "f" else ~same
+    if expected.exact:
+        wrong = ours.view(bits := f"u{ours.itemsize}") != theirs.view(bits)
     if expected.bound is not None:
         wrong &= ~(gap <= expected.bound)
     worst = float(gap.max(initial=0))

@@ -13,6 +13,7 @@ from converter.execution.signals import Inputs
 from converter.pipeline import compile_imported
 from converter.result import Conversion
 from converter.validation.comparing import difference, expectation, given_frames
+from converter.validation.quantized import typical_workload
 from converter.validation.references import Reference, reference_for, tap_name
 from converter.validation.workload import Trial, nudged, replayed, trials_for
 from midlevel_tosa.errors import Refusal
@@ -37,9 +38,15 @@ def layer_errors(
     """For the first back end, on the inputs that `check` would use, in the order in which the layers run.
 
     A layer is left out if either side cannot show its result, as inside a loop.
+    For a quantized model these are the float conversion's errors; `quantization_errors` has the integers'.
     """
     with naming_file(conversion.source):
-        trials = trials_for(conversion, reference_for(conversion), inputs, frames, seed, streams).trials
+        if conversion.compiled.quantized:
+            wide = conversion.widened()
+            trials = typical_workload(conversion, wide, reference_for(wide), inputs, frames, seed, streams).trials
+            conversion = wide
+        else:
+            trials = trials_for(conversion, reference_for(conversion), inputs, frames, seed, streams).trials
         by_layer: dict[str, list[LayerError]] = {}
         for found in _result_errors(conversion, trials, seed):
             by_layer.setdefault(found.layer, []).append(found)

@@ -113,7 +113,7 @@ def _comparison(index: int, port: StepPort, expectation: Expectation) -> list[st
         f"        for (uint32_t i = 0; i < {size}u; i++) {{",
         f"            {element} got = output[frame * {inner} + {place}];",
         f"            {element} wanted = expected{index}[seen->compared * {size} + i];",
-        f"            if ({_mismatch(values, expectation.bound)}) seen->wrong = 1;",
+        f"            if ({_mismatch(values, expectation)}) seen->wrong = 1;",
         "        }",
         "        seen->compared++;",
         "    }",
@@ -121,9 +121,10 @@ def _comparison(index: int, port: StepPort, expectation: Expectation) -> list[st
     ]
 
 
-def _mismatch(values: Array, bound: float | None) -> str:
+def _mismatch(values: Array, expectation: Expectation) -> str:
+    bound, tolerance = expectation.bound, 0 if expectation.exact else TOLERANCE
     if values.dtype.kind == "f":
-        slack = _literal(np.float32(max(TOLERANCE * np.abs(values).max(initial=0), bound or 0)))
+        slack = _literal(np.float32(max(tolerance * np.abs(values).max(initial=0), bound or 0)))
         return f"!is_finite(&got) || got - wanted > {slack} || wanted - got > {slack}"
     if bound:
         return f"(int32_t)got - wanted > {int(bound)} || (int32_t)wanted - got > {int(bound)}"

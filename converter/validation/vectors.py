@@ -9,9 +9,10 @@ from converter.result import Conversion
 from converter.validation.arbitration import Opinion, arbitrate
 from converter.validation.comparing import Expectation
 from converter.validation.lengths import DEFAULT_CALLS, DEFAULT_FRAMES, whole_strides
+from converter.validation.quantized import interpreted
 from converter.validation.references import Reference, reference_for
 from converter.validation.references.interpreted import Interpreted
-from converter.validation.workload import make_trials, replayed, variety
+from converter.validation.workload import GAINS, make_trials, random_stream, replayed, variety
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import Array
 from reactive.streaming import Mode
@@ -36,12 +37,25 @@ class Vectors:
 
 
 def make_vectors(conversion: Conversion) -> Vectors:
+    if conversion.compiled.quantized:
+        opinion = _of_integers(conversion)
+        return _from(opinion, opinion.reference.name)
     try:
         opinion = _vetted(conversion, _opinion(conversion, reference_for(conversion)))
         return _from(opinion, opinion.reference.name)
     except Refusal as refusal:
         origin = f"{Interpreted.name}, not the model's own runtime ({refusal.problem.rstrip('.')})"
     return _from(_opinion(conversion, Interpreted(conversion)), origin)
+
+
+def _of_integers(conversion: Conversion) -> Opinion:
+    """On random input within the calibrated ranges, so that NAME.ranges gives the same test as the data."""
+    compiled, tried = conversion.compiled, []
+    for gain in GAINS:
+        tried.append(interpreted(conversion, [random_stream(compiled, _frames(compiled), _SEED, gain)])[1])
+        if variety(tried[-1].trials) >= 1:
+            break
+    return max(tried, key=lambda opinion: variety(opinion.trials))
 
 
 def _opinion(conversion: Conversion, reference: Reference) -> Opinion:

@@ -1,13 +1,14 @@
 """Random inputs or the user's, arranged both as calls of the source model and as ticks of the compiled step."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from converter.calibration.typical import input_ranges
 from converter.execution.runners import Stream
-from converter.execution.signals import Inputs
+from converter.execution.signals import Fitted, Inputs, rounded_stream
 from converter.execution.streams import fitted
 from converter.options import UsageError
 from converter.pipeline import Compiled
@@ -18,13 +19,13 @@ from converter.validation.references.ticks import TickInterpreter
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.dims import resolve
 from midlevel_tosa.errors import Refusal
-from midlevel_tosa.ir import Array, DType
+from midlevel_tosa.ir import F32, Array, DType
 from midlevel_tosa.model import Model
 from reactive.machine import StepPort
 from reactive.streaming import Mode
 from reactive.streaming.memories import fed_back
 
-_GAINS = (1, 1 / 8, 1 / 64)  # loud inputs reach the ranges' ends, but may saturate a classifier and so hide errors
+GAINS = (1, 1 / 8, 1 / 64)  # loud inputs reach the ranges' ends, but may saturate a classifier and so hide errors
 _LEVELS = 16  # of 256; an output that takes this many is not saturated
 
 _Draw = Callable[[tuple[int, ...]], Array]
@@ -36,10 +37,15 @@ class _Signal:
     gain: float
     rng: np.random.Generator
     compiled: Compiled
+    ranges: Mapping[str, Array]
+    """Those that calibration saw. Each holds 0, so a quieter signal stays inside."""
 
     def frame(self, port: StepPort) -> Array:
         """For indices and counts, 0 and 1 are the safe values. A program's integers are numbers like any other."""
         dtype, shape = port.type.dtype, port.type.static_shape
+        if (extremes := self.ranges.get(port.port.name)) is not None:
+            low, high = extremes if shape else extremes[:, 0]
+            return rounded_stream([port], [[np.asarray(self.gain * self.rng.uniform(low, high, shape), F32)]])[0][0]
         if dtype.kind == "f":
             return np.asarray(self.gain * self.draw(shape), dtype)
         if dtype.kind != "b" and not is_quantized(dtype) and self.compiled.streamed.plan.mode == Mode.PROGRAM:
@@ -81,17 +87,26 @@ class Workload:
 
 
 def trials_for(
-    conversion: Conversion, reference: Reference, inputs: Inputs | None, frames: int | None, seed: int, streams: int = 1
+    conversion: Conversion,
+    reference: Reference,
+    inputs: Inputs | None,
+    frames: int | None,
+    seed: int,
+    streams: int = 1,
+    ranges: Mapping[str, Array] | None = None,
 ) -> Workload:
     """The user's inputs, or else `streams` draws of random ones."""
     if streams < 1:
         raise UsageError("--streams must be at least 1.")
     if inputs is None:
-        drawn = [make_trials(conversion, reference, frames, seed + index) for index in range(streams)]
+        drawn = [make_trials(conversion, reference, frames, seed + index, ranges) for index in range(streams)]
         return Workload([trial for trials in drawn for trial in trials], [])
     if frames is not None or streams > 1:
         raise UsageError("--frames and --streams shape the random input, so they do not go with --input.")
-    data = fitted(conversion.compiled, inputs)
+    return trials_on(conversion, reference, fitted(conversion.compiled, inputs))
+
+
+def trials_on(conversion: Conversion, reference: Reference, data: Fitted) -> Workload:
     trials = [
         _trial(conversion, reference, blocks)
         for stream in data.streams
@@ -130,20 +145,26 @@ def _is_finite(trials: Sequence[Trial]) -> bool:
     return all(np.isfinite(x).all() for trial in trials for call in trial.calls for x in call.results.values())
 
 
-def make_trials(conversion: Conversion, reference: Reference, frames: int | None, seed: int) -> list[Trial]:
-    """Random streams of at least `frames` frames in all."""
+def make_trials(
+    conversion: Conversion,
+    reference: Reference,
+    frames: int | None,
+    seed: int,
+    ranges: Mapping[str, Array] | None = None,
+) -> list[Trial]:
+    """Random streams of at least `frames` frames in all. An input that has `ranges` stays within them."""
     compiled, rng, ports = conversion.compiled, np.random.default_rng(seed), conversion.compiled.machine.inputs
     streams, blocks, ticks = extent(compiled, frames, most_ticks(compiled))
     # A model of magnitudes may take their logarithm or root, and is then defined for positive inputs only.
     draws: list[_Draw] = [lambda shape: rng.standard_normal(shape), lambda shape: rng.uniform(0.05, 1, shape)]
     if compiled.streamed.plan.mode == Mode.UNBOUNDED and scaled_scan(compiled):
-        probe = _random_stream(ports, ticks, _Signal(draws[0], 1, rng, compiled))
+        probe = _random_stream(ports, ticks, _Signal(draws[0], 1, rng, compiled, ranges or {}))
         most = ticks_in_range(compiled, lambda n: _trial(conversion, reference, [probe[:n]]).calls[0].results, ticks)
         streams, blocks, ticks = extent(compiled, frames, most) if most < ticks else (streams, blocks, ticks)
     for draw in draws:
         tried: list[list[Trial]] = []
-        for gain in _GAINS:
-            signal = _Signal(draw, gain, rng, compiled)
+        for gain in GAINS:
+            signal = _Signal(draw, gain, rng, compiled, ranges or {})
             trials = [
                 _trial(conversion, reference, [_random_stream(ports, ticks, signal) for _ in range(blocks)])
                 for _ in range(streams)
@@ -161,11 +182,11 @@ def make_trials(conversion: Conversion, reference: Reference, frames: int | None
     )
 
 
-def random_stream(compiled: Compiled, frames: int | None, seed: int) -> Stream:
+def random_stream(compiled: Compiled, frames: int | None, seed: int, gain: float = 1) -> Stream:
     """Ticks for a measurement that needs no reference."""
     pacing = compiled.machine.pacing
     rng, (_, blocks, ticks) = np.random.default_rng(seed), extent(compiled, frames, pacing.max_frames // pacing.frames)
-    signal = _Signal(lambda shape: rng.standard_normal(shape), 1, rng, compiled)
+    signal = _Signal(lambda shape: rng.standard_normal(shape), gain, rng, compiled, input_ranges(compiled))
     return [tick for _ in range(blocks) for tick in _random_stream(compiled.machine.inputs, ticks, signal)]
 
 

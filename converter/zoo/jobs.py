@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -73,6 +73,10 @@ class Measured(BaseModel):
     warnings: list[str] = []
     opinions: list[str] = []
     """Where the code differs from its reference: whose side other runtimes take."""
+    accuracy: list[dict[str, Any]] = []
+    """With `quantize`: each output's SNR and top-1 agreement against the source runtime."""
+    faults: list[str] = []
+    """With `quantize`: what fails whatever the entry's limits are."""
 
 
 class Reply(BaseModel):

@@ -1,7 +1,8 @@
 """Converts one model, and runs it beside its source runtime."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
@@ -10,11 +11,14 @@ import numpy as np
 from converter.api import Conversion, convert
 from converter.execution.runners import Runner, Stream, board_for, runners_for
 from converter.execution.runners.emulated import EmulatedRunner
+from converter.execution.signals import real_values, rounded_stream
 from converter.options import SCHEMA, UsageError
 from converter.validation.arbitration import Opinion, Ruling, arbitrate, results_of
-from converter.validation.checking import narrowed_reference
+from converter.validation.checking import compare_bits, narrowed_reference
 from converter.validation.comparing import TOLERANCE, Expectation, expectations, given_frames
+from converter.validation.quantized import Accuracy, Origin, accuracy, typical_workload
 from converter.validation.references import Reference, reference_for
+from converter.validation.references.ticks import TickInterpreter
 from converter.validation.workload import Trial, make_trials, replayed, variety
 from converter.zoo import metrics
 from converter.zoo.jobs import Difference, Job, Measured, StepFacts
@@ -28,17 +32,18 @@ from reactive.machine import StepPort
 from reactive.streaming import Mode
 
 _REPORT = "Do not use this code; please report it with the model."
+_INTERPRETED_TICKS = 1000
 
 
 class _Mismatch(Refusal):
     """The two sides differ in more than their values."""
 
 
-def converted(job: Job, model: Path) -> Conversion:
+def converted(job: Job, model: Path, calibration: Sequence[object] = ()) -> Conversion:
     """`strict` is applied to the measurement, so that a warning hides none of its figures."""
     given = job.entry.options | {"strict": False}
     keywords = {name: SCHEMA[name].kind.in_folder(job.places.base, value) for name, value in given.items()}
-    return convert(model, name="model", target=job.target, **keywords)
+    return convert(model, name="model", target=job.target, **keywords | {"calibration": calibration})
 
 
 def measure(job: Job, conversion: Conversion, data_file: Path | None, label_file: Path | None) -> Measured:
@@ -50,15 +55,17 @@ def measure(job: Job, conversion: Conversion, data_file: Path | None, label_file
         names = [name for port in ports for name in port.port.names]
         raise UsageError(f"The model has no output {entry.output!r}. {hint(entry.output or '', names)}")
 
-    samples = load_samples(conversion.compiled, entry.data, data_file, label_file) if entry.data and data_file else None
     wide = conversion.widened()
+    samples = load_samples(wide.compiled, entry.data, data_file, label_file) if entry.data and data_file else None
     reference = reference_for(wide)
     if samples:
-        trials = replayed(conversion, reference, [Trial(blocks, []) for blocks in samples.streams])
+        trials = replayed(wide, reference, [Trial(blocks, []) for blocks in samples.streams])
+    elif conversion.compiled.quantized:
+        trials = typical_workload(conversion, wide, reference, None, entry.frames, seed=0).trials
     else:
         trials = make_trials(conversion, reference, entry.frames, seed=0)
     labels = None if samples is None or samples.labels is None else list(samples.labels)
-    measured_by = partial(_measured, job, conversion, wide, scored, labels)
+    measured_by = partial(_measured, job, conversion, wide, scored, labels, bool(samples))
 
     def ruling() -> Ruling:
         ours = [*results_of(wide, runners_for(wide), trials)]
@@ -84,6 +91,7 @@ def _measured(
     wide: Conversion,
     scored: int,
     labels: list[Array] | None,
+    has_samples: bool,
     reference: Reference,
     trials: Sequence[Trial],
 ) -> Measured:
@@ -93,7 +101,9 @@ def _measured(
     of_source = _expected(wide, reference, trials)
     theirs, notes = of_source[1], [*reference.notes, *filter(None, [reference.rounding])]
     sides = [(runner, runner.name, conversion, of_source) for runner in runners]
-    if wide is not conversion:  # as in `check`; the score is still the narrowed code's, against the source
+    if conversion.compiled.quantized:
+        sides = [(runner, "float", wide, of_source) for runner in runners_for(wide)]
+    elif wide is not conversion:  # as in `check`; the score is still the narrowed code's, against the source
         narrowed = narrowed_reference(conversion, reference)
         of_narrowed = _expected(conversion, narrowed, replayed(conversion, narrowed, trials))
         sides = [(runner, runner.name, conversion, of_narrowed) for runner in runners]
@@ -109,9 +119,25 @@ def _measured(
             differences.append(_difference(back_end, port, ours, values[index], wanted[index]))
             if entry.metric and index == scored and built is conversion:
                 scores.append(_score(entry.metric, port, ours, theirs[index], labels))
-    source_score = None
+    source_score, port, faults, figures = None, ports[scored], list[str](), list[Accuracy]()
+    streams = [rounded_stream(conversion.compiled.machine.inputs, trial.ticks) for trial in trials]
+    if conversion.compiled.quantized:
+        faults, runs = _wrong_bits(conversion, runners, trials, notes), runners[0].run(streams)
+        whole = [replace(column[0], frames=[x for item in column for x in item.frames]) for column in of_source[0]]
+        figures = accuracy(conversion.compiled, runs, whole)
+        if has_samples:
+            faults += [f"{text}." for item in figures if (text := item.shortfall(conversion.options.min_snr))]
+        else:
+            notes.append(Origin.of(conversion, None).caveat)
+        if entry.metric:
+            given = [given_frames(conversion.compiled, scored, [run]) for run in runs]
+            ours = [_known(port, *pair) for pair in zip(given, of_source[0][scored], strict=True)]
+            real = [real_values(port, value) for value in ours]
+            scores.append(_score(entry.metric, wide.compiled.machine.outputs[scored], real, theirs[scored], labels))
     if entry.metric and labels:
-        source_score = _score(entry.metric, ports[scored], theirs[scored], theirs[scored], labels)
+        source_score = _score(
+            entry.metric, wide.compiled.machine.outputs[scored], theirs[scored], theirs[scored], labels
+        )
     if not variety(trials):
         warnings.append("An output hardly varies on these inputs, so the comparison says little about it.")
     return Measured(
@@ -120,11 +146,27 @@ def _measured(
         differences=differences,
         score=(max if entry.metric == "max-error" else min)(scores, default=None),
         source_score=source_score,
-        costs=_costs(job, conversion, runners, trials[0].ticks),
+        costs=_costs(job, conversion, runners, streams[0]),
         step=_step_facts(conversion),
         notes=notes,
         warnings=warnings,
+        accuracy=list(map(asdict, figures)),
+        faults=faults,
     )
+
+
+def _wrong_bits(
+    conversion: Conversion, runners: Sequence[Runner], trials: Sequence[Trial], notes: list[str]
+) -> list[str]:
+    """The interpreter is slow, so it gets only some of the samples."""
+    ticks = sum(len(trial.ticks) for trial in trials)
+    some = trials[:: math.ceil(ticks / _INTERPRETED_TICKS)]
+    notes.append(
+        f"On {len(some)} of the samples, the quantized code is compared bit for bit with {TickInterpreter.name}. "
+        "The differences are the float conversion's."
+    )
+    comparisons, _ = compare_bits(conversion, runners, some, 0)
+    return [f"the code differs from the integer program: {item}. {_REPORT}" for item in comparisons if item.problem]
 
 
 def _expected(

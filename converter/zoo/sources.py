@@ -46,6 +46,19 @@ def find_data(name: str, places: Places) -> Path:
     raise Missing(f"the data file {name} was not found", "Put it beside the manifest, or name its folder with --data.")
 
 
+def find_calibration(entry: Entry, places: Places) -> tuple[list[Path | dict[str, Path]], list[Path]]:
+    """The option `calibration` with its files found as data is, and those files."""
+    given, found, files = entry.options.get("calibration", []), list[Path | dict[str, Path]](), list[Path]()
+    for item in given if isinstance(given, list) else [given]:
+        if isinstance(item, dict):
+            found.append(by_input := {name: find_data(file, places) for name, file in item.items()})
+            files += by_input.values()
+        else:
+            found.append(path := find_data(item, places))
+            files.append(path)
+    return found, files
+
+
 def _fetch(url: str, digest: str, places: Places) -> Path:
     name = Path(urllib.parse.unquote(urllib.parse.urlsplit(url).path))
     kept = places.cache / "downloads" / digest / f"{identifier(name.stem)}{name.suffix}"

@@ -21,6 +21,7 @@ def failures(result: Result) -> Iterator[str]:
                 f"the {item.back_end} code's output {item.output!r} is {item.error:.3g} from {measured.reference} "
                 f"on sample {item.sample}, where {allowed:.3g} is allowed."
             ) + "".join(f" {opinion}" for opinion in measured.opinions)
+    yield from measured.faults
     metric, score, source = entry.metric, measured.score, measured.source_score
     if metric and score is not None and not result.reply.lacks_data:
         ours = f"{metric} is {show(metric, score)}"

@@ -6,7 +6,7 @@ from pathlib import Path
 from converter.options import UsageError
 from converter.zoo.cache import Shelf, may_be_cached
 from converter.zoo.jobs import Job, Reply
-from converter.zoo.sources import Missing, find_data, find_model
+from converter.zoo.sources import Missing, find_calibration, find_data, find_model
 from midlevel_tosa.errors import Refusal
 
 
@@ -32,7 +32,8 @@ def _work(job: Job) -> Reply:
             if not job.places.skip_missing:
                 raise
             reply.lacks_data = f"{missing.problem}, so the input was random and 'threshold' was not applied."
-    data_files = [path for path in (data_file, label_file) if path]
+    calibration, data_files = find_calibration(job.entry, job.places)
+    data_files += [path for path in (data_file, label_file) if path]
     shelf = Shelf(job, model, data_files) if may_be_cached(job) else None
     if shelf and job.places.reuse and (kept := shelf.get()):
         reply.measured, reply.cached = kept, True
@@ -40,7 +41,7 @@ def _work(job: Job) -> Reply:
 
     from converter.zoo.measuring import converted, measure
 
-    conversion = converted(job, model)
+    conversion = converted(job, model, calibration)
     reply.measured = measure(job, conversion, data_file, label_file)
     if shelf:
         shelf.put(reply.measured, conversion.dependencies)

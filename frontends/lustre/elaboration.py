@@ -24,8 +24,8 @@ from reactive import phases
 from reactive.embedding import ModelNode
 from reactive.lus import Node
 
-Importing: TypeAlias = Callable[[Path, Mapping[str, Any]], ModelNode]
-"""Compiles a model file, with the options of its `import`, as far as a node."""
+Importing: TypeAlias = Callable[[str, Path, Mapping[str, Any]], ModelNode]
+"""Compiles a model file, with the name and the options of its `import`, as far as a node."""
 
 _CALLABLE = (syntax.NodeDeclaration, syntax.External, syntax.Import)
 _QUANTIZATION = re.compile(r"(\w+)_((?:in|out)put\d+_(?:scale|zero_point))")
@@ -130,7 +130,7 @@ class Module:
         if not self._importing:
             raise Refusal("this reader imports no models", "Read the program with `converter.convert`.")
         try:
-            node = self._importing(self.folder / item.path, item.options)
+            node = self._importing(item.name, self.folder / item.path, item.options)
         except Refusal as refusal:
             places = [str(place) for place in (refusal.file or item.path, refusal.location) if place]
             raise SourceError(": ".join([*places, refusal.problem]), refusal.remedy, item.place) from None

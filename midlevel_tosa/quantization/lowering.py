@@ -37,7 +37,7 @@ class Shared:
     storage: Storage
     weights: dict[object, Rounded] = field(default_factory=dict)
     narrowed: dict[Value, Fixed] = field(default_factory=dict)
-    """For each float value that has been given a calibrated range, its narrowest form."""
+    """For each float value that has been computed or converted, its narrowest form."""
 
 
 class Lowering:
@@ -54,6 +54,8 @@ class Lowering:
 
     def define(self, old: Value, new: Fixed | Value) -> None:
         if isinstance(new, Fixed):
+            if not new.exponent and new.value.dtype != F32:
+                self.shared.narrowed[old] = new
             self._made[old], new = new, new.value
         else:
             self.plain[old] = new
@@ -142,7 +144,7 @@ class Lowering:
 
     def _converted(self, x: Value, source: Fixed, format: Format) -> Fixed:
         new, old = convert(self.b, source, format), self.shared.narrowed.get(x)
-        if not new.exponent and (not old or new.value.dtype.itemsize < old.value.dtype.itemsize):
+        if not new.exponent and (not old or new.value.dtype.itemsize <= old.value.dtype.itemsize):
             self.shared.narrowed[x] = new
         return new
 

@@ -20,7 +20,7 @@ class Integer:
     """The program's main node, as `as_graph` has it."""
     storage: Storage
     narrowed: dict[Value, Fixed]
-    """The float graph's values that got a calibrated range, each with its integers."""
+    """The float graph's values, each with its narrowest integers. Those with an exponent are missing."""
     widths: dict[str, int]
     """The bits of each layer's input, by its key."""
 
