@@ -28,18 +28,17 @@ def input_ranges(compiled: Compiled) -> dict[str, Array]:
     return {port.port.name: storage.ranges.of(x) for port, x in pairs if x.dtype == F32}
 
 
-def excerpt(compiled: Compiled, options: Options, steps: int, count: int, unit: int, seed: int) -> list[Stream]:
-    """About `count` pieces of `steps` steps from all over the data, or more and shorter ones if the recordings are.
+def excerpt(compiled: Compiled, options: Options, count: int, lengths: range, seed: int) -> list[Stream]:
+    """`count` pieces of the longest of these `lengths` from all over the data, or more and shorter ones if need be.
 
-    A piece has a multiple of `unit` frames, and starts where a window of its recording does.
+    Where no recording has the least length, they are joined and repeated.
     """
     assert compiled.quantized
     program, plan = compiled.quantized.float_program, compiled.streamed.plan
     recordings, step = data.read(Streamed(program, plan), options.calibration).streams, program.pacing.frames
-    window, unit = (plan.window or 1) if plan.mode == Mode.WINDOWS else 1, math.lcm(unit, step)
-    least = math.lcm(unit, window) if plan.mode == Mode.WINDOWS else -(-(plan.window or 1) // unit) * unit
-    size = max(steps * step // unit * unit, least)
+    least, size, unit = lengths[0], lengths[-1], lengths.step
     if not (long := [x for x in recordings if len(x[0]) >= least]):
+        window = plan.window if plan.window and plan.mode == Mode.WINDOWS else 1
         whole = [np.concatenate([x[: len(x) // window * window] for x in xs]) for xs in zip(*recordings, strict=True)]
         long = [[x.take(range(max(len(x), least)), 0, mode="wrap") for x in whole]]
     pieces = [

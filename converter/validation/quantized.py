@@ -110,10 +110,14 @@ def _data(conversion: Conversion, inputs: Inputs | None, frames: int | None, see
         return None
     count, blocks, ticks = extent(compiled, frames, most_ticks(compiled))
     plan, step = compiled.streamed.plan, compiled.machine.pacing.frames
-    unit = math.lcm(plan.window, step) if plan.window and not plan.hop else step
+    length, unit = blocks * ticks * step, math.lcm(plan.window or 1, step) if not plan.hop else step
+    if frames:  # the user's choice, even if the data has to be repeated
+        return Fitted(typical.excerpt(compiled, options, count * streams, range(length, length + 1, step), seed), [])
     unit = whole_strides(compiled) if plan.mode == Mode.UNBOUNDED else unit
-    count *= streams * (1 if frames else _PIECES)
-    return Fitted(typical.excerpt(compiled, options, blocks * ticks, count, unit, seed), [])
+    least = plan.window or min(step * max(port.first_tick for port in compiled.machine.outputs), length)
+    least += -least % unit
+    lengths = range(least, max(length, least) + 1, unit)
+    return Fitted(typical.excerpt(compiled, options, count * streams * _PIECES, lengths, seed), [])
 
 
 def interpreted(conversion: Conversion, streams: Sequence[Stream]) -> tuple[Compiled, Opinion]:

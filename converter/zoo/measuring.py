@@ -96,7 +96,7 @@ def _measured(
     trials: Sequence[Trial],
 ) -> Measured:
     """`wide` has the source's weights, and `scored` is the output that the metric judges."""
-    entry, warnings, ports = job.entry, conversion.warnings, conversion.compiled.machine.outputs
+    entry, warnings = job.entry, conversion.warnings
     runners = runners_for(conversion)
     of_source = _expected(wide, reference, trials)
     theirs, notes = of_source[1], [*reference.notes, *filter(None, [reference.rounding])]
@@ -113,13 +113,13 @@ def _measured(
     differences, scores = [], []
     for runner, back_end, built, (wanted, values) in sides:
         runs = runner.run([trial.ticks for trial in trials])
-        for index, port in enumerate(ports):
+        for index, port in enumerate(built.compiled.machine.outputs):
             given = [given_frames(built.compiled, index, [run]) for run in runs]
             ours = [_known(port, frames, expected) for frames, expected in zip(given, wanted[index], strict=True)]
             differences.append(_difference(back_end, port, ours, values[index], wanted[index]))
             if entry.metric and index == scored and built is conversion:
                 scores.append(_score(entry.metric, port, ours, theirs[index], labels))
-    source_score, port, faults, figures = None, ports[scored], list[str](), list[Accuracy]()
+    port, faults, figures = wide.compiled.machine.outputs[scored], list[str](), list[Accuracy]()
     streams = [rounded_stream(conversion.compiled.machine.inputs, trial.ticks) for trial in trials]
     if conversion.compiled.quantized:
         faults, runs = _wrong_bits(conversion, runners, trials, notes), runners[0].run(streams)
@@ -132,12 +132,11 @@ def _measured(
         if entry.metric:
             given = [given_frames(conversion.compiled, scored, [run]) for run in runs]
             ours = [_known(port, *pair) for pair in zip(given, of_source[0][scored], strict=True)]
-            real = [real_values(port, value) for value in ours]
-            scores.append(_score(entry.metric, wide.compiled.machine.outputs[scored], real, theirs[scored], labels))
+            real = [real_values(conversion.compiled.machine.outputs[scored], value) for value in ours]
+            scores.append(_score(entry.metric, port, real, theirs[scored], labels))
+    source_score = None
     if entry.metric and labels:
-        source_score = _score(
-            entry.metric, wide.compiled.machine.outputs[scored], theirs[scored], theirs[scored], labels
-        )
+        source_score = _score(entry.metric, port, theirs[scored], theirs[scored], labels)
     if not variety(trials):
         warnings.append("An output hardly varies on these inputs, so the comparison says little about it.")
     return Measured(
