@@ -15,9 +15,10 @@ from converter.calibration.comparing import as_given, snr_db
 from converter.calibration.running import Recording, Runner
 from converter.pipeline.compiled import Quantized
 from midlevel_tosa.errors import Location
-from midlevel_tosa.ir import Array, Operation, Value
+from midlevel_tosa.ir import I8, Array, Operation, Value
 from midlevel_tosa.quantization.flow import MASKED, Flow, is_move
 from midlevel_tosa.quantization.formats import Fixed, Format
+from midlevel_tosa.quantization.storage import Storage
 from reactive.quantizing.probes import Probe, probe
 
 _SETTLED = {"tanh": 4.0, "sigmoid": 8.0}  # beyond these, a function is within 1e-3 of its limit
@@ -79,7 +80,7 @@ def _errors(quantized: Quantized, streams: list[Recording]) -> Iterator[tuple[Va
     floats = probe(quantized.float_program, flow.graph, {x for x in forms if forms[x].value in integers.values})
     ours, theirs = _places(integers), _places(floats)
     columns = {
-        x: _columns(theirs[x], ours[forms[x].value], forms[x], flow, x)
+        x: _columns(theirs[x], ours[forms[x].value], forms[x], integer.storage, x)
         for x in flow.values
         if x in theirs and len(theirs[x]) == len(ours[forms[x].value])
     }
@@ -108,9 +109,17 @@ def _places(shown: Probe) -> dict[Value, Array]:
     return shown.samples(np.arange(shown.program.outputs[0].type.size)[None])
 
 
-def _columns(theirs: Array, ours: Array, form: Fixed, flow: Flow, x: Value) -> list[Array]:
+def _columns(theirs: Array, ours: Array, form: Fixed, storage: Storage, x: Value) -> list[Array]:
     """What is known of each element. A masked one has no true size, so it does not count."""
-    limits = *Format(form.value.dtype, form.scale).limits, *_relevant(flow, x), MASKED if x in flow.masked else -np.inf
+    least, most = Format(form.value.dtype, form.scale).limits
+    low, high = np.array(_relevant(storage.flow, x))
+    if form.value.dtype != I8:  # these cover what calibration saw, unless they are for one reader that needs less
+        seen, reach = storage.ranges.of(x), most * form.scale
+        low, high = (
+            np.where(seen[0] < -reach, np.fmax(low, -reach), low),
+            np.where(seen[1] > reach, np.fmin(high, reach), high),
+        )
+    limits = least, most, low, high, MASKED if x in storage.flow.masked else -np.inf
     return [part.ravel() for part in np.broadcast_arrays(theirs, ours, form.scale, form.zero_point, *limits)]
 
 

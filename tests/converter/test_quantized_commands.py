@@ -200,3 +200,14 @@ def test_the_zoo_scores_the_integers_and_sees_other_calibration_data(folder):
     np.save(folder / "store/typical.npy", DATA / 10)
     limit, threshold = judged()[1]
     assert "less than 20" in limit and "threshold" in threshold
+
+
+def test_a_cell_state_that_only_its_tanh_clips_does_not_count_as_saturated():
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 17]>
+    g (float[T, 1, 1] x) => (float[T, 1, 1, 1] y)
+    <float[1, 4, 1] w = {0.5, 0.5, 0.1, 0.3}, float[1, 4, 1] r = {0.1, 0.2, 0.1, 0.2},
+     float[1, 8] b = {2, 0, 4, 2, 0, 0, 0, 0}> { [cell] y = LSTM<hidden_size = 1>(x, w, r, b) }""")
+    x = np.random.default_rng(0).normal(0, 1, (200, 1, 1)).astype("f")  # the state settles near 50
+    conversion = converter.convert(model, calibration=x, **INT8 | {"quantize": "int16x8"})
+    (cell,) = (layer for layer in converter.quantization_errors(conversion) if "cell" in layer.layer)
+    assert cell.saturated == 0 and cell.snr > 30
