@@ -1,12 +1,12 @@
 """The top of NAME.c: a small function for each primitive in use, with intrinsics and again in plain C99."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from codegen.emit import c_fast_math
 from codegen.emit.header import c_type
-from codegen.loops.expr import Access, Op, Type, Var
+from codegen.loops.expr import Access, Const, Op, Type, Var, number
 from codegen.loops.primitives import spelling
 from codegen.targets.description import Native, Target, native_key
 from midlevel_tosa.ir import BOOL, F32, I32
@@ -65,6 +65,25 @@ INLINE float square_root(float a) {
 #endif
     return a;
 }"""
+# The portable form works on the bits, so that no compiler flag can change it.
+_NEAREST = """\
+INLINE int32_t nearest_integer(float a) {
+#if defined(__GNUC__) && defined(__arm__) && defined(__ARM_FP) && __ARM_FP & 4
+    int32_t whole;
+    __asm__("vcvtr.s32.f32 %0, %1" : "=t"(whole) : "t"(a));
+    return whole;
+#else
+    uint32_t bits, size, shift;
+    COPY(&bits, &a, sizeof bits);
+    size = bits & 0x7FFFFFFFu;
+    if (size < 0x3F000000u || size > 0x7F800000u) return 0;
+    if (size >= 0x4F000000u) return bits >> 31 ? INT32_MIN : INT32_MAX;
+    shift = 158 - (size >> 23);
+    size = size << 8 | 0x80000000u;
+    size = (uint32_t)((size + ((uint64_t)1 << (shift - 1)) - 1 + ((uint64_t)size >> shift & 1)) >> shift);
+    return bits >> 31 ? -(int32_t)size : (int32_t)size;
+#endif
+}"""
 # Declared here, as a freestanding compiler has no <math.h>.
 _LIBM = {
     "rem": "float fmodf(float, float);",
@@ -72,6 +91,7 @@ _LIBM = {
     "cos": "float cosf(float);",
     "pow": "float powf(float, float);",
     "sqrt": _SQUARE_ROOT,
+    "nearest": _NEAREST,
 }
 
 
@@ -112,7 +132,7 @@ class Prelude:
 
     def inline(self, op: Op) -> str | None:
         """The template of a scalar primitive that needs no function."""
-        if op.name in _LIBM and op.type.dtype == F32:
+        if op.name in _LIBM and op.args[0].type.dtype == F32:
             self._libm.add(op.name)
         if (
             op.type.lanes > 1
@@ -140,6 +160,16 @@ class Prelude:
         native = f"if (FAST_MATH_FENCES) {{ {fenced} }} {native}" if fenced else native
         parameters = [f"{self.type(arg.type)} {letter}" for arg, letter in zip(op.args, names, strict=True)]
         return self._define(name, result, parameters, portable, native)
+
+    def with_immediate(self, op: Op) -> str | None:
+        """The name of a function of the first operand alone, if the target has the second in its instruction."""
+        own, value = self.target.natives.get(f"{native_key(op)}_immediate"), number(op.args[-1])
+        if not own or not value:
+            return None
+        count, result = abs(int(value)), self.type(op.type)
+        spread = self.primitive(Op(op.type, "splat", (Const(Type(op.type.dtype), value),)))
+        bodies = f"return {self.primitive(op)}(a, {spread}({value}));", f"return {own.c.format('a', count, T=result)};"
+        return self._define(f"{native_key(op)}_by{count}", result, [f"{result} a"], *bodies)
 
     def _guarded(self, op: Op, names: str) -> tuple[str, str]:
         """The bodies of a primitive that has to withstand -ffast-math."""
@@ -226,8 +256,8 @@ class Prelude:
     def _vector_access(self, is_load: bool, access: Access) -> str:
         type, element = self.type(access.type), Type(access.memory).element
         places = [f"(({'const ' * is_load}{element} *)p)[{i * access.stride}]" for i in range(access.count)]
-        gather = self.target.natives.get(f"gather_{access.type}")
-        if is_load and gather and access.count == access.type.lanes and access.memory == access.type.dtype:
+        gather = self.target.natives.get(native_key(replace(access, stride=1), "gather"))
+        if is_load and gather and access.stride != 1:
             offsets = ", ".join(str(i * access.stride * access.memory.itemsize) for i in range(access.count))
             return f"return {gather.c.format('p', offsets, T=type)};"
         if is_load and not access.is_whole:

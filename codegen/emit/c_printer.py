@@ -156,6 +156,8 @@ class _Printer:
             case Op(_, _, args):
                 if template := self.prelude.inline(expr):
                     return template.format(*map(self.operand, args))
+                if function := self.prelude.with_immediate(expr):
+                    return f"{function}({self.expr(args[0])})"
                 return f"{self.prelude.primitive(expr)}({', '.join(map(self.expr, args))})"
         raise AssertionError(expr)
 

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from codegen.kernels.rules import rewrite
 from midlevel_tosa.builder import Builder
-from midlevel_tosa.ir import F32, Attrs, Operation, Value
+from midlevel_tosa.ir import F32, I32, Attrs, Operation, Value
 from midlevel_tosa.passes.polyphase import transposed_as_convolution
 
 _MAX_POWER = 4
+_EXACT = 1 << 24  # a float holds every integer up to this
 
 
 @rewrite("softmax")
@@ -60,6 +61,18 @@ def _with_multiplier(b: Builder, op: Operation, operands: list[Value]) -> Value 
         return b.op("conv2d", x, b.transpose(weights, [3, 0, 1, 2]), bias, **op.attrs)
     repeated = b.reshape(b.broadcast(b.unsqueeze(x, 4), (*x.shape, multiplier)), (*x.shape[:3], -1))
     return b.op(op.name, repeated, b.reshape(weights, (height, width, -1, 1)), bias, **op.attrs)
+
+
+@rewrite("cast")
+def _clamp_as_integers(b: Builder, op: Operation, operands: list[Value]) -> Value | None:
+    """Comparing integers is cheaper than comparing floats. NaN becomes 0, so that must lie between the limits."""
+    clamp = operands[0].made_by("clamp")
+    if not clamp or clamp.result.dtype != F32 or op.result.dtype != I32:
+        return None
+    low, high = clamp.attrs["min"], clamp.attrs["max"]
+    if not -_EXACT <= low <= 0 <= high <= _EXACT or low % 1 or high % 1:
+        return None
+    return b.op("clamp", b.cast(clamp.operands[0], I32), min=int(low), max=int(high))
 
 
 @rewrite("pow")

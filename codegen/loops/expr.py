@@ -318,6 +318,8 @@ def shuffle(x: Expr, lanes: list[int]) -> Expr:
         return x
     if len(lanes) == 1 and isinstance(x, Op) and x.name == "vector":
         return x.args[lanes[0]]
+    if len(lanes) == 1 and isinstance(x, Const) and not isinstance(x.value, tuple):
+        return Const(Type(x.type.dtype), x.value)
     return Op(Type(x.type.dtype, len(lanes)), "shuffle", (x,), tuple(lanes))
 
 

@@ -68,6 +68,8 @@ FLOAT = {
     "eq": _operator("==", "fcmp oeq"),
     "ne": _operator("!=", "fcmp une"),
     "sqrt": _library("square_root", "sqrt"),
+    # The nearest int32, with ties to even. It saturates, and NaN gives 0.
+    "nearest": Spelling("nearest_integer({0})"),
     "sin": _library("sinf", "sin"),
     "cos": _library("cosf", "cos"),
     "pow": _library("powf", "pow", 2),

@@ -14,7 +14,8 @@ class Native:
     """A target's own spelling of a primitive, as in `loops.primitives`. An empty one keeps the portable spelling.
 
     For a load or a store, {0} is the address, {1} the value stored, {count} the number of lanes and
-    {offset} the access's offset. For a gather, {1} lists the lanes' offsets in bytes.
+    {offset} the access's offset. For a gather, {1} lists the lanes' offsets in bytes. For a shift whose key ends in
+    "_immediate", {1} is the size of its constant count.
     """
 
     c: str = ""
@@ -36,7 +37,7 @@ class Dot:
     - "lanes": one word of input, in every lane, with a word of weights for each channel;
     - "planes": the same, but a vector of weights holds every channel's first weight, and then their second;
     - "halves": two words of input, with the even and the odd bytes of one word of weights;
-    - "across": whole vectors of both, summed into a scalar.
+    - "across": whole vectors of both, summed into a scalar. A short last step takes fewer and wider lanes.
     """
 
     primitive: str
@@ -50,6 +51,12 @@ class Dot:
     @property
     def sums_in_vectors(self) -> bool:
         return self.form in ("lanes", "planes")
+
+    def padded(self, length: int) -> int:
+        """How many products the steps over this many inputs take."""
+        rest = length % self.depth
+        last = max(4, 1 << (rest - 1).bit_length()) if self.form == "across" else self.depth
+        return length - rest + last if rest else length
 
 
 SLOW_PRIMITIVES = {

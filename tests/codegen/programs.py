@@ -42,8 +42,8 @@ void _start(void) {
     host(5, (int[]){file, (int)memory, sizeof memory});
     host(0x18, (void *)0x20026);
 }
-static uint64_t stack[256];
-__attribute__((section(".vectors"))) void *const vectors[] = {stack + 256, _start, fault, fault};
+static uint64_t stack[1024];
+__attribute__((section(".vectors"))) void *const vectors[] = {stack + 1024, _start, fault, fault};
 #else
 /* Linux's write(1, data, size) and exit(0). */
 void finish(const void *data, size_t size);

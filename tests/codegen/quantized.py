@@ -70,6 +70,7 @@ def _convolutions(c):
         layer(c, "conv2d", ring, (9, 3, 1, 7), 9, dilation=(2, 1)),
         layer(c, "depthwise_conv2d", x, (3, 2, 12, 1), 12, pad=pad),
         layer(c, "depthwise_conv2d", ring, (5, 1, 7, 1), 7, input_zp=11),
+        layer(c, "depthwise_conv2d", c.b.transpose(c.input((1, 5, 3, 3), I16), (0, 2, 3, 1)), (2, 2, 5, 1), 5),
         layer(c, "transpose_conv2d", x, (3, 1, 3, 12), 3, stride=(1, 2), out_pad=(0, 0, -1, 0)),
     ]
     return [as_int32(c, total) for total in sums]
@@ -97,8 +98,40 @@ def _arithmetic(c):
     return [c.b.concat(results, 0)]
 
 
+def _gates(c):
+    """Chains in which the ranges make some wrapping and saturating needless, and some only nearly so."""
+    x, results = c.given(edgy(c, 203, I16)), []
+    entries = edgy(c, 513, I16)
+    entries[:2], entries[-2:] = -32768, 32767
+    for shift in (6, 7):
+        gate = c.b.pointwise("arithmetic_right_shift", c.b.op("table", x, table=entries), shift, round=True)
+        gate = c.b.cast(c.b.cast(gate, I16), I32)
+        results += [c.b.pointwise("mul", gate, factor, shift=9) for factor in (gate, 65535, 65536, -65536)]
+        results += [rescale(c, gate, (1 << 30) + 77, shift, I32) for shift in (13, 14, 15, 16)]
+        results += [c.b.cast(rescale(c, gate, (1 << 30) + more, 30, I16), I32) for more in (-40000, 40000)]
+        results += [c.b.op("clamp", gate, min=low, max=high) for low, high in ((-32767, 32767), (-32768, 32766))]
+    special = [
+        np.nan,
+        np.inf,
+        -np.inf,
+        2.0**31,
+        -(2.0**31),
+        2.0**31 - 128,
+        2.0**23 + 1,
+        32767.5,
+        -32768.5,
+        1e-40,
+        0.49999997,
+    ]
+    real = c.given(np.float32([*special, *np.arange(-96, 96) / 4]))
+    results += [c.b.cast(c.b.cast(real, dtype), I32) for dtype in (I8, I16, I32)]
+    limits = ((-32768.0, 32767.0), (-3.0, 20.0), (2.0, 9.0), (-1.5, 2.5))
+    results += [c.b.cast(c.b.op("clamp", real, min=low, max=high), I32) for low, high in limits]
+    return [c.b.concat(results, 0)]
+
+
 @cache
 def sample(seed=0):
     """One graph with all of them, and its inputs."""
-    c, kinds = Case(seed), (_dense, _long_sums, _convolutions, _rescales, _arithmetic)
+    c, kinds = Case(seed), (_dense, _long_sums, _convolutions, _rescales, _arithmetic, _gates)
     return c.b.finish([result for kind in kinds for result in kind(c)]), c.inputs

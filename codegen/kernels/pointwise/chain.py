@@ -7,6 +7,7 @@ gets every activation, residual connection and requantization without knowing of
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -14,10 +15,11 @@ import numpy as np
 from codegen.kernels import copies
 from codegen.kernels.kernel import Kernel, Span, Tensor, line_of, register_constant
 from codegen.kernels.pointwise import fixed_point, operators, tables
-from codegen.loops.expr import Expr, Op, shuffle
+from codegen.kernels.pointwise.intervals import Intervals
+from codegen.loops.expr import Expr, Op, shuffle, vector
 from codegen.tasks.tree import Task
 from codegen.tasks.views import View
-from midlevel_tosa.ir import Array, Operation, Value
+from midlevel_tosa.ir import I64, Array, Operation, Value
 
 Locate = Callable[[Tensor, Expr], tuple[Expr, int]]
 """Gives the address of a position on the vector axis in a tensor of the task's shape, and the stride to the next."""
@@ -26,7 +28,7 @@ Locate = Callable[[Tensor, Expr], tuple[Expr, int]]
 class Chain:
     def __init__(self, k: Kernel, task: Task) -> None:
         self.k, self.task = k, task
-        self.views = dict(task.reads)
+        self.views, self.intervals = dict(task.reads), Intervals(task)
         self.writes = [(value, k.tensor(view, "out", writable=True)) for value, view in task.writes]
         self._tensors: dict[object, Tensor] = {}
         self._tables: dict[Operation, Expr] = {}
@@ -40,8 +42,15 @@ class Chain:
     def widest(self) -> int:
         """The most lanes that its operations can be computed in."""
         values = [value for value, _ in self.task.reads + self.task.writes]
-        wide = any(value.dtype.itemsize == 8 for value in values) or any(map(operators.is_scalar_only, self.task.chain))
+        others = [op for op in self.task.chain if not self._rescales_wide_sum(op)]
+        wide = any(value.dtype.itemsize == 8 for value in values) or any(map(operators.is_scalar_only, others))
         return 1 if wide else self.k.target.lanes
+
+    def _rescales_wide_sum(self, op: Operation) -> bool:
+        """That is done lane by lane, and what follows is in vectors again."""
+        return (
+            op.name == "rescale" and op.operands[0].op is self.task.anchor is not None and op.operands[0].dtype == I64
+        )
 
     @property
     def line(self) -> int:
@@ -76,9 +85,15 @@ class Chain:
         if span.lanes <= self.widest or result is None:
             self.emit(span, locate, result)
             return
-        result = result if isinstance(result, Op) and result.name == "vector" else self.k.let(result)
+        result = self._held(result)
         for lane in range(span.count):
             self.emit(Span(span.start + lane), locate, shuffle(result, [lane]))
+
+    def _held(self, result: Expr) -> Expr:
+        """A vector of 64-bit lanes is never built, as few targets have them."""
+        if isinstance(result, Op) and result.name == "vector" and result.type.dtype == I64:
+            return replace(result, args=tuple(map(self.k.let, result.args)))
+        return self.k.let(result)
 
     def emit(self, span: Span, locate: Locate, result: Expr | None) -> None:
         """All reads come before the first write, so that a result may replace an operand."""
@@ -104,23 +119,25 @@ class Chain:
             return values[value]
 
         if self.task.anchor and result:
-            values[self.task.anchor.result] = k.let(result)
+            values[self.task.anchor.result] = self._held(result)
         for op in self.task.chain:
             if op.name == "rescale" and not fixed_point.needs_64_bits(op):
 
                 def parameter(array: Array, name: str, op: Operation = op) -> Expr:
                     return fetch((op, name), View.of(array).broadcast(self.task.shape), name)
 
-                value = fixed_point.Rescale(k, op, parameter, *self._range(op)).of(get(op.operands[0]))
+                value = fixed_point.Rescale(k, op, parameter, *self._range(op), self.intervals).of(get(op.operands[0]))
             elif op.name == "rescale":
-                x, multiplier, shift = map(get, op.operands)
-                value = fixed_point.wide_rescale(k, op, x, multiplier, shift, *self._range(op))
-            elif op in self._clamps.values():
+                lanes = ([shuffle(get(operand), [lane]) for operand in op.operands] for lane in range(span.count))
+                scalars = [fixed_point.wide_rescale(k, op, x, m, shift, *self._range(op)) for x, m, shift in lanes]
+                value = vector(scalars, span.lanes)
+            elif op in self._clamps.values() or self.intervals.changes_nothing(op):
                 value = get(op.operands[0])
             elif op.name == "table":
                 value = tables.look_up(k, self._table(op), get(op.operands[0]), op.operands[0].dtype, span.count)
             else:
-                value = operators.compute(k, op, [get(operand) for operand in op.operands])
+                args = [get(operand) for operand in op.operands]
+                value = fixed_point.in_one_word(k, op, args, self.intervals) or operators.compute(k, op, args)
             values[op.result] = k.let(value)
         for value, (_, tensor) in [(get(write[0]), write) for write in self.writes]:
             pointer, stride = locate(tensor, span.start)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from codegen.kernels.kernel import Kernel
+from codegen.kernels.pointwise.intervals import Interval, Intervals
 from codegen.loops.expr import (
     Expr,
     Op,
@@ -65,6 +66,33 @@ def rounded_product(k: Kernel, a: Expr, b: Expr, shift: int) -> Expr:
     return (high << (32 - shift)) + (apply("lshr", halves + 1, 1) if shift > 1 else halves - apply("lshr", halves, 1))
 
 
+def in_one_word(k: Kernel, op: Operation, args: list[Expr], intervals: Intervals) -> Expr | None:
+    """A shorter form of a shifted product or a rounding shift, if adding the half cannot overflow."""
+    if op.result.dtype != I32:
+        return None
+    if op.name == "mul":
+        value, count, reach = args[0] * args[1], int(op.attrs["shift"]), intervals.product(op)
+    elif op.name == "arithmetic_right_shift" and op.attrs["round"]:
+        value, count, reach = args[0], int(number(args[1]) or 0), intervals[op.operands[0]]
+    else:
+        return None
+    if not 0 < count < 32 or reach.bits > 32:
+        return None
+    if k.target.has("round_shift", value.type) or (reach + (1 << (count - 1))).bits > 32:
+        return rounding_shift(k, value, const(count, value.type))
+    return (value + (1 << (count - 1))) >> count
+
+
+def saturated(k: Kernel, value: Expr, reach: Interval, low: int, high: int) -> Expr:
+    """`reach` holds the value."""
+    is_low, is_high = low > max(reach.low, _LOWEST), high < min(reach.high, _HIGHEST)
+    bits = {(-128, 127): 8, (-32768, 32767): 16}.get((low, high))
+    if (is_low or is_high) and k.target.has(f"saturate{bits}", value.type):
+        return apply(f"saturate{bits}", value)
+    value = maximum(value, low) if is_low else value
+    return minimum(value, high) if is_high else value
+
+
 def _high_word(k: Kernel, a: Expr, b: Expr) -> Expr:
     return apply("mul_high", a, b) if k.target.has("mul_high", a.type) else shifted_product(k, a, b, 0, 32)
 
@@ -98,12 +126,12 @@ class _Scale:
     shift: Array
     is_double: bool
     bits: int
-    """Those of the input less its zero point, at most."""
+    """Those of the input less its zero point, with the sign."""
     overflows: bool
     """Whether shifting the input left, to where a product with 31 fraction bits needs it, could change a result."""
 
     @staticmethod
-    def of(op: Operation) -> "_Scale":
+    def of(op: Operation, x: Interval) -> "_Scale":
         multiplier, shift = (operand.constant for operand in op.operands[1:])
         assert multiplier is not None and shift is not None
         # A dead channel may take any shift, so it need not keep the others from a short form.
@@ -112,10 +140,10 @@ class _Scale:
         if not is_double:
             spare = max(0, min(31 - int(multiplier.max()).bit_length(), 33 - int(shift.min()), 62 - int(shift.max())))
             multiplier, shift = multiplier << spare, shift + spare
-        bits, left = 8 * op.operands[0].dtype.itemsize + 1, np.maximum(31 - shift, 0)
+        bits, left = (x + -op.attrs["input_zp"]).bits, np.maximum(31 - shift, 0)
         # An input that is saturated first does no harm if the result then saturates too.
         saturates = multiplier * ((_HIGHEST >> left) << left) >> 31 > magnitude(op.result.dtype, op.attrs["output_zp"])
-        overflows = (left > 0) & (bits + left > 31) & (multiplier > 0) & ~saturates
+        overflows = (left > 0) & (bits + left > 32) & (multiplier > 0) & ~saturates
         return _Scale(multiplier, shift, is_double, bits, bool(overflows.any()))
 
 
@@ -126,7 +154,7 @@ def needs_64_bits(op: Operation) -> bool:
         return True
     if (multiplier.constant < 0).any() or (x.dtype == I32 and op.attrs["input_zp"] != 0):
         return True
-    scale = _Scale.of(op)
+    scale = _Scale.of(op, Interval.of_type(x.dtype))
     has_plain_limits = op.result.dtype.itemsize < 4 or (op.result.dtype == I32 and not op.attrs["output_zp"])
     return scale.overflows and not (has_plain_limits and scale.shift.max() <= 31)
 
@@ -152,22 +180,33 @@ class Rescale:
     fetch: Callable[[Array, str], Expr]
     low: int
     high: int
+    intervals: Intervals
 
     def __post_init__(self) -> None:
-        self.scale = _Scale.of(self.op)
+        self.scale = _Scale.of(self.op, self.intervals[self.op.operands[0]])
+        self.reach = self.intervals.unlimited(self.op) or Interval(_LOWEST - 1, _HIGHEST + 1)
 
     def of(self, x: Expr) -> Expr:
         multiplier, shift, bits = self.scale.multiplier, self.scale.shift, self.scale.bits
         x, zero_point = x - self.op.attrs["input_zp"], int(self.op.attrs["output_zp"])
         if ((multiplier > 0) & (multiplier & (multiplier - 1) == 0)).all():
             right = (shift - np.log2(multiplier).astype(I64)).astype(I32)
-            if (right <= 0).all() and (bits - right.min() < 31 or not (right.any() or zero_point)):
+            if (right <= 0).all() and bits - right.min() + bool(zero_point) <= 32 and abs(zero_point) < 1 << 30:
                 # A power of two that only shifts a narrow value left, as before an addition, rounds nothing.
                 return self._saturated((x << self.fetch(-right, "left")) + zero_point)
             if 0 < right.min() <= right.max() < 32 and abs(zero_point) < 1 << 30 and not self.scale.is_double:
                 return self._saturated(rounding_shift(self.k, x, self.fetch(right, "right")) + zero_point)
         if shift.min() > 31 and self.k.target.has("round_shift", x.type):
             return self._saturated(self._with_rounding_shift(self.k.let(x), multiplier, shift) + zero_point)
+        left = max(32 - int(shift.min()), 0)
+        if (
+            x.type.lanes == 1
+            and not self.scale.is_double
+            and bits + left <= 32
+            and shift.max() + left < 55
+            and abs(zero_point) < 256
+        ):
+            return self._saturated(self._in_one_multiply_add(x << left, multiplier, shift + left, zero_point))
         offset = (1 << np.maximum(shift - 33, 0)) + (zero_point << np.maximum(shift - 32, 0))
         if shift.min() > 32 and np.abs(offset).max() < 1 << 30:
             return self._saturated(self._from_high_word(self.k.let(x), multiplier, shift, offset.astype(I32)))
@@ -179,16 +218,20 @@ class Rescale:
             value = self._from_both_words(self.k.let(x), multiplier, shift.astype(I32))
         else:
             value = self._in_two_steps(x, multiplier, shift, bits)
-        if self.high - zero_point < _HIGHEST:
-            value = minimum(value, self.high - zero_point)
-        return (maximum(value, self.low - zero_point) if self.low - zero_point > _LOWEST else value) + zero_point
+        return (
+            saturated(self.k, value, self.reach + -zero_point, self.low - zero_point, self.high - zero_point)
+            + zero_point
+        )
 
     def _saturated(self, value: Expr) -> Expr:
-        bits = {(-128, 127): 8, (-32768, 32767): 16}.get((self.low, self.high))
-        if self.k.target.has(f"saturate{bits}", value.type):
-            return apply(f"saturate{bits}", value)
-        value = maximum(value, self.low) if self.low > _LOWEST else value
-        return minimum(value, self.high) if self.high < _HIGHEST else value
+        return saturated(self.k, value, self.reach, self.low, self.high)
+
+    def _in_one_multiply_add(self, x: Expr, multiplier: Array, shift: Array, zero_point: int) -> Expr:
+        """For scalars and shifts from 32. The 64-bit addend rounds, once or twice, and adds the zero point."""
+        nudge = (1 << (shift - 1)) + (zero_point << shift) + (self.scale.is_double << 30)
+        product = apply("mul_low", convert(x, I64), convert(self.fetch(multiplier, "multiplier"), I64))
+        word = convert((product + self.fetch(nudge, "nudge")) >> 32, I32)
+        return word >> self.fetch((shift - 32).astype(I32), "right")
 
     def _with_rounding_shift(self, x: Expr, multiplier: Array, shift: Array) -> Expr:
         is_double = self.scale.is_double
@@ -203,10 +246,8 @@ class Rescale:
         if is_double and self.low < self.op.attrs["output_zp"]:
             # The first rounding leans away from zero. After a ReLU the negative side does not matter.
             word = (_scaled(self.k, x, scale, True, 31) + (x >> 31)) >> 1
-        elif x.type.lanes == 1:  # one multiply-add of 64 bits rounds both times
-            nudge = self.fetch((offset.astype(I64) << 32) + (is_double << 30), "nudge")
-            word = convert((apply("mul_low", convert(x, I64), convert(scale, I64)) + nudge) >> 32, I32)
-            return word >> self.fetch((shift - 32).astype(I32), "right")
+        elif x.type.lanes == 1:
+            return self._in_one_multiply_add(x, multiplier, shift, int(self.op.attrs["output_zp"]))
         else:
             word = _scaled(self.k, x, scale, is_double, 32)
         return (word + self.fetch(offset, "offset")) >> self.fetch((shift - 32).astype(I32), "right")
@@ -224,7 +265,7 @@ class Rescale:
         """A product rounded to 31 fraction bits, between a left and a right shift."""
         k, is_double = self.k, self.scale.is_double
         left, right = np.maximum(31 - shift, 0).astype(I32), np.maximum(shift - 31, 0).astype(I32)
-        if left.any() and bits + left.max() > 31:
+        if left.any() and bits + left.max() > 32:
             limit = k.let(self.fetch(_HIGHEST >> left, "limit"), "limit")
             value = clamp(value, limit ^ -1, limit)
         value, scale = k.let(value << self.fetch(left, "left")), k.let(self.fetch(multiplier, "multiplier"), "scale")

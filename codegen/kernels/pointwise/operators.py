@@ -10,8 +10,9 @@ import numpy as np
 
 from codegen.kernels.kernel import Kernel, in_register
 from codegen.kernels.pointwise import fixed_point, maths
+from codegen.kernels.pointwise.intervals import Interval
 from codegen.kernels.rules import RULES, PointwiseRule, pointwise, rule_for
-from codegen.loops.expr import Expr, apply, bitcast, clamp, const, convert, fence, maximum, minimum, number, select
+from codegen.loops.expr import Expr, Op, apply, bitcast, clamp, const, convert, fence, maximum, minimum, number, select
 from midlevel_tosa.ir import BOOL, F32, I32, I64, DType, Operation
 
 
@@ -127,6 +128,8 @@ def _extreme(k: Kernel, op: Operation, a: Expr, b: Expr) -> Expr:
 @pointwise("clamp", rounds=False)
 def _clamp(k: Kernel, op: Operation, x: Expr) -> Expr:
     low, high, dtype = op.attrs["min"], op.attrs["max"], op.result.dtype
+    if dtype == I32:
+        return fixed_point.saturated(k, x, Interval.of_type(I32), low, high)
     bottom, top = (-np.inf, np.inf) if dtype == F32 else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     x = maximum(low, x) if low > bottom else x
     return minimum(high, x) if high < top else x
@@ -182,6 +185,9 @@ def _cast(k: Kernel, op: Operation, x: Expr) -> Expr:
         value = convert(x, result.dtype)
         return value if dtype == F32 or np.can_cast(source, dtype) else wrapped(value, dtype)
     limits = np.iinfo(dtype)
+    if k.target.has("nearest", x.type) and np.can_cast(dtype, I32):
+        whole = Op(result, "nearest", (x,))
+        return fixed_point.saturated(k, whole, Interval.of_type(I32), int(limits.min), int(limits.max))
     # The largest float that still fits; wider types saturate above it.
     top = float(limits.max) if dtype.itemsize < 4 else float(np.nextafter(np.float32(limits.max), np.float32(0)))
     inside = k.let(clamp(select(apply("eq", x, x), x, 0.0), float(limits.min), top))

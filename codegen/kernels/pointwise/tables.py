@@ -6,7 +6,7 @@ from midlevel_tosa.ir import I8, I16, I32, DType
 
 
 def look_up(k: Kernel, table: Expr, x: Expr, dtype: DType, count: int) -> Expr:
-    """`x` holds `count` elements of this type. A gather reads for the other lanes too, which are in the same range."""
+    """`x` holds `count` elements of this type."""
     if dtype == I8:
         return _entries(k, table, x + 128, count)
     position, fraction = k.let((x >> 7) + 256, "entry"), k.let(x & 127, "fraction")
@@ -20,20 +20,22 @@ def look_up(k: Kernel, table: Expr, x: Expr, dtype: DType, count: int) -> Expr:
 
 
 def _entries(k: Kernel, table: Expr, position: Expr, count: int) -> Expr:
-    gathered = _gathered(k, f"look_up_{Type(table.type.dtype)}", table, position)
+    gathered = _gathered(k, f"look_up_{Type(table.type.dtype)}", table, position, count)
     type = Type(in_register(table.type.dtype))
     return gathered or vector([load(at, type) for at in _addresses(k, table, position, count)], position.type.lanes)
 
 
 def _pairs(k: Kernel, table: Expr, position: Expr, count: int) -> Expr:
-    gathered = _gathered(k, "look_up_pair", table, position)
+    gathered = _gathered(k, "look_up_pair", table, position, count)
     return gathered or vector(
         [load(at, Type(I32), memory=I32) for at in _addresses(k, table, position, count)], position.type.lanes
     )
 
 
-def _gathered(k: Kernel, primitive: str, table: Expr, position: Expr) -> Expr | None:
-    return Op(position.type, primitive, (table, position)) if k.target.has(primitive, position.type) else None
+def _gathered(k: Kernel, primitive: str, table: Expr, position: Expr, count: int) -> Expr | None:
+    """Only whole vectors, as spare lanes may point anywhere."""
+    can_gather = count == position.type.lanes and k.target.has(primitive, position.type)
+    return Op(position.type, primitive, (table, position)) if can_gather else None
 
 
 def _addresses(k: Kernel, table: Expr, position: Expr, count: int) -> list[Expr]:

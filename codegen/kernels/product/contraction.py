@@ -179,7 +179,9 @@ class Product:
         ):
             return False
         # A run's last step may read past its end, against zero weights. Only the arena has room to spare for that.
-        inexact = [piece for piece, run in zip(pieces, source.runs, strict=True) if run.length % self.depth]
+        inexact = [
+            piece for piece, run in zip(pieces, source.runs, strict=True) if self.padded(run.length) > run.length
+        ]
         in_arena = all(piece.buffer.home == "temporary" and piece.buffer.size > 1 for piece in inexact)
         self.k.overread = self.depth * self.inputs[0].dtype.itemsize if inexact and in_arena else 0
         return in_arena
@@ -193,13 +195,16 @@ class Product:
             bias = (bias - (self.op.attrs["input_zp"] + self.offset) * weights.sum(2, np.int64)).astype(dtype)
         lengths = [run.length for run in self.runs for _ in range(run.times)]
         parts = np.split(weights, np.cumsum(lengths)[:-1], axis=2)
-        weights = np.dstack([np.pad(part, ((0, 0), (0, 0), (0, -part.shape[2] % self.depth))) for part in parts])
+        parts = [
+            np.pad(part, ((0, 0), (0, 0), (0, self.padded(n) - n))) for part, n in zip(parts, lengths, strict=True)
+        ]
         if self.form == "halves" and not self.in_halves:
-            weights = weights.reshape(*weights.shape[:2], -1, 2, 2).swapaxes(3, 4).reshape(weights.shape)
+            parts = [part.reshape(*part.shape[:2], -1, 2, 2).swapaxes(3, 4).reshape(part.shape) for part in parts]
+        parts = parts if self.form == "across" else [np.dstack(parts)]  # fewer to pack, where all steps are whole
         lanes = [min(self.widest, self.channels - n) for n in range(0, self.channels, self.widest)]
         lanes = lanes if self.form == "across" else list(map(self.lanes_for, lanes))
         widths = [sum(lanes[i : i + self.tile.vectors]) for i in range(0, len(lanes), self.tile.vectors)]
-        return PackedWeights(self.k, weights, bias, widths, self.dot, choices, self.dtype)
+        return PackedWeights(self.k, parts, bias, widths, self.dot, choices, self.dtype)
 
     @property
     def offset(self) -> int:
@@ -207,6 +212,9 @@ class Product:
         if not self.dot or self.dot.operand.itemsize > 1:
             return 0
         return int(np.iinfo(self.dot.operand).min) - int(np.iinfo(self.inputs[0].dtype).min)
+
+    def padded(self, length: int) -> int:
+        return self.dot.padded(length) if self.dot else length
 
     def lanes_for(self, count: int) -> int:
         return self.k.target.lanes_for(max(count, 2) if self.dot and self.dot.sums_in_vectors else count)
@@ -243,7 +251,7 @@ class Product:
 
     def stage(self, source: MatrixRows | Patches, first: Expr) -> list[tuple[Expr, int]]:
         k, used = self.k, self.runs[0].length
-        length, dtype = used + -used % self.depth, self.dot.operand if self.dot else self.inputs[0].dtype
+        length, dtype = self.padded(used), self.dot.operand if self.dot else self.inputs[0].dtype
         panel = Panel(k.workspace(dtype, self.tile.rows * length, "panel"), length, self.offset, self.in_halves)
         for i in k.range(self.tile.rows, "r"):
             to = k.let(panel.pointer + i * length, "to")
@@ -303,7 +311,7 @@ class Product:
         """Each of the runs, inside the loops that repeat it."""
         k, done = self.k, 0
         for run, (start, pitch) in zip(self.runs, starts, strict=True):
-            length = run.length + -run.length % self.depth
+            length = self.padded(run.length)
             for position in k.positions([times for times, _ in run.repeats]):
                 x, turn = start, index(0)
                 for i, (times, step) in zip(position, run.repeats, strict=True):
@@ -319,27 +327,31 @@ class Product:
         stride = ways * max(1, min(most, 32 // (size * ways), count)) if k.policy.unrolls else ways
         looped = 0 if count * size <= _UNROLLED and k.policy.unrolls else count - count % stride
 
-        def step(turn: int, i: Expr) -> None:
-            self.step(parts[turn % ways], stretch.x + i * stretch.stride, stretch.pitch, block, spans, stretch.done + i)
+        def step(turn: int, i: Expr, depth: int = depth) -> None:
+            weights = [self.weights.load(k, block, spans, v, stretch.done + i, depth) for v in range(len(spans))]
+            self.step(parts[turn % ways], stretch.x + i * stretch.stride, stretch.pitch, weights)
 
         for i in k.range(looped * depth, "i", step=stride * depth):
             for j in range(stride):
                 step(j, i + j * depth)
         for j in range(looped, count):
             step(j, index(j * depth))
+        if rest := stretch.length % depth:
+            step(count, index(count * depth), rest)
 
-    def step(self, sums: list[list[Var]], first: Expr, pitch: int, block: Expr, spans: list[Span], i: Expr) -> None:
+    def step(self, sums: list[list[Var]], first: Expr, pitch: int, weights: list[Expr]) -> None:
         k = self.k
         if self.dot and not self.dot.sums_in_vectors:
-            self.scalar_step(sums, first, pitch, [self.weights.load(k, block, spans, v, i) for v in range(len(spans))])
+            self.scalar_step(sums, first, pitch, weights)
             return
         if self.rows_overlap:  # GCC would keep on the stack each input that it sees two rows share
             first = k.let(Op(first.type, "pin", (first,)), "row")
-        weights = [self.weights.load(k, block, spans, v, i) for v in range(len(spans))]
         weights = [k.let(weight, "w") for weight in weights] if len(sums) > 1 else weights
         for row, totals in enumerate(sums):
             x = k.let(self.input(first + row * pitch), "x")
-            spread = {lanes: k.let(splat(x, lanes), "x") for lanes in dict.fromkeys(span.lanes for span in spans)}
+            spread = {
+                lanes: k.let(splat(x, lanes), "x") for lanes in dict.fromkeys(total.type.lanes for total in totals)
+            }
             for total, weight in zip(totals, weights, strict=True):
                 a = spread[total.type.lanes]
                 if self.dot:

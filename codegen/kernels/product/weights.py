@@ -27,25 +27,26 @@ class PackedWeights:
     def __init__(
         self,
         k: Kernel,
-        weights: Array,
+        runs: list[Array],
         bias: Array,
         widths: list[int],
         dot: Dot | None,
         choices: list[Counter],
         dtype: DType,
     ) -> None:
-        """`weights` is [groups, channels, inputs], and `widths` gives the lanes in each block of one group.
+        """Each run is [groups, channels, inputs], padded for `dot`. `widths` gives the lanes in a group's blocks.
 
         With `choices`, the groups of each choice follow each other. `dtype` is that of the products.
         """
         self.dot, self.dtype, self.bias_dtype, self.depth = dot, dtype, bias.dtype, dot.depth if dot else 1
-        groups, channels, inputs = weights.shape
-        self.length, self.channels = inputs + -inputs % self.depth, sum(widths)
-        spare = (0, self.channels - channels)
-        padded = np.pad(weights, ((0, 0), spare, (0, self.length - inputs))).reshape(
-            groups, self.channels, -1, self.depth
-        )
-        blocks = np.split(padded, np.cumsum(widths)[:-1], axis=1)
+        (groups, channels), self.channels = bias.shape, sum(widths)
+        self.length, spare = sum(run.shape[2] for run in runs), (0, self.channels - channels)
+        stretches = []  # each is [groups, channels, steps, depth]
+        for run in (np.pad(run, ((0, 0), spare, (0, 0))) for run in runs):
+            whole, last = np.split(run, [run.shape[2] - run.shape[2] % self.depth], axis=2)
+            stretches += [whole.reshape(groups, self.channels, -1, self.depth), last[:, :, None]]
+        stretches, ends = [part for part in stretches if part.size], np.cumsum(widths)
+        blocks = (part[:, end - width : end] for width, end in zip(widths, ends, strict=True) for part in stretches)
         packed = np.hstack([block.swapaxes(1, 2).reshape(groups, -1) for block in blocks])
         if dot and dot.form == "planes":
             packed = packed.reshape(groups, -1, k.target.lanes, self.depth).swapaxes(2, 3).reshape(groups, -1)
@@ -62,16 +63,16 @@ class PackedWeights:
     def block(self, k: Kernel, group: Expr, spans: list[Span]) -> Expr:
         return k.let(self.weights + (group * self.channels + spans[0].start) * self.length, "w")
 
-    def load(self, k: Kernel, block: Expr, spans: list[Span], vector: int, position: Expr) -> Expr:
-        """One vector's weights for the inputs from `position`."""
+    def load(self, k: Kernel, block: Expr, spans: list[Span], vector: int, position: Expr, depth: int) -> Expr:
+        """One vector's weights for `depth` inputs from `position`."""
         widths, lanes = [span.lanes for span in spans], spans[vector].lanes
-        pointer = block + position * sum(widths) + sum(widths[:vector]) * self.depth
+        pointer = block + position * sum(widths) + sum(widths[:vector]) * depth
         if self.in_halves:
             return _widened(k, pointer, lanes)
         if not self.dot:
             return convert(k.read(pointer, pointer.type.dtype, Span(position, lanes, lanes)), self.dtype)
         if self.dot.form == "across":
-            return load(pointer, Type(self.dot.weight, self.depth))
+            return load(pointer, Type(np.dtype(f"i{self.dot.weight.itemsize * self.depth // depth}"), depth))
         if self.dot.form == "halves":
             return load(recast(pointer, I32), Type(I32))
         if self.dot.weight == pointer.type.dtype:
@@ -100,7 +101,7 @@ class RunTimeWeights:
     def block(self, k: Kernel, group: Expr, spans: list[Span]) -> Expr:
         return k.let(self.weights.at(group if self.batched else group * self.channels), "w")
 
-    def load(self, k: Kernel, block: Expr, spans: list[Span], vector: int, position: Expr) -> Expr:
+    def load(self, k: Kernel, block: Expr, spans: list[Span], vector: int, position: Expr, depth: int) -> Expr:
         span, stride = spans[vector], self.weights.strides[self.batched]
         pointer = block + span.start * stride + self.weights.flat(position, 1 + self.batched)
         value = convert(k.read(pointer, self.weights.dtype, span, stride), self.dtype)

@@ -23,7 +23,9 @@ def _accumulating(name: str) -> Native:
 
 
 _ROTATED = "%t = call i32 @llvm.fshr.i32(i32 {0}, i32 {0}, i32 8)\n"
+_NEAREST = Native(llvm="%f = call float @llvm.arm.vcvtr.f32(float {0})\n%r = bitcast float %f to i32")
 _DSP = {
+    "nearest_f32": _NEAREST,
     "dot_i16_i32": _accumulating("smlad"),
     "dot_low_i32": _accumulating("smlabb"),
     "dot_high_i32": _accumulating("smlatt"),
@@ -40,6 +42,22 @@ _SMLAD = Dot("dot_i16", 4, I16, I8, form="halves", tiles=((6, 1), (1, 6)))
 def _helium() -> dict[str, Native]:
     words, floats, tail = "(int32x4_t)", "(float32x4_t)", "vctp32q({count})"
     natives = {
+        "nearest_f32": _NEAREST,
+        "nearest_f32x4": Native(
+            f"({{T}})vcvtnq_s32_f32({floats}{{0}})", "%r = call {T} @llvm.arm.mve.vcvtn.v4i32.v4f32(i32 0, {A} {0})"
+        ),
+        # GCC would spend a register on each count and each limit, and then spill them.
+        "shl_i32x4_immediate": Native(f"({{T}})vshlq_n_s32({words}{{0}}, {{1}})"),
+        "shr_i32x4_immediate": Native(f"({{T}})vshrq_n_s32({words}{{0}}, {{1}})"),
+        "lshr_i32x4_immediate": Native("({T})vshrq_n_u32((uint32x4_t){0}, {1})"),
+        "round_shift_i32x4_immediate": Native(f"({{T}})vrshrq_n_s32({words}{{0}}, {{1}})"),
+        "saturate16_i32x4": Native(
+            # With the intrinsics for these, Clang 14's code gives zeros.
+            '__extension__({{ {T} r; __asm__("vqmovnb.s32 %q0, %q1\\n\\tvmovlb.s16 %q0, %q0" '
+            ': "=w"(r) : "w"({0})); r; }})',
+            "%a = call {T} @llvm.smax.v4i32({T} {0}, {T} {K-32768})\n"
+            "%r = call {T} @llvm.smin.v4i32({T} %a, {T} {K32767})",
+        ),
         "clz_i32": COUNT_LEADING_ZEROS,
         "clz_i32x4": Native(f"({{T}})vclzq_s32({words}{{0}})"),
         "mul_high_i32x4": Native(
@@ -65,13 +83,14 @@ def _helium() -> dict[str, Native]:
             ': "=w"(r) : "r"({2}), "r"({3}), "r"({0}), "r"({1})); r; }})'
         ),
     }
-    for width, size, shifted in ((8, "b", ""), (16, "h", "shifted_")):
+    for width in (8, 16, 32):
         lanes = 128 // width
         operands = f"i32 0, i32 0, i32 0, i32 {{0}}, <{lanes} x i{width}> {{1}}, <{lanes} x i{width}> {{2}}"
         natives[f"dot_across_i{width}x{lanes}"] = Native(
             _statement("int32_t r = {0}", f'"vmlava.s{width} %0, %q1, %q2" : "+Te"(r) : "w"({{1}}), "w"({{2}})'),
             f"%r = call i32 @llvm.arm.mve.vmldava.v{lanes}i{width}({operands})",
         )
+    for width, size, shifted in ((8, "b", ""), (16, "h", "shifted_")):
         operands = f"ptr {{0}}, {{T}} {{1}}, i32 {width}, i32 {width // 16}, i32 0"
         natives[f"look_up_i{width}_i32x4"] = Native(
             f"({{T}})vldr{size}q_gather_{shifted}offset_s32({{0}}, (uint32x4_t){{1}})",
@@ -93,9 +112,9 @@ def _helium() -> dict[str, Native]:
             f"({{T}}){instruction}q_s32({words}{{0}}, {words}{{1}})",
             f"%r = call {{T}} @llvm.arm.mve.{instruction}.v4i32({{T}} {{0}}, {{T}} {{1}})",
         )
-    for key in ("f32x4", "i32x4"):
+    for key, instruction in (("f32x4", "w.u32"), ("i32x4", "w.u32"), ("i32x4_i16", "h.s32"), ("i32x4_i8", "b.s32")):
         offsets = f'"w"({words}{{{{{{1}}}}}})'
-        gather = f'"vldrw.u32 %q0, [%1, %q2]" : "=&w"(r) : "r"({{0}}), {offsets} : "memory"'
+        gather = f'"vldr{instruction} %q0, [%1, %q2]" : "=&w"(r) : "r"({{0}}), {offsets} : "memory"'
         natives[f"gather_{key}"] = Native(_statement("{T} r", gather))
     kinds = [("f32x4", "w", "f32", "float32x4_t"), ("i32x4", "w", "s32", "int32x4_t")]
     kinds += [("i32x4_i8", "b", "s32", "int32x4_t"), ("i32x4_u8", "b", "u32", "uint32x4_t")]
@@ -216,6 +235,9 @@ def aarch64(name: str, triple: str, dot_product: bool = True, board: Board | Non
             "%r = call {T} @llvm.aarch64.neon.sdot.v4i32.v16i8({T} {0}, <16 x i8> %x, <16 x i8> %w)",
         ),
         "dot_planes_i32x4": _MULTIPLY_ADD_BY_LANE,
+        "nearest_f32x4": Native(
+            f"({{T}})vcvtnq_s32_f32({floats}{{0}})", "%r = call {T} @llvm.aarch64.neon.fcvtns.v4i32.v4f32({A} {0})"
+        ),
         "load_i16x8_i8": Native("({T})vmovl_s8(vld1_s8({0}))"),
         "load_i32x4_i16": Native("({T})vmovl_s16(vld1_s16({0}))"),
         "store_i32x4_i16": Native(f"vst1_s16({{0}}, vmovn_s32({words}{{1}}))"),
