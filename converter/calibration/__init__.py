@@ -16,7 +16,7 @@ from reactive.streaming import Streamed
 
 DEFAULT_SNR = 30.0
 _POOR_SNR = 10.0
-_REPORT = "With --report, the page shows the error of each layer."
+_REPORT = "--report shows the error of each layer."
 
 
 def quantize(streamed: Streamed, options: Options) -> Quantized:
@@ -87,7 +87,7 @@ def _judged(outcome: Outcome, options: Options) -> Iterator[str]:
         if least and snr < least:
             widest = ", even with 16 bits for all activations" * (options.quantize == "auto")
             raise Refusal(
-                f"{reached}{widest}, which is less than {least:g}", f"{wider or 'Lower --min-snr. '}{_REPORT}"
+                f"{reached}{widest}, which is less than {least:g}", f"{wider}With a lower --min-snr, {_REPORT}"
             )
         if not least and snr < _POOR_SNR:
             yield f"Quantized, {reached}. {wider}{_REPORT}"
