@@ -97,7 +97,8 @@ def one_scale(b: Builder, x: Fixed) -> Fixed:
 
 def summed(b: Builder, x: Fixed, axis: int, is_exact: bool = False) -> Fixed:
     """Each term is first rounded to make room for the others. If `is_exact`, what it loses is summed too."""
-    count = x.value.type.static_shape[axis]
+    count = x.value.shape[axis]
+    assert isinstance(count, int)
     x = one_scale(b, x) if axis == x.value.rank - 1 else x
     if x.exponent and x.exponent.shape[axis] != 1:
         x = normalised(b, x)

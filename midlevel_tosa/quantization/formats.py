@@ -165,7 +165,7 @@ def convert(b: Builder, x: Fixed, to: Format) -> Fixed:
 
 
 def _rescale(b: Builder, x: Fixed, factor: Array, to: Format) -> Value:
-    factor, value, zero_point = np.minimum(factor, WIDE_LIMIT / 2), x.value, x.zero_point
+    factor, value, zero_point = np.minimum(factor, WIDE_LIMIT - 1), x.value, x.zero_point
     shift = np.minimum(31 - np.frexp(factor * (1 + 2**-30))[1], 62)
     if x.bound * factor.max() >= WIDE_LIMIT:
         limit = np.minimum(np.floor((WIDE_LIMIT - 1) / factor), INT32_MAX).astype(np.int64)
