@@ -69,6 +69,7 @@ def import_model(model: onnx.ModelProto, options: ImportOptions) -> Model:
 
     def build(binding: inputs.Binding) -> Model:
         b = TrackingBuilder()
+        b.facts.streaming = options.streaming
         scope = {name: b.argument(x, name) if isinstance(x, TensorType) else b.const(x) for name, x in binding.items()}
         results = _lower_graph(b, graph, ChainMap(scope), opset, options.streaming)
         ports = [_port(b, name, scope[name]) for name, x in binding.items() if isinstance(x, TensorType)]

@@ -1,23 +1,36 @@
 """Quantizes a float value by computing it in integers, where all that it comes from was quantized."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from frontends.layers.tensors import fixed
+from frontends.onnx import fixed_point
+from frontends.onnx.formulas import formula_of
 from frontends.onnx.tracking import TrackingBuilder
-from frontends.quantized import arithmetic, scaling, tables
-from frontends.quantized.scaling import Quantization, Quantized
+from frontends.quantized import scaling, tables
+from frontends.quantized.scaling import Quantization
 from midlevel_tosa.dims import product
-from midlevel_tosa.ir import F32, I8, I16, U8, Array, Operation, Value
+from midlevel_tosa.ir import F32, I8, I16, I32, U8, U16, Array, Operation, Value
 from midlevel_tosa.ops import Trait, has
+from midlevel_tosa.quantization.formats import at_scale, convert
 
 # How many float operators the search goes back through, from one QuantizeLinear.
 _MAX_SEARCH = 64
-_POOLING_BITS = 8
 
 
 def quantize(b: TrackingBuilder, x: Value, to: Quantization) -> Value:
+    if to.dtype == U16:
+        return b.unsigned(quantize(b, x, Quantization(to.scale, to.zero_point - 32768, I16)))
     search = _Search(b, to)
     return search.integers(x) or search.rounded(x)
+
+
+def per_axis(b: TrackingBuilder, x: Value, scale: Value, zero: Value) -> Value | None:
+    """With scales and zero points that broadcast, if `x` can be computed without floats."""
+    if x.constant is not None or scale.constant is None or zero.constant is None:
+        return None
+    steps = b.add(b.pointwise("div", x, scale), b.cast(zero, F32))
+    return fixed_point.quantized(b, steps, Quantization(1.0, 0, zero.dtype))
 
 
 class _Search:
@@ -25,7 +38,11 @@ class _Search:
         self.b, self.to, self.budget = b, to, _MAX_SEARCH
 
     def rounded(self, x: Value) -> Value:
-        return scaling.quantize(self.b, x, self.to, ties_to_even=True)
+        b, to = self.b, self.to
+        if not b.looks_like_mask(to.zero_point):
+            return scaling.quantize(b, x, to, ties_to_even=True)
+        steps = b.op("clamp", b.pointwise("div", x, to.scale), min=-65536.0, max=65536.0)
+        return scaling.rescale(b, b.cast(steps, I32), 1.0, to)
 
     def integers(self, x: Value) -> Value | None:
         """`x` quantized, if that can be done without float arithmetic."""
@@ -40,7 +57,7 @@ class _Search:
             # Rounding keeps the order, so it makes no difference whether it comes before these or after.
             commutes = has(x.op, Trait.MOVES, Trait.SELECTS)
             found = self._layer(x) or (self._commuted(x.op) if commutes else None)
-            return found or self._mean(x.op) or self._table(x) or self._binary(x.op)
+            return found or self._average(x.op) or self._table(x) or fixed_point.quantized(self.b, x, self.to)
 
     def _number(self, real: float) -> int:
         array = self.rounded(self.b.const(real, F32)).constant
@@ -73,66 +90,22 @@ class _Search:
             return None
         return scaling.rescale(self.b, sums.build(self.b, bias), factor if np.ptp(factor) else factor[0], self.to)
 
-    def _binary(self, op: Operation) -> Value | None:
-        if not has(op, Trait.RING):
-            return None
-        x, y = map(self.b.stored, op.operands)
-        if not x or not y or (op.name == "mul" and x.value.dtype == y.value.dtype == I16):
-            return None
-        if op.name == "mul":
-            return arithmetic.multiply(self.b, x, y, self.to)
-        return arithmetic.add(self.b, x, y, self.to, operator=op.name)
-
-    def _mean(self, op: Operation) -> Value | None:
+    def _average(self, op: Operation) -> Value | None:
+        """In as few bits as will do, since a stream keeps the pool's input in a ring buffer."""
         b, to = self.b, self.to
-        if op.name == "avg_pool2d" and (source := b.stored(op.operands[0])):
-            if source.quantization == to:
-                return b.op(op.name, source.value, **op.attrs)
-            if source.value.dtype == I16 or product(op.attrs["kernel"]) >= 1 << (23 - _POOLING_BITS):
-                return None
-            fine = b.op(op.name, arithmetic.aligned(b, source, 1.0, _POOLING_BITS), **op.attrs)
-            return scaling.rescale(b, fine, source.scale / to.scale / 2**_POOLING_BITS, to)
-        x, axes = op.results[0], []
-        while mean := x.made_by("reduce_mean"):
-            x = mean.operands[0]
-            axes.append(mean.attrs["axis"])
-        if not axes or not (source := b.stored(x)) or not all(isinstance(x.shape[axis], int) for axis in axes):
+        if op.name != "avg_pool2d" or not (source := b.stored(op.operands[0])):
             return None
-        count, total = fixed(product(x.shape[axis] for axis in set(axes)), "a mean"), scaling.centred(b, source)
-        if count >= 1 << (31 - 8 * source.value.dtype.itemsize):
+        if source.quantization == to:
+            return b.op(op.name, source.value, **op.attrs)
+        if source.value.dtype == I16 or source.scale > 32 * to.scale or product(op.attrs["kernel"]) >= 1 << 13:
             return None
-        for axis in reversed(axes):
-            total = b.op("reduce_sum", total, axis=axis)
-        return scaling.rescale(b, total, source.scale / to.scale / count, to)
+        fine = at_scale(b, source.fixed, np.array(source.scale / 128))
+        return convert(b, replace(fine, value=b.op(op.name, b.cast(fine.value, I16), **op.attrs)), to.format).value
 
     def _table(self, x: Value) -> Value | None:
         """Any element-wise function of one 8-bit tensor."""
-        b, inner, stack = self.b, set[Value](), [x]
-        sources: set[Quantized] = set()
-        while stack:
-            value = stack.pop()
-            if value in inner or (value.constant is not None and value.constant.size == 1):
-                continue
-            if value.dtype == F32 and (source := b.facts.stored.get(value)):
-                sources.add(source)
-            elif value.op and has(value.op, Trait.POINTWISE) and len(inner) < _MAX_SEARCH:
-                inner.add(value)
-                stack += value.op.operands
-            else:
-                return None
-        if len(sources) != 1 or (only := sources.pop()).value.dtype not in (I8, U8):
+        formula = formula_of(self.b, x)
+        if not formula or (q := formula.source.value).dtype not in (I8, U8):
             return None
-
-        def function(q: Value) -> Value:
-            known: dict[Value, Value] = {}
-
-            def compute(value: Value) -> Value:
-                if value.op and value in inner and value not in known:
-                    known[value] = b.pointwise(value.op.name, *map(compute, value.op.operands), **value.op.attrs)
-                if value in known or value.constant is not None:
-                    return known.get(value) or b.reshape(value, ())
-                return scaling.dequantize(b, Quantized(q, only.scale, only.zero_point))
-
-            return self.rounded(compute(x))
-
-        return tables.tabulated(b, only.value, function)
+        results = self.b.const(formula.at(tables.every_value(q.dtype)))
+        return tables.look_up(self.b, q, tables.folded(self.rounded(results)))

@@ -12,8 +12,8 @@ from frontends.onnx.element_types import FLOAT, HALVES, dtype_of
 from frontends.onnx.node import MICROSOFT, OnnxNode, lower_as, lowers
 from frontends.onnx.tracking import NARROW, TrackingBuilder, per_tensor
 from midlevel_tosa.builder import Builder
-from midlevel_tosa.errors import require
-from midlevel_tosa.ir import F32, I32, U8, U16, Array, DType, Value
+from midlevel_tosa.errors import Refusal, require
+from midlevel_tosa.ir import F32, I32, U8, Array, DType, Value
 
 _Lowering = Callable[[TrackingBuilder, OnnxNode], Value | list[Value]]
 
@@ -47,20 +47,24 @@ def _real(
     b: TrackingBuilder, q: Value, scale: Value, zero: Value | None, axis: int = 1, block: int = 0, dtype: DType = F32
 ) -> Value:
     zero = zero or b.const(0, q.dtype)
-    require(q.dtype == zero.dtype and q.dtype in (*NARROW, U16, I32), f"cannot dequantize {q.dtype} from {zero.dtype}")
+    require(q.dtype == zero.dtype and q.dtype in (*NARROW, I32), f"cannot dequantize {q.dtype} from {zero.dtype}")
     if dtype == F32 and (kind := per_tensor(scale, zero)):
         b.facts.meanings.setdefault(q, kind)
     return b.dequantize(q, _spread(b, scale, q, axis, block), _spread(b, zero, q, axis, block), dtype)
 
 
 def _rounded(b: TrackingBuilder, x: Value, scale: Value, zero: Value, axis: int = 1, block: int = 0) -> Value:
-    require(x.dtype == F32 and zero.dtype in (*NARROW, U16), f"cannot quantize {x.dtype} to {zero.dtype}")
+    require(x.dtype == F32 and zero.dtype in NARROW, f"cannot quantize {x.dtype} to {zero.dtype}")
+    if x.constant is None and scale.constant is not None and not np.isfinite(scale.constant).all():
+        remedy = "Quantize the model again without this layer. An attention mask's -inf is the usual cause."
+        raise Refusal("its scale is not finite", remedy)
     if kind := per_tensor(scale, zero):
         q = integers.quantize(b, x, kind)
         b.facts.meanings.setdefault(q, kind)
         return q
-    steps = b.op("round", b.pointwise("div", x, _spread(b, scale, x, axis, block)))
-    return b.cast(b.add(steps, b.cast(_spread(b, zero, x, axis, block), F32)), zero.dtype)
+    scale, zero = (_spread(b, parameter, x, axis, block) for parameter in (scale, zero))
+    steps = b.op("round", b.pointwise("div", x, scale))
+    return integers.per_axis(b, x, scale, zero) or b.cast(b.add(steps, b.cast(zero, F32)), zero.dtype)
 
 
 def _operand(b: TrackingBuilder, node: OnnxNode, first: int, axis: int = 1) -> Value:

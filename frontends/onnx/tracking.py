@@ -19,11 +19,12 @@ from frontends.quantized.scaling import Quantization, Quantized
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Location
 from midlevel_tosa.interpreter import evaluate
-from midlevel_tosa.ir import F32, I8, I16, I32, U8, Array, Attrs, DType, Graph, Operation, TensorType, Value
+from midlevel_tosa.ir import F32, I8, I16, I32, U8, U16, Array, Attrs, DType, Graph, Operation, TensorType, Value
 from midlevel_tosa.ops import Trait, has
 from midlevel_tosa.ops.contraction import accumulator
+from midlevel_tosa.quantization.flow import MASKED
 
-NARROW = (I8, U8, I16)
+NARROW = (I8, U8, I16, U16)
 # Weights whose scale changes more often than this along the input are cheaper as floats.
 _MAX_BLOCKS = 64
 
@@ -55,8 +56,13 @@ class Sums:
     attrs: Attrs
     scale: Array
     bias: Array
-    room: int
-    """The largest integer bias that cannot overflow the accumulator."""
+    reach: int
+    """The most that the product can be in size."""
+
+    @property
+    def room(self) -> int:
+        """The largest integer bias that cannot overflow the accumulator."""
+        return (2**47 - 1 if self.operands[0].dtype == I16 else 2**31 - 1) - self.reach
 
     def build(self, b: Builder, bias: Array) -> Value:
         offset = b.const(bias, accumulator(self.operands[0].dtype))
@@ -74,6 +80,9 @@ class Facts:
     sums: dict[Value, Sums] = field(default_factory=dict)
     meanings: dict[Value, Quantization] = field(default_factory=dict)
     """For integers that are quantized or dequantized; the ports take theirs from here."""
+    signed: dict[Value, Value] = field(default_factory=dict)
+    """For a uint16 tensor, the int16 one that is 32768 less. Layers work on that, as TOSA and the kernels do."""
+    streaming: bool = False
     dynamic: bool = False
     """Whether an activation that the model quantizes on the fly was left in float."""
     unrolled: int = 0
@@ -96,12 +105,25 @@ class TrackingBuilder(Builder):
     def dequantize(self, q: Value, scale: Value, zero: Value, dtype: DType = F32) -> Value:
         """(q - zero) * scale, broadcast. As int32, the scale must be 1."""
         if q.constant is None and (kind := per_tensor(scale, zero)):
+            if q.dtype == U16:
+                signed = self.facts.signed.get(q) or self.cast(self.pointwise("bitwise_xor", q, 32768), I16)
+                return self._disguised(Quantized(signed, kind.scale, kind.zero_point - 32768), dtype)
             return self._disguised(Quantized(q, kind.scale, kind.zero_point), dtype)
         steps = self.sub(self.cast(q, I32), self.cast(zero, I32))
         real = self.mul(self.cast(steps, F32), scale) if dtype == F32 else steps
         if q.dtype in NARROW and steps.constant is not None and scale.constant is not None and steps.constant.size:
             self.facts.weights[real] = Weights(steps.constant, np.broadcast_to(scale.constant, steps.constant.shape))
         return real
+
+    def looks_like_mask(self, zero_point: int) -> bool:
+        """Streaming takes a large negative term for attention's mask, so such a zero point goes into a `rescale`."""
+        return self.facts.streaming and abs(zero_point) >= -MASKED
+
+    def unsigned(self, signed: Value) -> Value:
+        """An int16 tensor plus 32768, as uint16."""
+        q = self.pointwise("bitwise_xor", self.cast(signed, U16), 32768)
+        self.facts.signed[q] = signed
+        return q
 
     def stored(self, x: Value) -> Quantized | None:
         """The integers behind `x`, if one scale serves them all."""
@@ -135,7 +157,11 @@ class TrackingBuilder(Builder):
         return [better] if better else results
 
     def _disguised(self, x: Quantized, dtype: DType) -> Value:
-        real = scaling.dequantize(self, x) if dtype == F32 else scaling.centred(self, x)
+        if self.looks_like_mask(x.zero_point):
+            steps = scaling.rescale(self, x.value, 1.0, input_zp=x.zero_point)
+        else:
+            steps = scaling.centred(self, x)
+        real = self.mul(self.cast(steps, F32), x.scale) if dtype == F32 else steps
         self.facts.stored[real] = x
         return real
 
@@ -238,7 +264,4 @@ def _reach(x: Quantized) -> int:
 
 def _sums(name: str, x: Quantized, weights: tuple[Value, int], attrs: Attrs, scale: Array, reach: int) -> Sums:
     attrs = attrs | {"input_zp": x.zero_point, "weight_zp": weights[1]}
-    largest = 2**47 - 1 if x.value.dtype == I16 else 2**31 - 1
-    return Sums(
-        name, (x.value, weights[0]), attrs, scale.astype(np.float64) * x.scale, np.zeros(len(scale)), largest - reach
-    )
+    return Sums(name, (x.value, weights[0]), attrs, scale.astype(np.float64) * x.scale, np.zeros(len(scale)), reach)

@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from frontends.quantized import fixed_point
-from frontends.quantized.fixed_point import divide_by_power, if_above, shift_left, shift_right, times
+from frontends.quantized.fixed_point import divide_by_power, if_above, times
 from frontends.quantized.scaling import (
     Bounds,
     Quantization,
@@ -24,6 +24,7 @@ from frontends.quantized.tables import every_value, look_up, tabulated
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import require
 from midlevel_tosa.ir import I8, I16, I32, I64, U8, Array, Value
+from midlevel_tosa.quantization.formats import shift_left, shift_right
 
 
 def _of_centred(b: Builder, x: Quantized, to: Quantization, function: Callable[[Value], Value]) -> Value:
@@ -61,7 +62,7 @@ def rsqrt(b: Builder, x: Quantized, to: Quantization) -> Value:
 
     def function(v: Value) -> Value:
         multiplier, right = fixed_point.inverse_sqrt(b, v)
-        fraction = times(b, shift_left(b, 1, b.sub(20, right)), multiplier)
+        fraction = times(b, shift_left(b, b.const(1, I32), b.sub(20, right)), multiplier)
         return if_above(b, v, 0, rescale(b, fraction, 2**-20 / (math.sqrt(x.scale) * to.scale)), 2**16)
 
     return _of_centred(b, x, to, function)
@@ -146,11 +147,11 @@ def _upper_half(b: Builder, x: Value, multiplier: int, shift: int, is_tanh: bool
         if multiplier << 15 > 255 << width:
             size = b.pointwise("minimum", size, 255 << (width + spare))
     else:
-        x = shift_right(b, b.add(b.mul(x, multiplier), (1 << shift) >> 1), shift)
+        x = shift_right(b, b.add(b.mul(x, multiplier), (1 << shift) >> 1), shift, rounds=False)
         size = shift_left(b, b.pointwise("minimum", b.op("abs", x), 255 << width), spare)
-    line = b.op("table", b.cast(shift_right(b, size, width + spare), I8), table=_segments(is_tanh))
+    line = b.op("table", b.cast(shift_right(b, size, width + spare, rounds=False), I8), table=_segments(is_tanh))
     slope = b.pointwise("bitwise_and", line, 1023)
-    return b.pointwise("greater", x, -1), shift_right(b, b.add(line, b.mul(slope, b.sub(size, 1))), 11)
+    return b.pointwise("greater", x, -1), shift_right(b, b.add(line, b.mul(slope, b.sub(size, 1))), 11, rounds=False)
 
 
 @cache

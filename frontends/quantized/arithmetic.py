@@ -3,7 +3,7 @@
 import math
 
 from frontends.quantized import fixed_point
-from frontends.quantized.fixed_point import divide_by_power, if_above, shift_left, shift_right, times
+from frontends.quantized.fixed_point import divide_by_power, if_above, times
 from frontends.quantized.scaling import (
     Bounds,
     Quantization,
@@ -16,6 +16,7 @@ from frontends.quantized.scaling import (
 from frontends.quantized.tables import tabulated
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.ir import I16, I32, Value
+from midlevel_tosa.quantization.formats import shift_left, shift_right
 
 
 def aligned(b: Builder, x: Quantized, factor: float, headroom: int) -> Value:
@@ -60,7 +61,7 @@ def divide(b: Builder, x: Quantized, y: Quantized, to: Quantization, bounds: Bou
 
     fraction, zeros = (tabulated(b, y.value, part) for part in (lambda q: inverse(q)[0], lambda q: inverse(q)[1]))
     dividend = if_above(b, centred(b, y), -1, centred(b, x), b.op("negate", centred(b, x)))
-    headroom = b.sub(b.op("clz", b.pointwise("bitwise_xor", dividend, shift_right(b, dividend, 31))), 1)
+    headroom = b.sub(b.op("clz", b.pointwise("bitwise_xor", dividend, shift_right(b, dividend, 31, rounds=False))), 1)
     multiplier, exponent = multiplier_and_exponent(x.scale / (y.scale * to.scale))
     quotient = times(b, times(b, shift_left(b, dividend, headroom), fraction), int(multiplier))
     count = b.sub(b.add(headroom, 31 - int(exponent)), zeros)

@@ -7,6 +7,7 @@ import math
 
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.ir import I32, Value
+from midlevel_tosa.quantization.formats import shift_left, shift_right
 
 ONE = 2**31 - 1  # the nearest in Q0
 
@@ -20,19 +21,12 @@ def times(b: Builder, x: Value, y: Value | int) -> Value:
     return b.pointwise("mul", x, y, shift=31)
 
 
-def shift_left(b: Builder, x: Value | int, count: Value | int) -> Value:
-    return x if isinstance(x, Value) and count == 0 else b.pointwise("logical_left_shift", x, count)
-
-
-def shift_right(b: Builder, x: Value, count: Value | int, round: bool = False) -> Value:
-    """Rounds down, or with `round` to the nearest with halves up."""
-    return x if count == 0 else b.pointwise("arithmetic_right_shift", x, count, round=round)
-
-
 def divide_by_power(b: Builder, x: Value, count: Value | int) -> Value:
     """x / 2**count, with halves away from zero. `count` is from 0 to 31."""
-    nudge = b.pointwise("bitwise_and", shift_right(b, x, 31), b.pointwise("minimum", b.const(1, I32), count))
-    return shift_right(b, b.sub(x, nudge), count, round=True)
+    nudge = b.pointwise(
+        "bitwise_and", shift_right(b, x, 31, rounds=False), b.pointwise("minimum", b.const(1, I32), count)
+    )
+    return shift_right(b, b.sub(x, nudge), count)
 
 
 def saturating_shift_left(b: Builder, x: Value, count: int) -> Value:
@@ -65,7 +59,7 @@ def exp_of_negative(b: Builder, x: Value, integer_bits: int) -> Value:
 
 def _two_over_one_plus(b: Builder, x: Value) -> Value:
     """2 / (1 + x) in Q2, for x from 0 to 1 in Q0, by Newton's method."""
-    half = b.add(shift_right(b, x, 1), raw(0.5))
+    half = b.add(shift_right(b, x, 1, rounds=False), raw(0.5))
     estimate = b.add(times(b, half, raw(-32 / 17, 2)), raw(48 / 17, 2))
     for _ in range(3):
         error = b.sub(raw(1, 2), times(b, half, estimate))
@@ -99,9 +93,9 @@ def tanh(b: Builder, x: Value) -> Value:
 def inverse_sqrt(b: Builder, x: Value) -> tuple[Value, Value]:
     """For a whole number x: a multiplier in Q0, and the right shift that makes it 1 / sqrt(x). Below 1, x acts as 1."""
     whole = b.pointwise("maximum", x, 1)
-    pairs = shift_right(b, b.sub(b.op("clz", whole), 1), 1)
-    normal = shift_right(b, shift_left(b, whole, shift_left(b, pairs, 1)), 3)
-    half, estimate = shift_right(b, normal, 1, round=True), b.const(raw(1, 3), I32)
+    pairs = shift_right(b, b.sub(b.op("clz", whole), 1), 1, rounds=False)
+    normal = shift_right(b, shift_left(b, whole, shift_left(b, pairs, 1)), 3, rounds=False)
+    half, estimate = shift_right(b, normal, 1), b.const(raw(1, 3), I32)
     for _ in range(5):
         cube = saturating_shift_left(b, times(b, times(b, estimate, estimate), estimate), 6)
         estimate = saturating_shift_left(b, b.sub(times(b, estimate, raw(1.5, 3)), times(b, half, cube)), 3)

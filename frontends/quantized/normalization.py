@@ -6,7 +6,7 @@ import numpy as np
 
 from frontends.layers.tensors import reduce
 from frontends.quantized import fixed_point
-from frontends.quantized.fixed_point import ONE, divide_by_power, if_above, shift_left, shift_right, times
+from frontends.quantized.fixed_point import ONE, divide_by_power, if_above, times
 from frontends.quantized.scaling import (
     Quantization,
     Quantized,
@@ -19,6 +19,7 @@ from frontends.quantized.scaling import (
 from frontends.quantized.tables import folded, interpolate, samples
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.ir import I8, I16, I32, I64, Array, Value
+from midlevel_tosa.quantization.formats import shift_left, shift_right
 
 
 def _along_rows(b: Builder, name: str, x: Value) -> Value:
@@ -47,7 +48,7 @@ class _Exponentials:
 
     def total(self) -> Value:
         """In Q12, saturating."""
-        b, terms = self.b, shift_right(self.b, self.powers, 12, round=True)
+        b, terms = self.b, shift_right(self.b, self.powers, 12)
         length = terms.shape[-1]
         if isinstance(length, int) and length < 2**12:
             return _along_rows(b, "reduce_sum", terms)
@@ -61,8 +62,8 @@ def softmax(b: Builder, x: Quantized, to: Quantization, beta: float = 1.0) -> Va
     exponentials = _Exponentials(b, x, beta)
     inverse, zeros = fixed_point.reciprocal(b, exponentials.total())
     count = b.pointwise("minimum", b.sub(12 + 30 - 8 * to.dtype.itemsize, zeros), 31)
-    doubled = shift_right(b, times(b, exponentials.powers, inverse), count)
-    return saturate(b, shift_right(b, b.add(doubled, 1), 1), to)
+    doubled = shift_right(b, times(b, exponentials.powers, inverse), count, rounds=False)
+    return saturate(b, shift_right(b, b.add(doubled, 1), 1, rounds=False), to)
 
 
 def _softmax16(b: Builder, x: Quantized, beta: float) -> Value:
@@ -74,9 +75,9 @@ def _softmax16(b: Builder, x: Quantized, beta: float) -> Value:
     powers = interpolate(b, saturate(b, b.add(scaled, 32767), short), exp)
     total = _along_rows(b, "reduce_sum", powers)
     zeros = b.op("clz", total)
-    normal = shift_right(b, shift_left(b, total, b.sub(zeros, 1)), 14, round=True)
+    normal = shift_right(b, shift_left(b, total, b.sub(zeros, 1)), 14)
     fraction = interpolate(b, saturate(b, b.sub(normal, 3 << 15), short), inverse)
-    return saturate(b, shift_right(b, b.mul(powers, fraction), b.sub(31, zeros), round=True), short, (0, 32767))
+    return saturate(b, shift_right(b, b.mul(powers, fraction), b.sub(31, zeros)), short, (0, 32767))
 
 
 def log_softmax(b: Builder, x: Quantized, to: Quantization) -> Value:

@@ -8,12 +8,12 @@ import numpy as np
 from frontends.layers.matmul import dense
 from frontends.layers.tensors import fixed, reduce, split_evenly
 from frontends.quantized.activations import sigmoid16, tanh16
-from frontends.quantized.fixed_point import shift_right
 from frontends.quantized.scaling import Factor, Quantization, Quantized, centred, clamp, rescale
 from midlevel_tosa import regions
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import require
 from midlevel_tosa.ir import I16, I32, Value
+from midlevel_tosa.quantization.formats import shift_right
 
 GATE = Quantization(2**-12, 0, I16)
 """Of the inputs of the gates' activations."""
@@ -39,8 +39,8 @@ def _cell_product(b: Builder, x: Value, y: Value, factor: float) -> Value:
     if fraction != 0.5 or not 2**-30 <= factor <= _ACTIVATED:
         return b.cast(rescale(b, product, factor, GATE), I32)
     # For a power of two, rounding twice comes to a nudge by the sign, and needs no 64-bit product.
-    sign = b.pointwise("bitwise_or", shift_right(b, product, 31), 1)
-    return shift_right(b, b.add(b.add(product, sign), 1 << -exponent), 1 - exponent)
+    sign = b.pointwise("bitwise_or", shift_right(b, product, 31, rounds=False), 1)
+    return shift_right(b, b.add(b.add(product, sign), 1 << -exponent), 1 - exponent, rounds=False)
 
 
 def lstm(

@@ -6,10 +6,10 @@ import numpy as np
 
 from frontends.layers.tensors import along, fixed
 from frontends.layers.upsampling import upsample
-from frontends.quantized.fixed_point import shift_right
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import require
 from midlevel_tosa.ir import I16, I32, I64, Array, Value
+from midlevel_tosa.quantization.formats import shift_right
 
 _UNIT = 1 << 10
 
@@ -43,5 +43,5 @@ def resize_bilinear(
             taken = b.cast(b.op("take", image, b.const(indices, I32), axis=axis), wide)
             terms.append(b.mul(taken, along(b, b.const(weights, wide), axis, 4)))
         image = b.add(*terms)
-    sign = shift_right(b, image, 8 * wide.itemsize - 1)
-    return b.cast(shift_right(b, b.add(b.add(image, sign), _UNIT**2 // 2), 20), x.dtype)
+    sign = shift_right(b, image, 8 * wide.itemsize - 1, rounds=False)
+    return b.cast(shift_right(b, b.add(b.add(image, sign), _UNIT**2 // 2), 20, rounds=False), x.dtype)

@@ -8,6 +8,8 @@ import numpy as np
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import F32, I8, I32, I64, Array, DType, Value
+from midlevel_tosa.quantization import formats
+from midlevel_tosa.quantization.formats import Fixed, Format
 
 # One real factor, or an array of them that broadcasts as in NumPy: a vector has one for each channel of the last axis.
 Factor: TypeAlias = float | Array
@@ -28,6 +30,10 @@ class Quantization:
     def limits(self) -> Bounds:
         info = np.iinfo(self.dtype)
         return int(info.min), int(info.max)
+
+    @property
+    def format(self) -> Format:
+        return Format(self.dtype, np.array(self.scale), self.zero_point)
 
     def bounds(self, low: float = -np.inf, high: float = np.inf) -> Bounds:
         """The integers that stand for the real range from `low` to `high`."""
@@ -50,6 +56,10 @@ class Quantized:
     @property
     def quantization(self) -> Quantization:
         return Quantization(self.scale, self.zero_point, self.value.dtype)
+
+    @property
+    def fixed(self) -> Fixed:
+        return self.quantization.format.holding([self.value])
 
 
 def round_away(x: Factor) -> Array:
@@ -114,7 +124,7 @@ def saturate(b: Builder, x: Value, to: Quantization, bounds: Bounds | None = Non
 
 def centred(b: Builder, x: Quantized) -> Value:
     """q - zero_point, as int32."""
-    return b.sub(b.cast(x.value, I32), x.zero_point)
+    return formats.centred(b, x.fixed)
 
 
 def requantize(b: Builder, x: Quantized, to: Quantization, bounds: Bounds | None = None) -> Value:

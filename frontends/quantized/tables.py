@@ -5,10 +5,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from frontends.quantized.fixed_point import shift_right
 from frontends.quantized.scaling import Quantization, Quantized, round_away
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.ir import F32, I8, I16, U8, Array, DType, Value
+from midlevel_tosa.quantization.formats import shift_right
 
 RealFunction: TypeAlias = Callable[[Array], Array]
 
@@ -71,4 +71,4 @@ def samples(source: Quantization, to: Quantization, function: RealFunction) -> A
 
 def interpolate(b: Builder, x: Value, entries: Array) -> Value:
     """From int16 to the nearest whole number, as int32."""
-    return shift_right(b, b.add(b.op("table", x, table=entries), 64), 7)
+    return shift_right(b, b.add(b.op("table", x, table=entries), 64), 7, rounds=False)

@@ -26,7 +26,7 @@ from tests.frontends.onnx_support import (
 
 DATA = Path(__file__).parents[1] / "data"
 MS = "com.microsoft"
-I8, U8, I16, I32, F32 = np.int8, np.uint8, np.int16, np.int32, np.float32
+I8, U8, I16, U16, I32, F32 = np.int8, np.uint8, np.int16, np.uint16, np.int32, np.float32
 EIGHT_BITS = pytest.mark.parametrize("dtype", [I8, U8])
 
 
@@ -39,7 +39,7 @@ def integers(dtype, *shape, seed=0):
 
 def grid(dtype, scale, zero):
     """A scale and a zero point that cover the same real range in every type as they do in int8."""
-    return F32(scale / 256 if dtype == I16 else scale), dtype(zero + 128 * (dtype == U8))
+    return F32(scale / 256 if dtype in (I16, U16) else scale), dtype(zero + {U8: 128, U16: 32768}.get(dtype, 0))
 
 
 def fed(dtype, *shape, scale=0.02, zero=-7, seed=0):
@@ -206,8 +206,8 @@ def test_pooling_and_data_movement(dtype, scale, zero, kind, operands, attribute
 
 def test_what_has_no_integer_form_stays_in_float():
     net = Net()
-    y = net("QuantizeLinear", net("Softmax", fed(I8, 3, 7)), F32(1 / 256), I8(-128))
-    assert "softmax" in float_operators(check(*net.model(y), steps=1))
+    y = net("QuantizeLinear", net("ReduceProd", fed(I8, 7, 3), ints(1)), F32(0.05), I8(-3))
+    assert "reduce_product" in float_operators(check(*net.model(y), steps=1))
 
 
 def test_a_bias_that_would_overflow_the_accumulator_is_added_in_float():
@@ -270,7 +270,7 @@ def test_qlinear_operators(dtype):
         check_integer(*single(kind, [*x, *out], domain=MS, **attributes))
     softmax, feeds = single("QLinearSoftmax", [*x, *grid(dtype, 1 / 256, -128)], domain=MS, axis=1)
     softmax.graph.node[0].attribute.append(helper.make_attribute("opset", 13))
-    check(softmax, feeds, steps=1)
+    check_integer(softmax, feeds)
     check(*single("QuantizeLinear", [Input(floats(3, 7)), *out], domain=MS))
     check(*single("DequantizeLinear", x, domain=MS))
 
@@ -351,6 +351,12 @@ def test_exports(name, shape):
 def test_a_scale_of_the_wrong_length_is_refused():
     source, _ = single("DequantizeLinear", [Input(integers(I8, 3, 5)), F32([1, 2, 3])])
     with pytest.raises(Refusal, match=r"the_layer.*does not fit"):
+        frontends.load(source)
+
+
+def test_an_infinite_scale_is_refused():
+    source, _ = single("QuantizeLinear", [Input(floats(3, 5)), F32(np.inf), I8(0)])
+    with pytest.raises(Refusal, match=r"the_layer.*not finite"):
         frontends.load(source)
 
 
