@@ -22,6 +22,18 @@ def _linear(b: Expander, op: Operation, x: Value, weights: Value, bias: Value) -
     return b.reshape(b.add(b.op("matmul", rows, columns, **op.attrs), bias), op.result.shape)
 
 
+@expands("conv2d", "depthwise_conv2d")
+def _int16_zero_point(b: Expander, op: Operation, x: Value, weights: Value, bias: Value) -> Value | None:
+    """TOSA has none, so it goes into the padding and the bias."""
+    zero, pad = op.attrs["input_zp"], op.attrs["pad"]
+    if x.dtype != I16 or not zero or weights.constant is None or bias.constant is None:
+        return None
+    summed = (1, 2, 3) if op.name == "conv2d" else (0, 1)
+    totals = (weights.constant.astype(I64) - op.attrs["weight_zp"]).sum(summed).ravel()
+    padded = b.op("pad", x, padding=[(0, 0), pad[:2], pad[2:], (0, 0)], value=zero)
+    return b.again(op, padded, weights, b.const(bias.constant - zero * totals), input_zp=0, pad=(0, 0, 0, 0))
+
+
 @expands(Trait.CONTRACTION)
 def _factor_types(b: Expander, op: Operation, x: Value, weights: Value, *bias: Value) -> Value | None:
     """TOSA multiplies floats, int8 with zero points, and int16 by int8 (in a matmul, by int16)."""
