@@ -119,6 +119,11 @@ INTEGER = _ORDERED | {
         llvm="%a = shl {T} {0}, {K32}\n%x = ashr {T} %a, {K32}\n%b = shl {T} {1}, {K32}\n%y = ashr {T} %b, {K32}\n"
         "%r = mul {T} %x, %y",
     ),
+    # A 64-bit sum plus the product of two words.
+    "fma_long": Spelling(
+        "({T})(({U}){0} + ({U})((int64_t){1} * {2}))",
+        llvm="%a = sext i32 {1} to i64\n%b = sext i32 {2} to i64\n%p = mul i64 %a, %b\n%r = add i64 {0}, %p",
+    ),
     # On 64-bit lanes: the low half of the first with the high half of the second.
     "join_halves": Spelling(
         "({0} & 4294967295) | ({1} & -4294967296)",

@@ -37,7 +37,7 @@ class Dot:
     - "lanes": one word of input, in every lane, with a word of weights for each channel;
     - "planes": the same, but a vector of weights holds every channel's first weight, and then their second;
     - "halves": two words of input, with the even and the odd bytes of one word of weights;
-    - "across": whole vectors of both, summed into a scalar. A short last step takes fewer and wider lanes.
+    - "across": whole vectors of both, summed into a scalar.
     """
 
     primitive: str
@@ -51,12 +51,6 @@ class Dot:
     @property
     def sums_in_vectors(self) -> bool:
         return self.form in ("lanes", "planes")
-
-    def padded(self, length: int) -> int:
-        """How many products the steps over this many inputs take."""
-        rest = length % self.depth
-        last = max(4, 1 << (rest - 1).bit_length()) if self.form == "across" else self.depth
-        return length - rest + last if rest else length
 
 
 SLOW_PRIMITIVES = {
@@ -120,8 +114,6 @@ class Target:
     reach: int = 0
     """How many elements from its pointer a vector access can reach, if that is few."""
     divides_vectors: bool = True
-    long_multiply: bool = True
-    """Whether it has instructions for the 64-bit product of two words."""
     accumulators: int = 4
     """Independent sums needed to hide the latency of a multiply-add."""
     alignment: int = 8

@@ -55,7 +55,7 @@ from midlevel_tosa.ops.receptive_field import receptive_fields
 # A sum of at most this many multiply-add instructions is written out in full.
 _UNROLLED = 48
 _FEW_CHANNELS, _LONG_ROW = 12, 1024
-# Sums that are carried more often than this have their carries in registers, or on a scalar target take 64 bits.
+# Sums that are carried more often than this have their carries in registers, unless 64 bits are cheaper.
 _RARE_CARRY = 32
 
 
@@ -124,8 +124,9 @@ class Product:
         self.in_halves = self.form == "halves" and k.target.unaligned_words and in_halves
         self.line = min(self.rows, self.chain.line, self.rows if self.is_staged else source.line)
         vectors = -(-self.channels // self.widest)
-        target = replace(k.target, registers=k.target.registers // 2 + 2) if 0 < self.period < _RARE_CARRY else k.target
-        tiles = candidate_tiles(target, k.policy, self.line, vectors, Type(self.dtype, self.widest), self.dot)
+        is_paired = 0 < self.period < _RARE_CARRY or 8 * self.dtype.itemsize > k.target.pointer_bits
+        type = Type(self.dtype, self.widest)
+        tiles = candidate_tiles(k.target, k.policy, self.line, vectors, type, self.dot, 1 + is_paired)
         how = self.dot.primitive if self.dot else "unpacked" if known is None else "packed"
         self.tile = k.choose(f"tile of {shape_key(task)}, {how}, lines of {self.line}", tiles)
         self.rows_overlap = isinstance(source, Patches) and not self.is_staged and min(self.tile.rows, self.widest) > 1
@@ -145,6 +146,7 @@ class Product:
             )
 
     def _carry_period(self, known: Array | None, weights: View) -> int:
+        """0 where the sums are made in their own type."""
         if self.dtype != I64 or self.inputs[0].dtype != I16:
             return 0
         # Packed weights have the input's zero point in their bias.
@@ -153,8 +155,11 @@ class Product:
         period, length = ((1 << 31) - (1 << 16)) // largest, math.prod(weights.shape[1 + self.is_matmul :])
         if length * largest >= 1 << 46:
             return 0
-        is_scalar = self.k.target.lanes == 1 and self.k.target.long_multiply
-        return period - period % _RARE_CARRY if period >= _RARE_CARRY else 0 if is_scalar else period
+        if period >= _RARE_CARRY:
+            return period - period % _RARE_CARRY  # whole steps, for any dot product
+        target = self.k.target
+        adds_64_bits = target.pointer_bits == 64 or target.has("fma_long", Type(I32))
+        return 0 if target.lanes == 1 and adds_64_bits else period
 
     def _choose_dot(self, weights: Array) -> Dot | None:
         dtype = self.inputs[0].dtype
@@ -214,7 +219,14 @@ class Product:
         return int(np.iinfo(self.dot.operand).min) - int(np.iinfo(self.inputs[0].dtype).min)
 
     def padded(self, length: int) -> int:
-        return self.dot.padded(length) if self.dot else length
+        """How many products the steps over this many inputs take.
+
+        Across vectors, a short last step takes fewer and wider lanes. That saves weights but costs an instruction now
+        and then, so it is for a lone row, where the weights are what counts.
+        """
+        rest = length % self.depth
+        last = max(4, 1 << (rest - 1).bit_length()) if self.form == "across" and self.rows == 1 else self.depth
+        return length - rest + last if rest else length
 
     def lanes_for(self, count: int) -> int:
         return self.k.target.lanes_for(max(count, 2) if self.dot and self.dot.sums_in_vectors else count)
@@ -357,7 +369,7 @@ class Product:
                 if self.dot:
                     k.assign(total, apply(self.dot.primitive, total, a, weight))
                 elif self.dtype == I64 and self.inputs[0].dtype == I16 and self.op.operands[1].dtype.itemsize <= 2:
-                    k.assign(total, total + apply("mul_low", a, weight))
+                    k.assign(total, Op(total.type, "fma_long", (total, convert(a, I32), convert(weight, I32))))
                 else:
                     k.accumulate(total, a, weight)
 

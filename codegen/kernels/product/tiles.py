@@ -35,8 +35,13 @@ def shape_key(task: Task) -> str:
     return " ".join(parts).replace(", ", ",")
 
 
-def candidate_tiles(target: Target, policy: Policy, rows: int, vectors: int, type: Type, dot: Dot | None) -> list[Tile]:
-    """A few that fit the registers, cheapest first, for a result of `rows` by `vectors` sums of this type."""
+def candidate_tiles(
+    target: Target, policy: Policy, rows: int, vectors: int, type: Type, dot: Dot | None, words: int
+) -> list[Tile]:
+    """A few that fit the registers, cheapest first, for a result of `rows` by `vectors` sums of this type.
+
+    Each sum takes `words` registers.
+    """
 
     def total(tile: Tile) -> tuple[float, int]:
         full, rest = divmod(vectors, tile.vectors)
@@ -44,17 +49,18 @@ def candidate_tiles(target: Target, policy: Policy, rows: int, vectors: int, typ
         return -(-rows // tile.rows) * across, tile.rows * tile.vectors
 
     registers = target.float_registers if type.dtype == F32 else target.registers
+    room = registers - 2 * (target.lanes == 1)
     if dot and dot.tiles:
         tiles = [Tile(n, min(v, vectors)) for most, v in dot.tiles for n in range(1, min(most, rows) + 1)]
         tiles.sort(key=lambda t: -(-rows // t.rows) * cost.of_scalar_tile(target, t.rows, t.vectors) / t.vectors)
     elif rows == 1:
         # Widening float16 is slower than multiplying it, so few sums suffice, and LLVM would spill more.
         widths = (6 if policy.half_weights else max(target.accumulators * 3 // 2, 6), 8, 4, 16, 2, 6)
-        tiles = [Tile(1, -(-vectors // -(-vectors // min(width, registers - 2)))) for width in widths]
+        most = registers - 2 if words == 1 else max(1, (room - 3) // words)
+        tiles = [Tile(1, -(-vectors // -(-vectors // min(width, most)))) for width in widths]
     else:
         heights, breadths = range(1, min(rows, _MAX_ROWS) + 1), range(1, min(vectors, _MAX_VECTORS) + 1)
-        room = registers - 2 * (target.lanes == 1)
-        tiles = sorted((Tile(n, v) for n in heights for v in breadths if (n + 1) * v < room), key=total)
+        tiles = sorted((Tile(n, v) for n in heights for v in breadths if (n * words + 1) * v < room), key=total)
         # Tiles of one width behave alike, so the best of a few widths come before the runners-up.
         tiles = sorted({tile.vectors: tile for tile in reversed(tiles)}.values(), key=tiles.index)[:4] + tiles
     return list(dict.fromkeys(tiles))[:_CANDIDATES]

@@ -26,6 +26,7 @@ _ROTATED = "%t = call i32 @llvm.fshr.i32(i32 {0}, i32 {0}, i32 8)\n"
 _NEAREST = Native(llvm="%f = call float @llvm.arm.vcvtr.f32(float {0})\n%r = bitcast float %f to i32")
 _DSP = {
     "nearest_f32": _NEAREST,
+    "fma_long_i32": Native(_statement("int64_t r = {0}", '"smlal %Q0, %R0, %1, %2" : "+r"(r) : "r"({1}), "r"({2})')),
     "dot_i16_i32": _accumulating("smlad"),
     "dot_low_i32": _accumulating("smlabb"),
     "dot_high_i32": _accumulating("smlatt"),

@@ -26,7 +26,6 @@ TARGET = Target(
     float_registers=5,
     accumulators=2,
     unaligned_words=False,
-    long_multiply=False,
     costs=Costs(primitives=SOFT_FLOATS | {"div_i32": 70, "rem_i32": 70}),
     stack_reader=arm.STACK_READER,
     board=_BOARD,
