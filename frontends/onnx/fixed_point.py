@@ -60,7 +60,7 @@ def quantized(b: TrackingBuilder, x: Value, to: Quantization) -> Value | None:
     if b.facts.streaming and _may_be_scores(x):
         return None
     try:
-        return convert(b, _Lowering(b, to.scale).within(x, to.scale), to.format).value
+        return convert(b, _Lowering(b, x, to).within(x, to.scale), to.format).value
     except _StaysFloat:
         return None
 
@@ -83,8 +83,9 @@ def _need(condition: object) -> None:
 
 
 class _Lowering:
-    def __init__(self, b: TrackingBuilder, step: float) -> None:
-        self.b, self.step, self._depth = b, step, 0
+    def __init__(self, b: TrackingBuilder, result: Value, to: Quantization) -> None:
+        self.b, self.result, self.step, self._depth = b, result, to.scale, 0
+        self.is_coarse = to.dtype.itemsize == 1
         self._known: dict[tuple[Value, bool], Fixed] = {}
 
     def within(self, x: Value, step: float) -> Fixed:
@@ -212,9 +213,29 @@ def _cast(q: _Lowering, op: Operation, precise: bool) -> Fixed:
     return Fixed(q.b.cast(q.plain(op.operands[0]), I32), np.ones(()), most)
 
 
+def _exact_sum(b: TrackingBuilder, x: Fixed, y: Fixed, operator: str) -> Fixed | None:
+    """If one scale is a multiple of the other, as in x - mean(x). Few bits then do, which makes a square cheap."""
+    if x.exponent or y.exponent or x.scale.ndim or y.scale.ndim:
+        return None
+    scale = np.minimum(x.scale, y.scale)
+    factors = [float(side.scale / scale) for side in (x, y)]
+    bound = x.bound * factors[0] + y.bound * factors[1]
+    if bound > _TRUSTED_STEPS or not all(math.isclose(factor, round(factor), rel_tol=1e-12) for factor in factors):
+        return None
+    terms = (b.mul(centred(b, side), round(factor)) for side, factor in zip((x, y), factors, strict=True))
+    return Fixed(b.pointwise(operator, *terms), np.asarray(scale), math.ceil(bound))
+
+
 @_RULES.register(Trait.ADDITIVE)
 def _add(q: _Lowering, op: Operation, precise: bool) -> Fixed:
     x, y = q.pair(op, precise)
+    if exact := _exact_sum(q.b, x, y, op.name):
+        return exact
+    bounded = [side for side in (x, y) if not side.exponent]
+    if op.result is q.result and len(bounded) == 1 and bounded[0].reach.max() < q.step * (1 << 18):
+        # Where the other term saturates in this format, so does the result.
+        x, y = (convert(q.b, side, Format(I32, np.array(q.step / 256))) if side.exponent else side for side in (x, y))
+        return arithmetic.add(q.b, x, y, op.name)
     small, large = sorted(side.reach.max() for side in (x, y))
     if precise and (large > 16 * small or any(side.constant is not None for side in op.operands)):
         x = normalised(q.b, x)
@@ -229,10 +250,16 @@ def _mul(q: _Lowering, op: Operation, precise: bool) -> Fixed:
             scaled = q.of(x, precise).times(abs(array.item()))
             return scaled if array.item() > 0 else arithmetic.unary(q.b, scaled, "negate")
     left, right = q.pair(op, precise)
-    if (precise or left.exponent or right.exponent) and left.bound * right.bound > 1 << 30:
-        left, right = (side if side.exponent else normalised(q.b, side) for side in (left, right))
-        return normalised(q.b, arithmetic.multiply(q.b, left, right))
+    is_cheap = q.is_coarse and not precise and (_keeps_8_bits(left, right) or _keeps_8_bits(right, left))
+    if (precise or left.exponent or right.exponent) and left.bound * right.bound > 1 << 30 and not is_cheap:
+        left, right = normalised(q.b, left), normalised(q.b, right)
     return arithmetic.multiply(q.b, left, right)
+
+
+def _keeps_8_bits(x: Fixed, factor: Fixed) -> bool:
+    """Whether a product with an exponent is accurate enough as it is, even where `factor` is only one step."""
+    is_full = x.is_normal or x.value.made_by("table")
+    return not factor.exponent and (factor.value.constant is not None or bool(is_full and factor.bound <= 1 << 20))
 
 
 @_RULES.register("div")

@@ -86,6 +86,15 @@ def assert_integer(net, y, steps=1):
     assert not float_operators(check(*net.model(y), steps=steps, streaming=False))
 
 
+@pytest.mark.parametrize(("dtype", "width", "steps"), [(I8, 77, 1), (I8, 1501, 1), (I16, 77, 3)])
+def test_a_norm_holds_for_rows_that_hardly_vary(dtype, width, steps, monkeypatch):
+    forbid_wrapping(monkeypatch)
+    q, net = integers(dtype, 5, width), Net()
+    q[1], q[2], q[3], q[4] = q[1] // 64, 0, 5 + (np.arange(width) == 1), q[4] % 3 - 100
+    y = net("LayerNormalization", (Input(q), *grid(dtype, 0.05, 0)), *floats(2, width))
+    assert_integer(net, net("QuantizeLinear", y, *grid(dtype, 0.05, 3)), steps)
+
+
 def test_a_long_softmax_counts_its_many_small_terms():
     q, net = np.full((3, 2001), -100, I8), Net()
     q[:, 7] = 12, 5, -20
