@@ -151,12 +151,7 @@ class _Lowering:
         return Fixed(tables.look_up(b, q, format.encode(results)[0]), format.scale, _STEPS)
 
     def pair(self, op: Operation, precise: bool) -> tuple[Fixed, Fixed]:
-        x, y = (self.of(operand, precise) for operand in op.operands)
-        are_narrow = all(side.value.constant is None and side.value.dtype != I32 for side in (x, y))
-        if self.b.facts.streaming and are_narrow and x.value is not y.value and x.value.shape == y.value.shape:
-            left, right = _in_step(self.b, x.value, y.value)
-            return replace(x, value=left), replace(y, value=right)
-        return x, y
+        return self.of(op.operands[0], precise), self.of(op.operands[1], precise)
 
     def plain(self, x: Value, depth: int = 0) -> Value:
         """A condition or an index, with any comparisons of floats behind it made on integers."""
@@ -184,18 +179,6 @@ def _half_steps(limit: Array, scale: float) -> Array:
     _need(not np.isnan(limit).any())
     steps = np.clip(limit.astype(np.float64) / scale, -(1 << 20), 1 << 20)
     return np.where(np.rint(steps).astype(F32) * F32.type(scale) == limit, 2 * np.rint(steps), 2 * np.floor(steps) + 1)
-
-
-def _in_step(b: TrackingBuilder, x: Value, y: Value) -> tuple[Value, Value]:
-    """The same two values, each made to depend on the other.
-
-    Of two streams, the earlier waits in a delay line at the first operator that reads both. This one reads them
-    before they are widened to 32 bits, and every compiler cancels it.
-    """
-    dtype = max(x.dtype, y.dtype, key=lambda dtype: dtype.itemsize)
-    left, right = b.cast(x, dtype), b.cast(y, dtype)
-    both = b.op("bitwise_xor", left, right)
-    return b.cast(b.op("bitwise_xor", both, right), x.dtype), b.cast(b.op("bitwise_xor", both, left), y.dtype)
 
 
 @_RULES.register("cast")

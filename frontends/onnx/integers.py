@@ -12,6 +12,7 @@ from frontends.quantized.scaling import Quantization
 from midlevel_tosa.dims import product
 from midlevel_tosa.ir import F32, I8, I16, I32, U8, U16, Array, Operation, Value
 from midlevel_tosa.ops import Trait, has
+from midlevel_tosa.quantization.flow import MASKED
 from midlevel_tosa.quantization.formats import at_scale, convert
 
 # How many float operators the search goes back through, from one QuantizeLinear.
@@ -39,7 +40,8 @@ class _Search:
 
     def rounded(self, x: Value) -> Value:
         b, to = self.b, self.to
-        if not b.looks_like_mask(to.zero_point):
+        # Streaming would take a large zero point that is added to floats for attention's mask.
+        if not b.facts.streaming or abs(to.zero_point) < -MASKED:
             return scaling.quantize(b, x, to, ties_to_even=True)
         steps = b.op("clamp", b.pointwise("div", x, to.scale), min=-65536.0, max=65536.0)
         return scaling.rescale(b, b.cast(steps, I32), 1.0, to)

@@ -22,7 +22,6 @@ from midlevel_tosa.interpreter import evaluate
 from midlevel_tosa.ir import F32, I8, I16, I32, U8, U16, Array, Attrs, DType, Graph, Operation, TensorType, Value
 from midlevel_tosa.ops import Trait, has
 from midlevel_tosa.ops.contraction import accumulator
-from midlevel_tosa.quantization.flow import MASKED
 
 NARROW = (I8, U8, I16, U16)
 # Weights whose scale changes more often than this along the input are cheaper as floats.
@@ -115,10 +114,6 @@ class TrackingBuilder(Builder):
             self.facts.weights[real] = Weights(steps.constant, np.broadcast_to(scale.constant, steps.constant.shape))
         return real
 
-    def looks_like_mask(self, zero_point: int) -> bool:
-        """Streaming takes a large negative term for attention's mask, so such a zero point goes into a `rescale`."""
-        return self.facts.streaming and abs(zero_point) >= -MASKED
-
     def unsigned(self, signed: Value) -> Value:
         """An int16 tensor plus 32768, as uint16."""
         q = self.pointwise("bitwise_xor", self.cast(signed, U16), 32768)
@@ -157,10 +152,7 @@ class TrackingBuilder(Builder):
         return [better] if better else results
 
     def _disguised(self, x: Quantized, dtype: DType) -> Value:
-        if self.looks_like_mask(x.zero_point):
-            steps = scaling.rescale(self, x.value, 1.0, input_zp=x.zero_point)
-        else:
-            steps = scaling.centred(self, x)
+        steps = scaling.centred(self, x)
         real = self.mul(self.cast(steps, F32), x.scale) if dtype == F32 else steps
         self.facts.stored[real] = x
         return real

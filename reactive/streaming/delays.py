@@ -20,7 +20,8 @@ import numpy as np
 
 from midlevel_tosa import dims, limits
 from midlevel_tosa.dims import Dim, Length
-from midlevel_tosa.ir import I32, Array, Value
+from midlevel_tosa.ir import I32, Array, Operation, Value
+from midlevel_tosa.ops import Trait, definition, maker
 from reactive.streaming.labels import Final, Label, Static, Stream
 from reactive.streaming.names import identifier
 from reactive.streaming.ticks import Arrival, Ticks, earliest
@@ -120,7 +121,12 @@ class Delays:
         if (arrival, length) == (x.arrival, x.length):
             return x
         ticks = self.timeline.ticks_of(arrival, length)
-        chunk = self.gather(x, ticks, Reading(-arrival.skip, arrival.chunk, arrival.chunk))
+        b, (narrow, widening) = self.timeline.b, _narrowest(x)
+        chunk = self.gather(narrow, ticks, Reading(-arrival.skip, arrival.chunk, arrival.chunk))
+        for op, axis in widening:
+            with b.at(op.location):
+                operands = (chunk if y.constant is None else y for y in op.operands)
+                chunk = b.op(op.name, *operands, **definition(op).resized(op, axis, arrival.chunk))
         return Stream(chunk, x.axis, length, arrival)
 
     def materialized(self, x: Stream, certain: bool = False, aligned: bool = False) -> Stream:
@@ -199,6 +205,33 @@ class Delays:
         past = b.slice(past, 0, max(arrival.skip, 0), length + min(arrival.skip, 0))
         past = past if label.prefix is None else b.concat([b.const(label.prefix), past], 0)
         return line.sampled(b.move_axis(past, 0, label.axis), ticks)
+
+
+def _narrowest(x: Stream) -> tuple[Stream, list[tuple[Operation, int]]]:
+    """What a delay line holds for x, such as the int8 behind a sum's int32 term.
+
+    The operations that make x of that come with their results' time axes.
+    """
+    best, steps = (x, list[tuple[Operation, int]]()), list[tuple[Operation, int]]()
+    while x.prefix is None and (op := maker(x.value, Trait.POINTWISE, Trait.RELAYOUT)):
+        varying = list({y for y in op.operands if y.constant is None})
+        if len(varying) != 1 or (axis := _source_axis(op, varying[0], x.axis)) is None:
+            break
+        x, steps = replace(x, value=varying[0], axis=axis), [(op, x.axis), *steps]
+        best = (x, steps) if x.value.type.nbytes < best[0].value.type.nbytes else best
+    return best
+
+
+def _source_axis(op: Operation, source: Value, axis: int) -> int | None:
+    old, new = source.shape, op.result.shape
+    if op.name == "reshape":
+        fitting = (
+            i for i, dim in enumerate(old) if (dim, dims.product(old[:i])) == (new[axis], dims.product(new[:axis]))
+        )
+        return next(fitting, None)
+    if op.name == "transpose":
+        return int(op.attrs["perm"][axis])
+    return axis if old[axis] == new[axis] and all(y is source or y.shape[axis] == 1 for y in op.operands) else None
 
 
 def not_before(x: Stream) -> int:

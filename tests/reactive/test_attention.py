@@ -127,6 +127,15 @@ def test_absent_keys_count_as_the_zero_point():
     assert_equals(converter.convert(source, streaming=True), source, 13)
 
 
+def test_a_low_zero_point_is_no_mask():
+    body = """t = Transpose<perm=[0,2,1]>(x) s = MatMul(x, t) q = QuantizeLinear(s, step, low)
+        r = DequantizeLinear(q, step, low) m = Where(allowed, r, hidden) w = Softmax(m) y = MatMul(w, x)"""
+    source = model(f"{BAND} {body}", step=np.float32(2**-11), low=np.int16(-32768))
+    source.opset_import[0].version = 21
+    x = np.round(floats(1, 13, 7) * 8) / 8
+    assert_close(streamed(converter.convert(source, streaming=True), x), reference(source, {"x": x})[0])
+
+
 def test_an_absent_key_has_no_infinite_score():
     """A ring starts with zeros, and an inverse distance would divide by them."""
     body = """e = Exp(x) t = Transpose<perm=[0,2,1]>(e) s = MatMul(e, t) r = Reciprocal(s)

@@ -17,7 +17,7 @@ from functools import reduce
 import numpy as np
 
 from midlevel_tosa.interpreter import evaluate
-from midlevel_tosa.ir import BOOL, F32, Array, Operation, Value, ancestors
+from midlevel_tosa.ir import BOOL, F32, Array, DType, Operation, Value, ancestors
 from midlevel_tosa.ops import Trait, definition, has
 from midlevel_tosa.ops.pooling import lowest
 from reactive.streaming.attention.region import Node, NotStreamed, Region
@@ -46,14 +46,20 @@ class Support:
     """Whether a softmax may have all its keys masked with a finite number. It then weighs them all, the future too."""
 
 
+def _threshold(dtype: DType) -> float:
+    """Only a float swallows what is added to it. An integer that is as low may be a zero point."""
+    return MASKED if dtype == F32 else -np.inf
+
+
 def known_of(array: Array) -> Known:
     """From [queries, keys, ...]: what holds along all the other axes."""
     flat = array.reshape(*array.shape[:2], -1).astype(F32)
     low, high = flat.min(2), flat.max(2)
-    values = np.where((low == high) | (high <= MASKED), high, np.nan)
+    masked = _threshold(array.dtype)
+    values = np.where((low == high) | (high <= masked), high, np.nan)
     # A decay that has run out of precision is no band.
     faded = np.logical_or.accumulate(((np.abs(flat) < _FADED) & (flat != 0)).any(2)[:, ::-1], 1)[:, ::-1]
-    return Known(np.where(faded, np.nan, values), bool(((low <= MASKED) & (high > MASKED)).any()))
+    return Known(np.where(faded, np.nan, values), bool(((low <= masked) & (high > masked)).any()))
 
 
 def unknown(value: Value) -> Known:
@@ -93,7 +99,7 @@ def support(region: Region, leaves: Mapping[Node, Known], own: Array) -> Support
             continue
         if (nothing := neutral(op)) is None:
             raise NotStreamed(f"this {op.name} over the keys counts every frame, so it needs the future")
-        is_maximum = nothing < 0 and op.name != "matmul"
+        is_maximum = nothing == -np.inf
         hiding = [x.values <= MASKED if is_maximum else x.values == neutral(op, i) for i, x in enumerate(parts)]
         hidden = reduce(np.logical_or, hiding)
         visible = visible | ~hidden
@@ -113,29 +119,29 @@ def _transfer(op: Operation, parts: list[Known], own: Array) -> Known:
         return parts[0]
     if not has(op, Trait.POINTWISE):
         return UNKNOWN
-    xs = np.broadcast_arrays(*(part.values for part in parts))
+    xs, masked = np.broadcast_arrays(*(part.values for part in parts)), _threshold(op.result.dtype)
     is_open = reduce(np.logical_or, map(np.isnan, xs))
     with np.errstate(all="ignore"):
         given = [np.where(np.isnan(x), 0, x).astype(old.dtype) for x, old in zip(xs, op.operands, strict=True)]
-    values = np.where(is_open, _despite_unknowns(op.name, xs), evaluate(op, given)[0]).astype(F32)
+    values = np.where(is_open, _despite_unknowns(op.name, xs, masked), evaluate(op, given)[0]).astype(F32)
     # An unknown that is chosen from a huge number, or multiplied by one, is a mask that the data decide.
-    is_huge = reduce(np.logical_or, [np.abs(x) >= -MASKED for x in xs])
+    is_huge = reduce(np.logical_or, [np.abs(x) >= -masked for x in xs])
     if op.name == "select":
         is_huge = is_huge & np.isnan(xs[0])
     return Known(values, may_mask or bool((is_huge & np.isnan(values) & own).any()))
 
 
-def _despite_unknowns(name: str, xs: tuple[Array, ...]) -> Array | float:
+def _despite_unknowns(name: str, xs: tuple[Array, ...], masked: float) -> Array | float:
     """The result where some operand is unknown."""
     a, b = xs[0], xs[-1]
     match name:
         case "select":
-            both = np.where((xs[1] == b) | (np.maximum(xs[1], b) <= MASKED), np.maximum(xs[1], b), np.nan)
+            both = np.where((xs[1] == b) | (np.maximum(xs[1], b) <= masked), np.maximum(xs[1], b), np.nan)
             return np.where(np.isnan(a), both, np.where(a == 0, b, xs[1]))
         case "add" | "minimum":
-            return np.where(np.fmin(a, b) <= MASKED, np.fmin(a, b), np.nan)
+            return np.where(np.fmin(a, b) <= masked, np.fmin(a, b), np.nan)
         case "sub":
-            return np.where(a <= MASKED, a, np.where(b >= -MASKED, -b, np.nan))
+            return np.where(a <= masked, a, np.where(b >= -masked, -b, np.nan))
         case "mul" | "logical_and":
             return np.where((a == 0) | (b == 0), 0, np.nan)
         case "div":
