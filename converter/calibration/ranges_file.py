@@ -58,12 +58,12 @@ def to_bytes(measured: Measured) -> bytes:
         "warnings": measured.warnings,
         "outcomes": {name: asdict(outcome) for name, outcome in measured.outcomes.items()},
         "values": {key: array.shape[1] for key, array in ranges.items()},
+        "checksums": measured.statistics.checksums,
         "layers": {
             key: {
                 "shape": x.rms.shape,
                 "rows": x.rows,
                 "clip": x.clip,
-                "norm": x.norm,
                 "correlated": x.correlation is not None,
             }
             for key, x in layers.items()
@@ -106,11 +106,13 @@ def _measured(index: dict[str, Any], arrays: dict[str, Array]) -> Measured:
         return np.asarray(part.reshape(shape))
 
     statistics = Statistics({key: taken("ranges", 2, channels) for key, channels in index["values"].items()})
+    statistics.checksums = {key: list(map(float, sums)) for key, sums in index["checksums"].items()}
     for key, layer in index["layers"].items():
         groups, size = layer["shape"]
         mean, rms = taken("moments", 2, groups, size)
         correlation = taken("correlations", groups, size * (size - 1) // 2) if layer["correlated"] else None
-        numbers = float(layer["clip"]), float(layer["norm"])
-        statistics.layers[key] = Moments(int(layer["rows"]), mean, rms, correlation, *numbers)
+        statistics.layers[key] = Moments(int(layer["rows"]), mean, rms, correlation, float(layer["clip"]))
     outcomes = {name: Outcome(**outcome) for name, outcome in index["outcomes"].items()}
+    if any(bits not in (8, 16) for x in outcomes.values() for bits in (x.default, *x.widths.values())):
+        raise ValueError("a width is neither 8 nor 16")
     return Measured(statistics, int(index["ticks"]), list(map(str, index["warnings"])), outcomes)

@@ -26,6 +26,7 @@ _COPIES = ("select", "gather", "scatter", "dynamic_slice", "cyclic_slice", "dyna
 _SUMS = ("add", "sub", "reduce_sum")
 _SLOW_DECAY = 0.99  # a state that keeps more than this may still be growing when a recording ends
 _LARGE_TABLE = 4096
+_LOGARITHM = 1 / 64  # grows more slowly than any power, but still for ever
 
 _Edges: TypeAlias = Callable[[Value], list[Value]]
 
@@ -61,7 +62,8 @@ class Cycle:
 
     state: Value
     values: set[Value]
-    is_gated: bool
+    is_blend: bool
+    """Whether it may be a GRU's, whose gate takes from the state as much as it lets in."""
     is_endless_sum: bool
 
 
@@ -139,8 +141,20 @@ class Flow:
             is_gated = any(op.name == "mul" and all(x.constant is None for x in op.operands) for op in ops)
             forgets = is_gated or any(factor is not None and np.abs(factor).max() < _SLOW_DECAY for factor in factors)
             lasts = any(self._states.get(x) for x in values)
-            found.append(Cycle(state, values, is_gated, lasts and not forgets))
+            found.append(Cycle(state, values, is_gated and self._is_blend(values), lasts and not forgets))
         return found
+
+    def _is_blend(self, cycle: set[Value]) -> bool:
+        """Whether all its terms and gates are bounded. An LSTM's are too, but its cell is not, so a tanh reads it."""
+        if any(isinstance(op, Operation) and op.name == "tanh" for x in cycle for op in self.users[x]):
+            return False
+        inner = self._through(*_SUMS, "negate", "mul")
+
+        def sources(x: Value) -> list[Value]:
+            return [] if x.made_by("clamp") else inner(x)
+
+        ends = (x for x in ancestors(list(cycle), sources) if not sources(x) and x.constant is None)
+        return all(x.op and x.op.name in ("tanh", "sigmoid", "clamp") for x in ends)
 
     @cached_property
     def growth(self) -> dict[Value, float]:
@@ -156,13 +170,35 @@ class Flow:
     def _degree(self, y: Value, known: dict[Value, float]) -> float:
         op = y.op
         if op and op.name == "cast":
-            return float(op.operands[0].dtype == I64 and op.operands[0] not in self.graph.arguments)  # a position
+            return float(self._is_position(op))
+        if op and op.name == "log":
+            return _LOGARITHM * (op.operands[0] in known)
         if op and (power := power_of(op)):
             return power * known.get(op.operands[0], 0)
         if op and (op.name == "mul" or has(op, Trait.CONTRACTION)):
             return sum(known.get(x, 0) for x in op.operands[:2])
-        sources = self._through(*_SUMS, "negate", "abs", "floor", "avg_pool2d")(y)
+        sources = self._through(*_SUMS, "negate", "abs", "floor", "ceil", "avg_pool2d")(y)
         return max((known.get(x, 0) for x in sources), default=0)
+
+    def _is_position(self, cast: Operation) -> bool:
+        """A port's integers, and any of 32 bits, may be samples instead, unless they make an angle."""
+        (x,) = cast.operands
+        return (x.dtype == I64 and x not in self.graph.arguments) or (
+            x.dtype.itemsize >= 4 and cast.result in self._angles
+        )
+
+    @cached_property
+    def _angles(self) -> set[Value]:
+        return self._terms_of_angles(lambda angle: True)
+
+    @cached_property
+    def phases(self) -> set[Value]:
+        """What a growing angle is made from. An error in its rate adds up for ever."""
+        return self._terms_of_angles(lambda angle: angle in self.growth)
+
+    def _terms_of_angles(self, counts: Callable[[Value], bool]) -> set[Value]:
+        angles = [op.operands[0] for op in self.ops if op.name in ("sin", "cos") and counts(op.operands[0])]
+        return ancestors(angles, self._through("add", "sub", "mul"))
 
     def squares(self, is_positive: Callable[[Value], bool]) -> set[Value]:
         """What a logarithm, a root or a division reads, where a small value needs as many digits as a large one."""
@@ -180,12 +216,32 @@ class Flow:
 
     @cached_property
     def masked(self) -> set[Value]:
-        """The values between a mask's constant and the exponential that turns it into 0."""
-        sources = self._through("add", "sub", "mul")
-        before = ancestors([op.operands[0] for op in self.ops if op.name in ("softmax", "exp")], sources)
-        return before & ancestors(list(self._masks()), self._onwards(sources))
+        """The values between a mask and the exponential that turns it into 0, or the maximum that passes it over."""
+        ends = [op.operands[0] for op in self.ops if op.name in ("softmax", "exp")]
+        ends += [op.operands[0] for op in self.ops if op.name == "reduce_max" and self._is_sum(op.operands[0])]
+        return ancestors(ends, self._through("add", "sub", "mul")) & self.after_masks
 
-    def _masks(self) -> Iterator[Value]:
+    @cached_property
+    def after_masks(self) -> set[Value]:
+        """The values in which a very low number may be a mask's."""
+        return ancestors(
+            [*self._mask_constants(), *self._mask_inputs()], self._onwards(self._through("add", "sub", "mul"))
+        )
+
+    def _is_sum(self, x: Value) -> bool:
+        return any(y.made_by("add") or y.made_by("sub") for y in ancestors([x], self._through()))
+
+    def _mask_inputs(self) -> Iterator[Value]:
+        """Those that are only added to a softmax's scores. The calibration data need not have set them."""
+        scores = ancestors([op.operands[0] for op in self.ops if op.name == "softmax"], self._through("add"))
+        moves = self._onwards(self._through())
+        for x in scores.intersection(self.graph.arguments):
+            users = (user for y in ancestors([x], moves) for user in self.users[y])
+            readers = (user for user in users if not isinstance(user, Value) and not is_move(user))
+            if all(op and op.name == "add" and op.result in scores for op in readers):
+                yield x
+
+    def _mask_constants(self) -> Iterator[Value]:
         for op in self.ops:
             fills = [op.attrs[key] for key in FILLS if op.attrs.get(key) is not None]
             if fills and op.result.dtype == F32 and any(np.min(fill, initial=0) <= MASKED for fill in fills):

@@ -19,11 +19,13 @@ from midlevel_tosa.builder import Builder
 from midlevel_tosa.ir import I16, I32, Array, Value
 from midlevel_tosa.quantization.arithmetic import limited, multiply, summed
 from midlevel_tosa.quantization.formats import (
+    WIDE_LIMIT,
     Fixed,
     Format,
     centred,
     clamped,
     convert,
+    normalised,
     shift_left,
     shift_right,
 )
@@ -121,13 +123,25 @@ def power(b: Builder, x: Fixed, exponent: float) -> Fixed:
 
 def sinusoid(b: Builder, x: Fixed, function: Function) -> Fixed:
     """Whole turns drop out of the angle's low 16 bits."""
-    turns = convert(b, x, Format(I32, np.array(math.tau / _OCTAVE)))
-    return _in_turn(b, turns.value, lambda turn: function(turn * math.tau))
+    if x.exponent:  # a position or a running phase, which no 32 bits could hold whole
+        mantissa, exponent = normalised(b, x.times(_OCTAVE / math.tau)).parts
+        low = b.pointwise(
+            "bitwise_and", shift_right(b, mantissa, clamped(b, b.op("negate", exponent), 0, 31)), _OCTAVE - 1
+        )
+        turns = shift_left(b, low, clamped(b, exponent, 0, 15))
+    else:
+        turns = convert(b, x, Format(I32, np.array(math.tau / _OCTAVE))).value
+    return _in_turn(b, turns, lambda turn: function(turn * math.tau))
 
 
-def softmax(b: Builder, x: Fixed, axis: int) -> Fixed:
+def softmax(b: Builder, x: Fixed, axis: int, is_precise: bool = False) -> Fixed:
+    """If `is_precise`, the shares have exponents, so that the least of them still has a logarithm."""
     logits = convert(b, x, _LOGITS).value
-    below = b.pointwise("maximum", b.sub(logits, b.op("reduce_max", logits, axis=axis)), 1 - _OCTAVE)
+    below = b.sub(logits, b.op("reduce_max", logits, axis=axis))
+    if is_precise:
+        powers = exp2(b, Fixed(below, _LOGITS.scale, 2 * WIDE_LIMIT).times(math.log2(math.e)))
+        return multiply(b, powers, power(b, summed(b, powers, axis), -1))
+    below = b.pointwise("maximum", below, 1 - _OCTAVE)
     table = table_of(lambda points: np.exp(points + _LOGITS.scale - _SOFTMAX_REACH / 2), _SOFTMAX_REACH / 2)
     powers = table.at(b, b.cast(b.add(below, _TOP), I16))
     shares = multiply(b, powers, power(b, summed(b, powers, axis), -1))

@@ -102,6 +102,8 @@ class Lowering:
             return moved
         made = self._made[x]
         if made.value.dtype == F32:
+            if format.bits == 16 and not is_shared and self._is_only_scaled(x):
+                format = self.storage.uniform(x, 32)
             return self._converted(x, made, self.storage.without_channels(x) if format.has_exponent else format)
         if is_shared and format.bits < 32 and not made.fits(16):
             return self._converted(x, made, self._short(x, made) if format == self.storage.uniform(x, 16) else format)
@@ -109,6 +111,11 @@ class Lowering:
         if not made.exponent and not format.has_exponent and (is_slack or x in self.flow.masked):
             return self._converted(x, made, self.storage.uniform(x, 32))
         return made
+
+    def _is_only_scaled(self, x: Value) -> bool:
+        """Raw features may lie far from 0 or differ widely in size, until the model has normalised them."""
+        users = self.flow.users[x]
+        return all(isinstance(op, Operation) and op.name in ("add", "sub", "mul") for op in users)
 
     def narrow(self, x: Value, bits: int = 16) -> Fixed:
         """In 16 bits or fewer, at whatever scale is cheapest."""
@@ -124,10 +131,16 @@ class Lowering:
         return self.at(x, format if format.bits == bits else self.storage.uniform(x, bits))
 
     def _short(self, x: Value, wide: Fixed) -> Format:
-        """16 bits. A gate's result, say, has a tight bound, and then a shift does with no saturation."""
+        """16 bits. A gate's result, say, has a tight bound, and then a shift does with no saturation.
+
+        The bound is also all that is known of a value that calibration only saw at 0, such as a count of padded frames.
+        """
         format, shift = self.storage.uniform(x, 16), max((wide.bound - 1).bit_length() - 15, 0)
-        is_tight = not wide.exponent and wide.reach.max() <= 4 * 32768 * format.scale and wide.bound <= 32767 << shift
-        return Format(I16, wide.scale * 2**shift) if is_tight else format
+        is_tight = wide.reach.max() <= 4 * 32768 * format.scale or (
+            not self.ranges.peak(x) and x not in self.flow.masked
+        )
+        fits = not wide.exponent and wide.bound <= 32767 << shift
+        return Format(I16, wide.scale * 2**shift) if is_tight and fits else format
 
     def at(self, x: Value, format: Format) -> Fixed:
         if x.constant is not None:

@@ -8,13 +8,14 @@ import numpy as np
 
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.ir import F32, Graph, Operation, Value
-from midlevel_tosa.ops import Rules, Trait, definition
+from midlevel_tosa.ops import Rules, Trait, definition, has
 from midlevel_tosa.quantization.state import READ, WRITE
 from midlevel_tosa.rewrite import everywhere, rebuild
 
 _Rewrite: TypeAlias = Callable[[Builder, Operation, list[Value]], Value | None]
 _REWRITES = Rules[_Rewrite]()
 _MOST_FACTORS = 16
+_DEEPEST_BRANCH = 12
 
 
 def prepare(graph: Graph) -> Graph:
@@ -57,7 +58,12 @@ def _pow(b: Builder, op: Operation, operands: list[Value]) -> Value | None:
     """Whole powers are products, which keep the sign. One other constant power has a rule of its own."""
     x, y = operands
     if y.constant is None or np.ptp(y.constant):
-        return b.op("exp", b.mul(y, b.op("log", x)))
+        size = b.op("exp", b.mul(y, b.op("log", b.op("abs", x))))
+        if y.constant is not None and not (y.constant % 2 == 1).any():
+            return size
+        half = b.add(b.mul(y, 0.5), 0.25)  # its fraction is 0.25 for an even power, and 0.75 for an odd one
+        is_odd = b.pointwise("greater", b.sub(half, b.op("floor", half)), 0.5)
+        return b.where(b.pointwise("logical_and", is_odd, b.pointwise("greater", 0, x)), b.op("negate", size), size)
     power = float(y.constant.flat[0])
     if not power.is_integer() or abs(power) > _MOST_FACTORS:
         return None
@@ -67,6 +73,35 @@ def _pow(b: Builder, op: Operation, operands: list[Value]) -> Value | None:
     return b.broadcast(b.op("reciprocal", result) if power < 0 else result, op.result.shape)
 
 
+@_REWRITES.register("select")
+def _guarded(b: Builder, op: Operation, operands: list[Value]) -> Value | None:
+    """where(x > 0, x, exp(x) - 1) gets exp(min(x, 0)), so that results which are thrown away set no range."""
+    condition, *branches = operands
+    test = condition.made_by("greater") or condition.made_by("greater_equal")
+    if not test or sum(side.constant is None for side in test.operands) != 1:
+        return None
+    is_above = test.operands[0].constant is None
+    x, limit = test.operands if is_above else test.operands[::-1]
+
+    def within(branch: Value, extreme: str) -> Value:
+        copies, names = {x: b.pointwise(extreme, x, limit)}, set()
+
+        def copied(y: Value, depth: int) -> Value:
+            if y not in copies and depth and y.op and has(y.op, Trait.POINTWISE):
+                sources = [copied(source, depth - 1) for source in y.op.operands]
+                copies[y] = y
+                if sources != list(y.op.operands):
+                    copies[y] = b.op(y.op.name, *sources, **y.op.attrs)
+                    names.add(y.op.name)
+            return copies.get(y, y)
+
+        result = copied(branch, _DEEPEST_BRANCH)
+        return result if "exp" in names and result.shape == branch.shape else branch
+
+    extremes = ("maximum", "minimum") if is_above else ("minimum", "maximum")
+    return b.where(condition, *map(within, branches, extremes))
+
+
 @_REWRITES.register(Trait.CONTRACTION)
 def _float_weights(b: Builder, op: Operation, operands: list[Value]) -> Value | None:
     """Weights that the file stores as integers are rounded afresh, for this input's scales."""
@@ -74,6 +109,15 @@ def _float_weights(b: Builder, op: Operation, operands: list[Value]) -> Value | 
     if weights.dtype == F32:
         return None
     return b.op(op.name, x, b.sub(b.cast(weights, F32), op.attrs["weight_zp"]), *bias, **op.attrs | {"weight_zp": 0})
+
+
+@_REWRITES.register("linear", "matmul")
+def _outer_product(b: Builder, op: Operation, operands: list[Value]) -> Value | None:
+    """Sums of one term, such as positions times frequencies, need not have their factors cut to 8 bits."""
+    x, y, *bias = operands
+    if x.shape[-1] != 1 or y.dtype != F32:
+        return None
+    return b.add(b.mul(x, b.reshape(y, (-1,))), bias[0]) if bias else b.mul(x, y)
 
 
 @_REWRITES.register("fft")

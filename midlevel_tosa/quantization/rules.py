@@ -31,6 +31,7 @@ _SMOOTH = ("tanh", "sigmoid", "erf")
 _CURVED = (*_SMOOTH, "exp", "log", "sin", "cos", "pow", *POWERS)
 _TABLE_ERROR = 2.0**-12
 _LONGEST_FORMULA = 32
+_COARSE = 1 << 20  # 32 bits with a smaller bound hold cast integers, since all that is rounded gets more
 _FLAT = 32.0  # beyond this, none of the smooth functions changes
 
 
@@ -109,7 +110,13 @@ def _mul(q: Lowering, op: Operation) -> Fixed:
         if np.ptp(array) == 0 or (array.size == array.shape[-1] and (array > 0).all()):
             scaled = q.kept(x).times(np.abs(array.ravel(), dtype=np.float64))
             return scaled if array.flat[0] > 0 else arithmetic.unary(q.b, scaled, "negate")
-    return arithmetic.multiply(q.b, *(q.kept(x) if x in q.storage.precise else q.narrow(x) for x in op.operands))
+
+    def operand(x: Value) -> Fixed:
+        if x.constant is not None and x in q.flow.phases:  # a low frequency needs as many digits as a high one
+            return q.at(x, FLOATING)
+        return q.kept(x) if x in q.storage.precise else q.narrow(x)
+
+    return arithmetic.multiply(q.b, *map(operand, op.operands))
 
 
 @RULES.register("take")
@@ -137,12 +144,23 @@ def _compare(q: Lowering, op: Operation) -> Value:
     sides = [q.kept(x) for x in op.operands]
     for index, x in enumerate(op.operands):
         if x.constant is not None and not (other := sides[1 - index]).exponent:
-            # In the other's own steps, so that a value which was rounded from this constant equals it.
-            steps = np.clip(np.rint(np.nan_to_num(x.constant) / other.scale), -INT32_MAX, INT32_MAX)
             values = [centred(b, other)]
-            values.insert(index, b.const(steps, I32))
+            values.insert(index, b.const(_threshold(x.constant, other, op.name, index), I32))
             return b.pointwise(op.name, *values)
     return b.pointwise(op.name, *(side.value for side in arithmetic.aligned(b, *sides)))
+
+
+def _threshold(real: Array, other: Fixed, operator: str, index: int) -> Array:
+    """A comparison's constant operand, in the other one's steps.
+
+    The nearest step serves, so that a value which was rounded from this constant equals it. But 0 is exact, and so is
+    a cast integer: for those, `x < 0.3` has to become `x < 1`, and `x == 0.3` must never hold.
+    """
+    steps = np.clip(np.nan_to_num(real).astype(np.float64) / other.scale, -INT32_MAX, INT32_MAX)
+    nearest, is_whole = np.rint(steps), not other.fits(16) and other.bound < _COARSE
+    is_between = (is_whole | (nearest == 0)) & ~np.isclose(steps, nearest, 1e-6, 0)
+    outwards = np.floor(steps) if (operator == "greater") == (index == 1) else np.ceil(steps)
+    return np.where(is_between, -INT32_MAX - 1 if operator == "equal" else outwards, nearest)
 
 
 @RULES.register("exp")
@@ -171,17 +189,30 @@ def _power(q: Lowering, op: Operation) -> Fixed:
 
 @RULES.register("sin", "cos")
 def _sinusoid(q: Lowering, op: Operation) -> Fixed:
-    if q.ranges.peak(op.operands[0]) > math.tau * WIDE_LIMIT / 2**16:
+    if not q.kept(op.operands[0]).exponent and q.ranges.peak(op.operands[0]) > math.tau * WIDE_LIMIT / 2**16:
         raise Refusal("its angle is too large for 32 bits", "Leave out --quantize, or wrap the angle in the model.")
     return functions.sinusoid(q.b, q.kept(op.operands[0]), np.sin if op.name == "sin" else np.cos)
 
 
 @RULES.register("floor", "ceil")
 def _whole(q: Lowering, op: Operation) -> Fixed:
-    bits = int(np.clip(-np.log2(q.storage.uniform(op.operands[0], 32).scale), 0, 28))
-    x = q.at(op.operands[0], Format(I32, np.array(2.0**-bits)))
-    raised = q.b.add(x.value, (op.name == "ceil") * ((1 << bits) - 1))
-    return Fixed(shift_right(q.b, raised, bits, rounds=False), np.ones(()), (x.bound >> bits) + 1)
+    """ceil(x) is -floor(-x). What is a rounding error short of a whole number counts as that, as 41 * (1 / 41)."""
+    b, (source,) = q.b, op.operands
+
+    def floor(x: Fixed, count: Value | int) -> Value:
+        value = b.op("negate", x.value) if op.name == "ceil" else x.value
+        raised = b.add(value, shift_right(b, b.op("abs", value), 22))
+        whole = shift_right(b, raised, count, rounds=False)
+        return b.op("negate", whole) if op.name == "ceil" else whole
+
+    if source in q.flow.growth:
+        x = q.at(source, FLOATING)
+        exponent = x.parts[1]
+        whole = floor(x, clamped(b, b.op("negate", exponent), 0, 31))
+        return Fixed(whole, np.ones(()), x.bound + (x.bound >> 22), exponent=b.pointwise("maximum", exponent, 0))
+    bits = int(np.clip(-np.log2(q.storage.uniform(source, 32).scale), 0, 28))
+    x = q.at(source, Format(I32, np.array(2.0**-bits)))
+    return Fixed(floor(x, bits), np.ones(()), (x.bound + (x.bound >> 22) + 1 >> bits) + 1)
 
 
 @RULES.register("cast")
@@ -218,7 +249,7 @@ def _average(q: Lowering, op: Operation) -> Fixed:
 
 @RULES.register("softmax")
 def _softmax(q: Lowering, op: Operation) -> Fixed:
-    return functions.softmax(q.b, q.kept(op.operands[0]), op.attrs["axis"])
+    return functions.softmax(q.b, q.kept(op.operands[0]), op.attrs["axis"], op.result in q.storage.squares)
 
 
 @RULES.register("argmax", "top_k")

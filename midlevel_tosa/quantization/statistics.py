@@ -12,10 +12,11 @@ from midlevel_tosa.ops import Trait, has
 from midlevel_tosa.ops.receptive_field import taps
 from midlevel_tosa.quantization.flow import FILLS, Flow, keeps_channels
 
-_IGNORED = -1e8  # a mask, or what a maximum starts from
+_MASK = -1e8  # anything lower is a mask, or what a maximum starts from
 _MOST_CORRELATED = 1024  # inputs of one sum; the matrix grows with their square
 _MOST_ROWS = 1 << 15  # of one layer's input go into its moments
 _BINS = 1 << 11  # eight for each octave of float32
+_GOLDEN_RATIO = (1 + 5**0.5) / 2  # the fractions of its multiples never repeat
 _AGAIN = "Calibrate again with the data, or convert with the model and the options that it was measured for."
 
 
@@ -30,8 +31,6 @@ class Moments:
     """[groups, pairs]: the mean product of two inputs over both their `rms`, for the upper triangle of their matrix."""
     clip: float
     """The size beyond which saturating costs less than the coarser steps of 8 bits would."""
-    norm: float
-    """Of the weights, to tell that they are still the same."""
 
 
 @dataclass
@@ -39,6 +38,8 @@ class Statistics:
     ranges: dict[str, Array] = field(default_factory=dict)
     """[2, channels]: the least and the greatest, with 0 between them."""
     layers: dict[str, Moments] = field(default_factory=dict)
+    checksums: dict[str, list[float]] = field(default_factory=dict)
+    """Of the constants that each value is computed from, to tell that they are still the same."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,10 +65,6 @@ class Layer:
         order = weights[..., 0].transpose(2, 0, 1) if op.name == "depthwise_conv2d" else weights
         return order.reshape(op.operands[1].type.static_shape)
 
-    @property
-    def norm(self) -> float:
-        return float(np.linalg.norm(self.weights.astype(np.float64)))
-
 
 class Survey:
     """What has to be measured in a graph, and under which names. These say nothing of an operation's place in it."""
@@ -90,6 +87,15 @@ class Survey:
         measured = (x for x in flow.values if x in inputs or not has(x.op, Trait.VIEW, Trait.SAMPLES))
         self.keys = {x: key(x, str(x.shape[-1] if x.rank else 1)) for x in measured}
         self.layers = [Layer(key(ops[0].result, "weights"), ops) for ops in groups.values()]
+        self.checksums = {key: sums for x, key in self.keys.items() if x.op and (sums := _checksums(x.op))}
+
+
+def _checksums(op: Operation) -> list[float]:
+    """Unlike a hash, these survive another processor's rounding of a folded constant. Signs and order count."""
+    constants = [x.constant for x in op.operands if x.dtype == F32 and x.constant is not None]
+    constants += [np.array(op.attrs[key], F32) for key in ("min", "max") if op.name == "clamp"]
+    terms = (np.nan_to_num(array).astype(np.float64).ravel() for array in constants)
+    return [float((np.abs(x) + x / 2) @ (1 + np.arange(x.size) * _GOLDEN_RATIO % 1)) for x in terms]
 
 
 class Ranges:
@@ -97,6 +103,15 @@ class Ranges:
 
     def __init__(self, survey: Survey, statistics: Statistics) -> None:
         self._keys, self._statistics, self._known = survey.keys, statistics, dict[Value, Array]()
+        for x, key in survey.keys.items():
+            ours, saved = survey.checksums.get(key, []), statistics.checksums.get(key, [])
+            place = [x.op.location] if x.op else []
+            if np.shape(statistics.ranges.get(key, ())) != (2, _channels(x)):
+                raise Refusal("the saved ranges have none for it", _AGAIN, *place)
+            if len(ours) != len(saved) or not np.allclose(ours, saved, 1e-5, 0):
+                raise Refusal("the saved ranges were measured with other weights", _AGAIN, *place)
+        if len(statistics.ranges) != len(survey.keys):
+            raise Refusal("the saved ranges are those of a model with more layers", _AGAIN)
 
     def of(self, x: Value) -> Array:
         """[2, channels]."""
@@ -110,13 +125,11 @@ class Ranges:
     def _found(self, x: Value) -> Array:
         op = x.op
         if x.constant is not None:
-            return _extremes(x.constant.reshape(-1, _channels(x)))
-        if (key := self._keys.get(x)) is not None:
-            if (found := self._statistics.ranges.get(key)) is None or found.shape != (2, _channels(x)):
-                raise Refusal("the saved ranges have none for it", _AGAIN, *[op.location] if op else [])
-            return found
+            return _extremes(x.constant.reshape(-1, _channels(x)), _MASK)
+        if x in self._keys:
+            return self._statistics.ranges[self._keys[x]]
         assert op
-        parts = [_extremes(np.reshape(op.attrs[key], (-1, 1))) for key in FILLS if op.attrs.get(key) is not None]
+        parts = [_extremes(np.reshape(op.attrs[key], (-1, 1)), _MASK) for key in FILLS if op.attrs.get(key) is not None]
         for index, source in enumerate(op.operands):
             if source.dtype == F32 and keeps_channels(op, index):
                 parts.append(self.of(source))
@@ -129,11 +142,7 @@ class Ranges:
 
     def moments(self, layer: Layer) -> Moments:
         found, (groups, _, count, channels) = self._statistics.layers.get(layer.key), layer.weights.shape
-        if (
-            not found
-            or found.rms.shape != (groups, count * channels)
-            or abs(found.norm - layer.norm) > 1e-5 * layer.norm
-        ):
+        if not found or found.rms.shape != (groups, count * channels):
             raise Refusal("the saved ranges were measured with other weights", _AGAIN, layer.ops[0].location)
         return found
 
@@ -146,12 +155,12 @@ def _channels(x: Value) -> int:
     return x.type.static_shape[-1] if x.rank else 1
 
 
-def _extremes(rows: Array) -> Array:
-    """Of each column. NaN, which stands for an absent value, infinities and masks do not count."""
+def _extremes(rows: Array, floor: float = -np.inf) -> Array:
+    """Of each column. NaN, which stands for an absent value, infinities and all up to `floor` do not count."""
     found = np.stack([np.fmin.reduce(rows, initial=0), np.fmax.reduce(rows, initial=0)])
-    if found[0].min(initial=0) > _IGNORED and found[1].max(initial=0) < np.inf:
+    if found[0].min(initial=0) > floor and found[1].max(initial=0) < np.inf:
         return found
-    return _extremes(np.where((rows > _IGNORED) & (rows < np.inf), rows, 0))
+    return _extremes(np.where((rows > floor) & (rows < np.inf), rows, 0))
 
 
 class Observer:
@@ -165,7 +174,8 @@ class Observer:
     def add(self, samples: dict[Value, Array], ticks: int) -> None:
         """Each is [samples, *its value's shape], or NaN where the value was absent."""
         for x, array in samples.items():
-            (low, high), known = _extremes(array.reshape(-1, _channels(x))), self._ranges[x]
+            floor = _MASK if x in self._survey.flow.after_masks else -np.inf
+            (low, high), known = _extremes(array.reshape(-1, _channels(x)), floor), self._ranges[x]
             self._ranges[x] = np.array([np.minimum(low, known[0]), np.maximum(high, known[1])])
         for observer in self._layers:
             observer.add(samples, max(_MOST_ROWS * ticks // self._ticks, 1))
@@ -176,7 +186,7 @@ class Observer:
         for observer in self._layers:
             inputs = [self._ranges[op.operands[0]] for op in observer.layer.ops if op.operands[0] in self._ranges]
             layers[observer.layer.key] = observer.moments(union(inputs))
-        return Statistics(ranges, layers)
+        return Statistics(ranges, layers, self._survey.checksums)
 
 
 class _LayerObserver:
@@ -223,7 +233,7 @@ class _LayerObserver:
                 np.float16
             )
         clip = _best_clip(self._histogram, float(extremes.min()), float(extremes.max()))
-        return Moments(self._rows, (self._sums / rows).astype(F32), rms.astype(F32), correlation, clip, self.layer.norm)
+        return Moments(self._rows, (self._sums / rows).astype(F32), rms.astype(F32), correlation, clip)
 
 
 def _best_clip(histogram: Array, low: float, high: float) -> float:

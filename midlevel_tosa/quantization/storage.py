@@ -12,17 +12,19 @@ from functools import cached_property
 
 import numpy as np
 
-from midlevel_tosa.ir import I8, I16, I32, Array, Operation, Value, ancestors
+from midlevel_tosa.ir import F32, I8, I16, I32, Array, Operation, Value, ancestors
 from midlevel_tosa.ops import Trait, has
 from midlevel_tosa.quantization.flow import floats, is_move, keeps_channels, power_of
 from midlevel_tosa.quantization.formats import FLOATING, WIDE_LIMIT, Format
 from midlevel_tosa.quantization.statistics import Layer, Ranges, Survey, union
-from midlevel_tosa.quantization.weights import equalised
+from midlevel_tosa.quantization.weights import column_sizes, equalised
 
 _HEADROOM = {8: 1.1, 16: 2.0, 32: 16.0}
 _STATE_HEADROOM = 4.0  # more, since a longer stream takes a state further
 _QUIETEST_CHANNEL = {8: 1 / 8, 16: 1 / 16}  # of the tensor's range; on other data, a quiet one may not stay so
+_UNEVEN = 16  # weights so much larger than a loud channel's expect a quiet one
 _MASK_REACH = 2.0**15
+_PORT_MASK = 128.0  # low enough for a softmax, and 16 bits still hold a bias in the same input
 _LARGE = 4096  # elements. Beyond this, a value that products read in 8 bits is not kept in 16 for its other readers
 
 
@@ -73,11 +75,14 @@ class Storage:
         moments, extremes = self.ranges.moments(layer), union([self.ranges.of(op.operands[0]) for op in layer.ops])
         if bits == 8:
             extremes = np.clip(extremes, -moments.clip, moments.clip)
-        uniform = covering(extremes, bits)
+        quietest = _QUIETEST_CHANNEL[bits] * _allowances(layer, extremes)
+        # The loud channels' zero point may not suit much quieter ones.
+        is_symmetric = quietest.min() < _QUIETEST_CHANNEL[bits] and extremes.min() < 0 < extremes.max()
+        uniform = covering(np.array([extremes, -extremes]) if is_symmetric else extremes, bits)
         ends = np.array(uniform.limits)[:, None] - uniform.zero_point
         # A channel's own peak rests on fewer samples than the tensor's.
         finest = (1.25 * _HEADROOM[bits] * np.abs(extremes) / np.maximum(np.abs(ends), 1)).max(0)
-        finest = np.clip(finest, uniform.scale * _QUIETEST_CHANNEL[bits], uniform.scale)
+        finest = np.clip(finest, uniform.scale * quietest, uniform.scale)
         return Wish(replace(uniform, scale=equalised(layer.weights, moments, finest, float(uniform.scale))), uniform)
 
     @cached_property
@@ -91,9 +96,9 @@ class Storage:
     @cached_property
     def precise(self) -> set[Value]:
         """The values that are never cut to 16 bits. A gate that keeps its state within 1 is no finer than those."""
-        found = self.squares | self.flow.masked | set(self.flow.growth)
+        found = self.squares | self.flow.masked | self.flow.phases | set(self.flow.growth)
         for cycle in self.flow.cycles:
-            found |= cycle.values if not cycle.is_gated or self.ranges.peak(cycle.state) > 1 else set()
+            found |= cycle.values if not cycle.is_blend or self.ranges.peak(cycle.state) > 1 else set()
         factors = [op.result for op in self.flow.ops if op.name == "exp" or (power_of(op) or 0) < 0]
         views = {
             x: [y.result for y in users if isinstance(y, Operation) and has(y, Trait.VIEW)]
@@ -115,10 +120,9 @@ class Storage:
             if wish not in asked.setdefault(y, set()) and y.constant is None:
                 asked[y].add(wish)
                 waiting += [(x, wish) for x in self.flow.links.get(y, [])]
-                for index, x in enumerate(y.op.operands) if y.op and is_move(y.op) else ():
-                    assert y.op
-                    if x in floats([x]):
-                        waiting.append((x, wish and _pulled_wish(y.op, index, wish)))
+                if y.op and is_move(y.op):
+                    sources = ((index, x) for index, x in enumerate(y.op.operands) if x.dtype == F32)
+                    waiting += [(x, wish and _pulled_wish(y.op, index, wish)) for index, x in sources]
         return asked
 
     def _wish_of(self, user: Operation | None, x: Value) -> Wish | None:
@@ -156,6 +160,8 @@ class Storage:
 
     def of_port(self, x: Value) -> Format:
         """As wide as the option says. An input with squares or sums among its readers gets 16 bits."""
+        if x in self.flow.graph.arguments and x in self.flow.masked:
+            return covering(np.array([-_PORT_MASK, self.ranges.of(x).max()]), 16)
         if x not in self.flow.graph.arguments or self.of(x).bits > 16:
             return covering(self.ranges.of(x), 16 if x in self.flow.graph.arguments else self.default)
         format = self.without_channels(x)
@@ -166,6 +172,13 @@ class Storage:
         format, asked = self.of(x), self._asked.get(x, set())
         wish = next(iter(asked), None) if len(asked) == 1 else None
         return wish.uniform if wish and wish.best == format else self.uniform(x, format.bits)
+
+
+def _allowances(layer: Layer, extremes: Array) -> Array:
+    """For each input channel, 1, or less if far larger weights make up for its being quiet, as for a raw feature."""
+    columns, peaks = column_sizes(layer.weights), np.abs(extremes).max(0)
+    evenly = (peaks * columns).max() / (peaks.max() or 1)  # the weights that the loudest channel would need
+    return np.where((columns > _UNEVEN * evenly) & (evenly > 0), evenly / np.where(columns > 0, columns, 1), 1)
 
 
 def _pulled_wish(op: Operation, index: int, wish: Wish) -> Wish | None:

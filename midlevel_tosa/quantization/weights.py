@@ -43,12 +43,16 @@ def noise(weights: Array, moments: Moments, scales: list[Array]) -> list[float]:
     return list(map(error, scales))
 
 
+def column_sizes(weights: Array) -> Array:
+    """The root mean square of each input channel's weights."""
+    return np.asarray(np.sqrt(np.square(weights, dtype=np.float64).mean((1, 2))).ravel())
+
+
 def equalised(weights: Array, moments: Moments, finest: Array, uniform: float) -> Array:
     """The best scale for each input channel that is no finer than `finest`, or else the `uniform` one."""
     groups, _, taps, channels = weights.shape
-    columns = np.sqrt(np.square(weights, dtype=np.float64).mean((1, 2))).ravel()
     levels = np.sqrt(np.square(moments.rms, dtype=np.float64).reshape(groups, taps, channels).mean(1)).ravel()
-    columns, levels = (np.maximum(x, x.max() / 256 or 1) for x in (columns, levels))
+    columns, levels = (np.maximum(x, x.max() / 256 or 1) for x in (column_sizes(weights), levels))
     choices = [finest]
     for share in (0, 0.25, 0.5):  # how far a loud channel's weights are favoured
         shape = levels**share / columns ** (1 - share)

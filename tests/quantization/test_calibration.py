@@ -74,6 +74,24 @@ def test_ranges_of_other_weights_are_refused(tmp_path):
             quantized(other, calibration=tmp_path / "m.ranges")
 
 
+def test_ranges_of_a_nearly_equal_model_are_refused(tmp_path):
+    def model(body, **changes):
+        numbers = {"w": floats(5, 5), "bias": floats(5, seed=1)} | changes
+        return parse(f"m (float[1, 5] x) => (float[1, 5] y) {{ {body} }}", **numbers)
+
+    body, options = "g = Gemm(x, w, bias) t = Tanh(g) y = Abs(t)", {"streaming": False}
+    quantized(model(body), name="m", calibration=floats(20, 1, 5), **options).save(tmp_path)
+    shorter = model("g = Gemm(x, w, bias) y = Abs(g)")
+    for other in (
+        model(body, w=-floats(5, 5)),
+        model(body, w=floats(5, 5).T),
+        model(body, bias=floats(5) * 9),
+        shorter,
+    ):
+        with pytest.raises(Refusal, match="saved ranges"):
+            quantized(other, calibration=tmp_path / "m.ranges", **options)
+
+
 @pytest.mark.parametrize(
     ("change", "problem"), [({"format": 2}, "format 2"), ({"values": {"a": 10**9}}, "damaged"), (None, "damaged")]
 )

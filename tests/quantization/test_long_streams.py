@@ -40,6 +40,23 @@ def test_a_running_sum_outgrows_its_calibration():
     assert snr(last_frames(model("y = CumSum(x, time)"), x), sums(x)[-BLOCK:]) > 70
 
 
+@pytest.mark.parametrize(("operator", "function"), [("Floor", np.floor), ("Ceil", np.ceil), ("Sin", np.sin)])
+def test_a_function_of_a_count(operator, function):
+    given = last_frames(model(f"{COUNT} q = Mul(n, rate) y = {operator}(q)", nought=0.0, rate=0.75), signal(LONG))
+    np.testing.assert_allclose(given[:, 0], function(np.arange(1, LONG + 1)[-BLOCK:] * 0.75), 0, 5e-3)
+
+
+def test_a_small_selective_state_has_no_dead_band():
+    step = """step (float[1, 3] h, float[1, 3] g, float[1, 3] v) => (float[1, 3] next, float[1, 3] out) {
+        kept = Mul(h, g) next = Add(kept, v) out = Identity(next) }"""
+    body = f"""{DECAY} a = Exp(log_a) u = Mul(x, small) start = Identity(none)
+        last, y = Scan<num_scan_inputs=2, scan_input_axes=[1, 1], scan_output_axes=[1], body={step}>(start, a, u)"""
+    x, rates = signal(10_000), np.float32([-0.3, -0.002, -0.001])
+    x[200:] = 0
+    expected = recurrence(decays(x) ** (rates / RATES), x * 0.002)
+    assert snr(last_frames(model(body, rates=rates, small=0.002, none=np.zeros((1, 3))), x), expected[-BLOCK:]) > 15
+
+
 def test_linear_attention():
     body = """k = Softplus(x) kv = Mul(k, x) s = CumSum(kv, time) z = CumSum(k, time) top = MatMul(s, w)
         safe = Max(z, eps) y = Div(top, safe)"""

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import converter
+from converter.calibration.comparing import as_given
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import F32
 from reactive.lus.interpreter import ProgramInterpreter
@@ -15,6 +16,7 @@ NUMBERS |= {"last": ints(-1), "two": ints(2), "axis": np.int64(1), "w": floats(1
 NUMBERS |= {"gain": floats(11, seed=2), "filters": np.maximum(floats(11, 11, seed=3), 0), "zero": np.float32(0)}
 NUMBERS |= {"powers": np.linspace(0.2, 1.5, 11, dtype=F32), "triangle": np.tril(np.ones((3, 11), bool), 4)}
 NUMBERS |= {"image": ints(1, 1, 3, 11), "kernel": floats(1, 2, 2, 3), "one_bias": floats(2), "length": np.int64(16)}
+NUMBERS |= {"wholes": np.arange(11, dtype=F32) % 4}
 POSITIVE = "s = Mul(x, x) p = Add(s, eps)"
 
 
@@ -45,6 +47,13 @@ def compared(source, conversion, inputs):
         ("y = Gelu(x)", 70),
         ("s = Softplus(x) t = Elu(s) y = Mish(t)", 70),
         ("y = HardSwish(x)", 70),
+        ("a = Mul(x, three) b = Mul(a, three) y = Selu(b)", 55),
+        ("a = Mul(x, three) b = Mul(a, three) s = Softmax(b) y = Log(s)", 65),
+        ("a = Mul(x, far) b = Abs(a) n = Neg(b) y = Mul(n, x)", 65),
+        ("y = Pow(x, wholes)", 55),
+        ("g = Greater(x, three) f = Cast<to=1>(g) c = Less(f, third) y = Where(c, x, gain)", 65),
+        ("r = Relu(x) c = Less(r, eps) y = Where(c, gain, r)", 65),
+        ("g = Greater(x, half) f = Cast<to=1>(g) m = Mul(f, far) a = Add(x, m) y = ReduceMax(a, last)", 65),
         ("y = PRelu(x, gain)", 70),
         ("a = Abs(x) n = Neg(x) m = Max(a, gain) k = Min(n, half) y = Mul(m, k)", 70),
         ("y = LayerNormalization(x, gain, bias)", 70),
@@ -112,6 +121,47 @@ def test_loud_input_saturates():
     source, x = model("y = Gemm(x, w, bias)"), np.full((3, 11), 1e6, F32)
     loaded = quantized(source, quantize="int8").load()
     assert (loaded.step(x)[0] == loaded.step(x * 1e6)[0]).all() and np.abs(loaded.step(x)[0]).max() < 50
+
+
+@pytest.mark.parametrize("mode", ["int8", "int16x8"])
+@pytest.mark.parametrize("body", ["c = Sub(x, mean) n = Div(c, sizes) y = MatMul(n, w)", "y = MatMul(x, folded)"])
+def test_raw_features_may_differ_widely_in_size(body, mode):
+    sizes, w = np.logspace(-2, 3, 11, dtype=F32), floats(11, 5)
+    mean = sizes * np.linspace(-2, 2, 11, dtype=F32)
+    numbers = {"folded": w / sizes[:, None]} if "folded" in body else {"mean": mean, "sizes": sizes, "w": w}
+    source = parse(f"m (float[3, 11] x) => (float[?] y) {{ {body} }}", **numbers)
+    conversion = quantized(source, floats(200, 3, 11) * sizes + mean, quantize=mode)
+    assert snr(*compared(source, conversion, floats(9, 3, 11, seed=4) * sizes + mean)) > 30
+
+
+@pytest.mark.parametrize(("seen", "integer_ports"), [(0, False), (-1e9, False), (0, True)])
+def test_a_mask_may_be_an_input(seen, integer_ports):
+    source = parse("m (float[3, 11] x, float[11] mask) => (float[?] y) { a = Add(x, mask) y = Softmax(a) }")
+    data = {"x": floats(50, 3, 11), "mask": (floats(50, 11, seed=1) > 0.5) * np.float32(seen)}
+    feeds = {"x": floats(3, 11, seed=2), "mask": (np.arange(11) > 6) * np.float32(-1e9)}
+    conversion = quantized(source, data, integer_ports=integer_ports)
+    ports = conversion.compiled.streamed.program
+    (given,) = conversion.load().step(*as_given(ports.inputs, [list(feeds.values())])[0])
+    assert snr(given * (ports.outputs[0].port.scale or 1), reference(source, feeds)[0]) > 50
+
+
+def test_a_count_that_calibration_only_saw_at_zero():
+    source = model("g = Greater(x, three) f = Cast<to=1>(g) n = ReduceSum(f, last) y = Mul(n, x)")
+    assert snr(*compared(source, quantized(source, floats(50, 3, 11).clip(-2.9, 2.9)), [floats(3, 11) / 9 + 3])) > 60
+
+
+@pytest.mark.parametrize("product", ["Mul", "MatMul"])
+def test_a_rotary_position_outgrows_its_calibration(product, monkeypatch):
+    rates = np.float32([[1, 0.3162, 0.0011, 0.0003]])
+    body = f"p = Cast<to=1>(x) a = {product}(p, rates) y = Sin(a)"
+    conversion = quantized(
+        parse(f"m (int64[1, 1] x) => (float[?] y) {{ {body} }}", rates=rates), np.arange(99)[:, None, None]
+    )
+    meaning = ProgramInterpreter(conversion.compiled.streamed.program)
+    forbid_wrapping(monkeypatch)
+    for position in (0, 7, 5003, 1_000_003):
+        (given,) = meaning.step([np.array([[position]])])
+        np.testing.assert_allclose(given, np.sin(position * rates.astype(float)), atol=2e-4 + position * 1e-8)
 
 
 def test_an_embedding_is_stored_as_int8():
