@@ -177,8 +177,10 @@ class Storage:
 def _allowances(layer: Layer, extremes: Array) -> Array:
     """For each input channel, 1, or less if far larger weights make up for its being quiet, as for a raw feature."""
     columns, peaks = column_sizes(layer.weights), np.abs(extremes).max(0)
-    evenly = (peaks * columns).max() / (peaks.max() or 1)  # the weights that the loudest channel would need
-    return np.where((columns > _UNEVEN * evenly) & (evenly > 0), evenly / np.where(columns > 0, columns, 1), 1)
+    effects = peaks * columns
+    evenly = effects.max() / (peaks.max() or 1)  # the weights that the loudest channel would need
+    is_raw = (columns > _UNEVEN * evenly) & (effects > effects.max() / _UNEVEN**2)  # and not just dead
+    return np.where(is_raw, evenly / np.where(is_raw, columns, 1), 1)
 
 
 def _pulled_wish(op: Operation, index: int, wish: Wish) -> Wish | None:
