@@ -47,6 +47,9 @@ def _helium() -> dict[str, Native]:
         "nearest_f32x4": Native(
             f"({{T}})vcvtnq_s32_f32({floats}{{0}})", "%r = call {T} @llvm.arm.mve.vcvtn.v4i32.v4f32(i32 0, {A} {0})"
         ),
+        # LLVM would merge these with a product by a power of two, and can then crash on the instruction that it made.
+        "convert_i32x4_f32x4": Native(llvm='%c = sitofp {A} {0} to {T}\n%r = call {T} asm "", "=w,0"({T} %c)'),
+        "convert_f32x4_i32x4": Native(llvm='%c = call {A} asm "", "=w,0"({A} {0})\n%r = fptosi {A} %c to {T}'),
         # GCC would spend a register on each count and each limit, and then spill them.
         "shl_i32x4_immediate": Native(f"({{T}})vshlq_n_s32({words}{{0}}, {{1}})"),
         "shr_i32x4_immediate": Native(f"({{T}})vshrq_n_s32({words}{{0}}, {{1}})"),

@@ -13,7 +13,7 @@ from codegen.drivers.step import lower
 from codegen.emit import llvm, llvm_printer
 from codegen.targets import stack
 from midlevel_tosa.interpreter import run
-from midlevel_tosa.ir import I8, I32
+from midlevel_tosa.ir import F32, I8, I16, I32
 from midlevel_tosa.passes import optimize
 from tests.codegen import quantized
 from tests.codegen.programs import GCC, build, execute, shell
@@ -81,6 +81,14 @@ def test_quantized_layers_give_the_interpreters_bits(tmp_path, target):
         build(tmp_path, program, compiler, "-ffreestanding", "-O2")
         for result, ours, theirs in zip(graph.results, execute(tmp_path, program, inputs), expected, strict=True):
             np.testing.assert_array_equal(ours, theirs, f"{result} with {compiler}")
+
+
+def test_llvm_dequantizes_by_a_power_of_two_on_helium(tmp_path):
+    c = Case()
+    graph = c.b.finish([c.b.mul(c.b.cast(c.input(514, I16), F32), 2.0**-8)])
+    program = lower(as_machine(graph), "m", targets.resolve("cortex-m55"))
+    build(tmp_path, program, "llvm")
+    np.testing.assert_array_equal(execute(tmp_path, program, c.inputs)[0], c.inputs[0] / 256)
 
 
 @pytest.mark.parametrize(
