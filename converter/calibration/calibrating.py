@@ -5,7 +5,7 @@ from functools import cached_property
 from converter.calibration.comparing import as_given, output_snr
 from converter.calibration.data import Data
 from converter.calibration.ranges_file import Outcome
-from converter.calibration.running import Runner
+from converter.calibration.running import Recording, Runner
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import F32, Array
 from midlevel_tosa.quantization.statistics import Observer, Statistics, Survey
@@ -14,6 +14,7 @@ from reactive.quantizing.probes import probe
 from reactive.streaming import Streamed
 
 _COMPARED_TICKS = 8000
+_SETTLING_TICKS = 8000
 
 
 class Calibration:
@@ -33,11 +34,19 @@ class Calibration:
             task = bar.add_task("Calibrating", total=self._data.ticks)
             for rows in self._runner.rows(self._data.streams, lambda ticks: bar.advance(task, ticks)):
                 observer.add(self._runner.probe.samples(rows), len(rows))
+            for rows in self._runner.rows(self._settling()):
+                observer.add(self._runner.probe.samples(rows), 0)
         statistics = observer.statistics()
         if idle := next((layer for layer in self._survey.layers if not statistics.layers[layer.key].rows), None):
             problem = "it never ran on the calibration data, or got only NaN and infinity"
             raise Refusal(problem, "Give longer or more varied data with --calibration.", idle.ops[0].location)
         return statistics
+
+    def _settling(self) -> list[Recording]:
+        """A gated state may still be growing when a short recording ends. A long stream shows where it settles."""
+        may_grow = any(x.lasts and not x.is_blend and not x.is_endless_sum for x in self._survey.flow.cycles)
+        ticks = min(_SETTLING_TICKS, self._program.pacing.max_frames or _SETTLING_TICKS)
+        return [self._data.looped(ticks)] if may_grow and max(len(x[0]) for x in self._data.streams) < ticks else []
 
     @cached_property
     def _expected(self) -> list[Array]:

@@ -28,6 +28,13 @@ class Data:
     def ticks(self) -> int:
         return sum(len(stream[0]) for stream in self.streams)
 
+    def looped(self, ticks: int) -> Recording:
+        """One stream of this length: the recordings end to end, again and again."""
+        return [
+            np.concatenate([x[:ticks] for x in xs]).take(range(ticks), 0, mode="wrap")
+            for xs in zip(*self.streams, strict=True)
+        ]
+
     def excerpt(self, ticks: int, least: int) -> list[Recording]:
         """About so many ticks, in pieces of at least `least` from all over the data."""
         if self.ticks <= ticks:

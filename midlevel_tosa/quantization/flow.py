@@ -64,6 +64,8 @@ class Cycle:
     values: set[Value]
     is_blend: bool
     """Whether it may be a GRU's, whose gate takes from the state as much as it lets in."""
+    lasts: bool
+    """Whether no window's end restarts it."""
     is_endless_sum: bool
 
 
@@ -141,7 +143,7 @@ class Flow:
             is_gated = any(op.name == "mul" and all(x.constant is None for x in op.operands) for op in ops)
             forgets = is_gated or any(factor is not None and np.abs(factor).max() < _SLOW_DECAY for factor in factors)
             lasts = any(self._states.get(x) for x in values)
-            found.append(Cycle(state, values, is_gated and self._is_blend(values), lasts and not forgets))
+            found.append(Cycle(state, values, is_gated and self._is_blend(values), lasts, lasts and not forgets))
         return found
 
     def _is_blend(self, cycle: set[Value]) -> bool:

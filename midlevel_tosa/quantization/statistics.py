@@ -172,13 +172,16 @@ class Observer:
         self._ticks = ticks
 
     def add(self, samples: dict[Value, Array], ticks: int) -> None:
-        """Each is [samples, *its value's shape], or NaN where the value was absent."""
+        """Each is [samples, *its value's shape], or NaN where the value was absent.
+
+        `ticks` counts those that are new. Data that comes again only widens the ranges.
+        """
         for x, array in samples.items():
             floor = _MASK if x in self._survey.flow.after_masks else -np.inf
             (low, high), known = _extremes(array.reshape(-1, _channels(x)), floor), self._ranges[x]
             self._ranges[x] = np.array([np.minimum(low, known[0]), np.maximum(high, known[1])])
         for observer in self._layers:
-            observer.add(samples, max(_MOST_ROWS * ticks // self._ticks, 1))
+            observer.add(samples, -(-_MOST_ROWS * ticks // self._ticks))
 
     def statistics(self) -> Statistics:
         ranges = {key: self._ranges[x] for x, key in self._survey.keys.items()}
@@ -204,7 +207,7 @@ class _LayerObserver:
             x = samples[op.operands[0]]
             x = x[np.isfinite(x.reshape(len(x), -1)).all(1)]
             self._histogram += np.bincount(np.abs(x).view(np.uint32).ravel() >> 20, minlength=_BINS)
-            if x.size:
+            if x.size and most_rows:
                 rows = self._sampled_rows(op, x, most_rows)
                 self._rows += rows.shape[1]
                 self._sums += rows.sum(1)

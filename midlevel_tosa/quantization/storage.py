@@ -20,7 +20,6 @@ from midlevel_tosa.quantization.statistics import Layer, Ranges, Survey, union
 from midlevel_tosa.quantization.weights import column_sizes, equalised
 
 _HEADROOM = {8: 1.1, 16: 2.0, 32: 16.0}
-_STATE_HEADROOM = 4.0  # more, since a longer stream takes a state further
 _QUIETEST_CHANNEL = {8: 1 / 8, 16: 1 / 16}  # of the tensor's range; on other data, a quiet one may not stay so
 _UNEVEN = 16  # weights so much larger than a loud channel's expect a quiet one
 _MASK_REACH = 2.0**15
@@ -155,8 +154,7 @@ class Storage:
         """One scale for all of x's range."""
         if x in self.flow.masked and bits == 32:
             return Format(I32, np.array(max(_MASK_REACH / WIDE_LIMIT, covering(self.ranges.of(x), 16).scale / 2**14)))
-        is_state = x in self.recurrent and (bits == 32 or self.ranges.peak(x) > 1)
-        return covering(self.ranges.of(x), bits, _STATE_HEADROOM if is_state else 1)
+        return covering(self.ranges.of(x), bits)
 
     def of_port(self, x: Value) -> Format:
         """As wide as the option says. An input with squares or sums among its readers gets 16 bits."""

@@ -72,6 +72,15 @@ def test_a_gated_recurrence_in_log_space():
     assert snr(last_frames(model(body, rates=rates), x), expected[-BLOCK:]) > 50
 
 
+def test_a_gated_state_that_outgrows_its_recordings():
+    body = (
+        f"{DECAY} s = CumSum(log_a, time) p = Exp(s) q = Div(x, p) c = CumSum(q, time) h = Mul(p, c) y = MatMul(h, w)"
+    )
+    x, w, rates = signal(LONG), signal(WIDTH, seed=2), np.float32([-1e-3, -2e-3, -1e-3])
+    expected = recurrence(decays(x) ** (rates / RATES), x) @ w
+    assert snr(last_frames(model(body, rates=rates, w=w), x), expected[-BLOCK:]) > 30
+
+
 @pytest.mark.parametrize("keep", [0.9, 0.989, 0.998, 0.99999])
 def test_a_slow_smoother_has_no_dead_band(keep):
     step = """step (float[1, 3] h, float[1, 3] u) => (float[1, 3] next, float[1, 3] out) {
