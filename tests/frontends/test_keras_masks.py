@@ -43,6 +43,8 @@ def cases(k):
     yield from (one("Normalization", 3, mean=1.0, variance=2.0), one("Rescaling", 3, 2.0, 1.0))
     yield from (one("GroupNormalization", 3, 1), one("Flatten", 2), one("RepeatVector", 2, 3))
     yield from (one("Reshape", 3, (N, 3)), one("Permute", 3, (1, 2)))
+    yield one("MelSpectrogram", 2, fft_length=2, sequence_stride=1, num_mel_bins=N)
+    yield one("STFTSpectrogram", 3, "real", frame_length=2, frame_step=1, fft_length=2, padding="same", window=None)
     yield "Embedding", 2, lambda x, y: L.Embedding(9, 3)(L.ReLU(8)(x))
     yield "SpectralNormalization", 3, lambda x, y: L.SpectralNormalization(L.Dense(3))(x)
     for n in (1, 2, 3):
