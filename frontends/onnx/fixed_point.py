@@ -11,6 +11,7 @@ or beside a mask's -1e9. Such a value is asked for as `precise`, and then carrie
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -20,7 +21,6 @@ from frontends.onnx.tracking import Sums, TrackingBuilder
 from frontends.quantized import tables
 from frontends.quantized.scaling import Quantization
 from midlevel_tosa.dims import Length
-from midlevel_tosa.interpreter import evaluate
 from midlevel_tosa.ir import BOOL, F32, I8, I16, I32, I64, Array, Operation, Value, ancestors
 from midlevel_tosa.ops import Rules, Trait, has
 from midlevel_tosa.quantization import arithmetic, functions
@@ -47,8 +47,6 @@ _STEPS = 1 << 28  # from 0 to a value's bound
 _TRUSTED_STEPS = 1 << 25  # the bits below these hold rounding errors
 _ARGUMENT_STEP = 2.0**-16  # what an exponential or a sine needs of its argument
 _TABLE_ERROR = 2.0**-13
-_SMOOTH = ("tanh", "sigmoid", "erf")
-_CURVED = {*_SMOOTH, "exp", "log", "sin", "cos", "pow", *POWERS}
 
 
 class _StaysFloat(Exception):
@@ -137,7 +135,7 @@ class _Lowering:
 
     def _table(self, formula: Formula) -> Fixed | None:
         """All 256 results for 8 bits. For 16 it interpolates, where that is accurate."""
-        if _CURVED.isdisjoint(op.name for op in formula.ops):
+        if functions.CURVED.isdisjoint(op.name for op in formula.ops):
             return None
         b, q = self.b, formula.source.value
         if q.dtype == I16:
@@ -257,11 +255,9 @@ def _unary(q: _Lowering, op: Operation, precise: bool) -> Fixed:
     return arithmetic.unary(q.b, q.of(op.operands[0], precise), op.name)
 
 
-@_RULES.register(*_SMOOTH)
+@_RULES.register(*functions.SATURATING)
 def _smooth(q: _Lowering, op: Operation, precise: bool) -> Fixed:
-    def function(points: Array) -> Array:
-        return evaluate(op, [points.astype(F32)])[0]
-
+    function = partial(functions.evaluated, [op])
     # A table has too few digits near 0.
     if op.name == "sigmoid" and (precise or q.step < _ARGUMENT_STEP / 2):
         return q.of(q.b.op("reciprocal", q.b.add(q.b.op("exp", q.b.op("negate", *op.operands)), 1)), True)
@@ -286,11 +282,7 @@ def _power(q: _Lowering, op: Operation, precise: bool) -> Fixed:
     _need(all(x.constant is not None and x.constant.dtype == F32 and x.type.size == 1 for x in op.operands[1:]))
     if not (exponent := power_of(op)):
         raise _StaysFloat
-    b, x = q.b, normalised(q.b, q.of(op.operands[0], True))
-    size = functions.power(b, x, exponent)
-    if exponent % 2 != 1:
-        return size
-    return replace(size, value=b.where(b.pointwise("greater", 0, x.value), b.op("negate", size.value), size.value))
+    return functions.signed_power(q.b, normalised(q.b, q.of(op.operands[0], True)), exponent)
 
 
 @_RULES.register("sin", "cos")

@@ -2,13 +2,11 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from frontends.onnx.tracking import TrackingBuilder
 from frontends.quantized.scaling import Quantized
-from midlevel_tosa.interpreter import evaluate
 from midlevel_tosa.ir import F32, Array, Operation, Value
 from midlevel_tosa.ops import Trait, has
+from midlevel_tosa.quantization.functions import evaluated
 
 _LONGEST = 64
 
@@ -22,13 +20,7 @@ class Formula:
 
     def at(self, q: Array) -> Array:
         """The float32 results for these values of the source."""
-        real = (q.astype(F32) - self.source.zero_point) * F32.type(self.source.scale)
-        known: dict[Value, Array] = {}
-        for op in self.ops:
-            operands = [known.get(x, real) if x.constant is None else x.constant.ravel() for x in op.operands]
-            with np.errstate(all="ignore"):
-                (known[op.result],) = evaluate(op, operands)
-        return known[self.ops[-1].result]
+        return evaluated(self.ops, (q.astype(F32) - self.source.zero_point) * F32.type(self.source.scale))
 
 
 def formula_of(b: TrackingBuilder, result: Value) -> Formula | None:

@@ -9,15 +9,17 @@ Every root, reciprocal and quotient is then 2**(p * log2(x)), right to about 15 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
 
 from midlevel_tosa.builder import Builder
-from midlevel_tosa.ir import I16, I32, Array, Value
+from midlevel_tosa.interpreter import evaluate
+from midlevel_tosa.ir import F32, I16, I32, Array, Operation, Value
 from midlevel_tosa.quantization.arithmetic import limited, multiply, summed
+from midlevel_tosa.quantization.flow import POWERS
 from midlevel_tosa.quantization.formats import (
     WIDE_LIMIT,
     Fixed,
@@ -31,6 +33,10 @@ from midlevel_tosa.quantization.formats import (
 )
 
 Function: TypeAlias = Callable[[Array], Array]
+
+SATURATING = ("tanh", "sigmoid", "erf")
+CURVED = {*SATURATING, "exp", "log", "sin", "cos", "pow", *POWERS}
+"""The operators that take a table."""
 
 _TOP = 32767
 _KNOTS = np.linspace(-1, 1, 513)
@@ -58,6 +64,15 @@ class Table:
     def at(self, b: Builder, x: Value) -> Fixed:
         """`x` is in the format `argument`."""
         return Fixed(b.op("table", x, table=self.entries), np.array(self.step / 128), _TOP * 128)
+
+
+def evaluated(ops: Sequence[Operation], points: Array) -> Array:
+    """The last result of pointwise operations that read only each other, single numbers, and these points."""
+    known: dict[Value, Array] = {}
+    for op in ops:
+        operands = [known.get(x, points.astype(F32)) if x.constant is None else x.constant.ravel() for x in op.operands]
+        (known[op.result],) = evaluate(op, operands)
+    return known[ops[-1].result]
 
 
 def table_of(function: Function, reach: float = 1, most: float = np.inf) -> Table:
@@ -119,6 +134,15 @@ def power(b: Builder, x: Fixed, exponent: float) -> Fixed:
     """Of the size."""
     logarithm = log2(b, x).times(abs(exponent))
     return exp2(b, logarithm if exponent > 0 else replace(logarithm, value=b.op("negate", logarithm.value)))
+
+
+def signed_power(b: Builder, x: Fixed, exponent: float) -> Fixed:
+    """An odd power keeps the sign."""
+    size = power(b, x, exponent)
+    if exponent % 2 != 1:
+        return size
+    is_negative = b.pointwise("greater", 0, centred(b, x))
+    return replace(size, value=b.where(is_negative, b.op("negate", size.value), size.value))
 
 
 def sinusoid(b: Builder, x: Fixed, function: Function) -> Fixed:

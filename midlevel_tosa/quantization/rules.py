@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 
 from midlevel_tosa.errors import Refusal
-from midlevel_tosa.interpreter import evaluate
 from midlevel_tosa.ir import BOOL, F32, I8, I16, I32, Array, Operation, Value, ancestors
 from midlevel_tosa.ops import Trait, has
 from midlevel_tosa.quantization import arithmetic, functions
@@ -27,19 +26,17 @@ from midlevel_tosa.quantization.formats import (
 )
 from midlevel_tosa.quantization.lowering import RULES, Lowering
 
-_SMOOTH = ("tanh", "sigmoid", "erf")
-_CURVED = (*_SMOOTH, "exp", "log", "sin", "cos", "pow", *POWERS)
 _TABLE_ERROR = 2.0**-12
 _LONGEST_FORMULA = 32
 _COARSE = 1 << 20  # 32 bits with a smaller bound hold cast integers, since all that is rounded gets more
-_FLAT = 32.0  # beyond this, none of the smooth functions changes
+_FLAT = 32.0  # beyond this, none of the saturating functions changes
 
 
 def _formula(q: Lowering, op: Operation) -> tuple[Value, list[Operation]] | None:
     """The most operations that end in `op`, have one varying operand in all, and whose results nothing else reads."""
     ops, open_ends, found = [op], _varying(op), None
     while open_ends is not None and len(ops) < _LONGEST_FORMULA:
-        if len(open_ends) == 1 and any(inner.name in _CURVED for inner in ops):
+        if len(open_ends) == 1 and any(inner.name in functions.CURVED for inner in ops):
             found = next(iter(open_ends)), ops[::-1]
         inside = (x for x in open_ends if has(x.op, Trait.POINTWISE) and set(ops).issuperset(q.flow.users[x]))
         step = next(((x, more) for x in inside if x.op and (more := _varying(x.op)) is not None), None)
@@ -56,14 +53,6 @@ def _varying(op: Operation) -> dict[Value, None] | None:
     return {x: None for x in op.operands if x.constant is None}
 
 
-def _evaluated(source: Value, ops: list[Operation], points: Array) -> Array:
-    known = {source: points.astype(F32)}
-    for op in ops:
-        operands = [known[x] if x.constant is None else x.constant.ravel() for x in op.operands]
-        (known[op.result],) = evaluate(op, operands)
-    return known[ops[-1].result]
-
-
 @RULES.register(Trait.POINTWISE)
 def _whole_formula(q: Lowering, op: Operation) -> Fixed | None:
     """A formula in one value, such as GELU or softplus, is one table, if that is accurate."""
@@ -73,15 +62,15 @@ def _whole_formula(q: Lowering, op: Operation) -> Fixed | None:
     x, ops = found
     if len(ops) == 1 or x.dtype != F32 or x.shape != y.shape or x in precise:
         return None
-    function = partial(_evaluated, x, ops)
+    function = partial(functions.evaluated, ops)
     table = functions.table_of(function, functions.settled_reach(function, q.reach(x)), q.reach(y))
     return table.at(q.b, q.at(x, table.argument).value) if table.error < _TABLE_ERROR else None
 
 
-@RULES.register(*_SMOOTH)
+@RULES.register(*functions.SATURATING)
 def _saturating(q: Lowering, op: Operation) -> Fixed:
     """The table spans all that the function tells apart, so layers share it, unless their values are tiny."""
-    (x,), function = op.operands, partial(_evaluated, op.operands[0], [op])
+    (x,), function = op.operands, partial(functions.evaluated, [op])
     is_tiny = q.reach(x) < 1 and x not in q.flow.growth
     table = functions.table_of(function, q.reach(x) if is_tiny else functions.settled_reach(function, _FLAT))
     return table.at(q.b, q.at(x, table.argument).value)
@@ -177,11 +166,7 @@ def _log(q: Lowering, op: Operation) -> Fixed:
 def _power(q: Lowering, op: Operation) -> Fixed:
     b, x, exponent = q.b, q.kept(op.operands[0]), power_of(op)
     assert exponent
-    size = functions.power(b, x, exponent)
-    if exponent % 2 == 1:
-        return replace(
-            size, value=b.where(b.pointwise("greater", 0, centred(b, x)), b.op("negate", size.value), size.value)
-        )
+    size = functions.signed_power(b, x, exponent)
     if exponent > 0:
         return replace(size, value=b.where(b.pointwise("equal", centred(b, x), 0), 0, size.value))
     return size
