@@ -73,14 +73,18 @@ def _recur(unit: Unit) -> Model:
 
 
 def _hoisting_pays(unit: Unit) -> object:
-    """Overlapping windows share the products. A stream has only one frame at a time to multiply."""
-    return unit.options.hop or (unit.policy.spends_memory and not unit.options.streaming)
+    """Overlapping windows share the products. A stream has only one frame at a time to multiply.
+
+    What is quantized must not depend on the target, since it is to give the same bits on all.
+    """
+    return unit.options.hop or (unit.policy.spends_memory and not unit.options.streaming and not unit.options.quantize)
 
 
 def _streams_sines(unit: Unit) -> bool:
-    """TOSA has no 64-bit integers to count their phases in."""
+    """TOSA has no 64-bit integers to count their phases in, and a quantized model has the same bits there."""
     has_sines = any(op.name in ("sin", "cos") for op in unit.model.graph.ops)
-    return has_sines and unit.options.streaming and {"mlir", "tosa"}.isdisjoint(unit.options.emit)
+    is_tosa = unit.options.quantize or {"mlir", "tosa"} & set(unit.options.emit)
+    return has_sines and unit.options.streaming and not is_tosa
 
 
 def _narrow(unit: Unit) -> Model:

@@ -54,6 +54,21 @@ def test_saved_ranges_serve_other_widths_and_steps(tmp_path):
         quantized(quantize="auto", calibration=tmp_path / "m.ranges")
 
 
+@pytest.mark.parametrize(
+    ("source", "options"),
+    [("keras3_lstm.onnx", {"streaming": False}), ("modern/attn_rope_gqa.dy_dyn.onnx", {"max_context": 9})],
+)
+def test_neither_the_target_nor_the_files_change_the_integers(source, options):
+    source = ROOT / "tests/data" / source
+    shape = converter.convert(source, **{"streaming": True} | options).manifest["inputs"][0]["shape"]
+    options |= {"calibration": floats(20, 20, shape[2]) if shape[1] == 1 else floats(20, *shape), "name": "m"}
+    host, board = (
+        quantized(source, emit="lus", **options),
+        quantized(source, emit=["lus", "tosa"], target="cortex-m0", **options),
+    )
+    assert host.files()["m.lus"] == board.files()["m.lus"]
+
+
 def test_format_1_still_opens():
     """Its keys name values of the streamed graph, so a change to the passes may need a migration."""
     ranges = ROOT / "tests/data/ranges_format_1.ranges"
