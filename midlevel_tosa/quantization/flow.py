@@ -47,6 +47,8 @@ def keeps_channels(op: Operation, index: int) -> bool:
     x, y = op.operands[index], op.result
     if not x.rank or x.shape[-1:] != y.shape[-1:]:
         return False
+    if has(op, Trait.SAMPLES):
+        return x.rank > 1 or not has(op, Trait.MEMORY)  # a delay line runs along axis 0
     return definition(op).axis(op, index, x.rank - 1) == y.rank - 1 or (op.name == "reshape" and y.rank > 0)
 
 

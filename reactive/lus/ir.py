@@ -122,25 +122,19 @@ def _counter_type(op: Operation) -> list[TensorType]:
     return [TensorType(I32, ())]
 
 
-def _same_axis(op: Operation, operand: int, axis: int) -> int:
-    return axis
-
-
 define("lus.instance", _instance_type, attrs={"node": required(Node), "restart": optional(bool, False)})
 define("lus.fby", _fby_type, traits={Trait.MEMORY})
-define("lus.when", _when_type, axis=_same_axis, attrs={"on": optional(bool, True)}, traits={Trait.SAMPLES})
+define("lus.when", _when_type, attrs={"on": optional(bool, True)}, traits={Trait.SAMPLES})
 # The normal form notes the merge's clock and the number of its condition.
 define(
     "lus.merge",
     _merge_type,
-    axis=_same_axis,
     attrs={"ticks": optional(tuple, ()), "condition": optional(int | None, None)},
     traits={Trait.SAMPLES},
 )
 define(
     "lus.history",
     _history_type,
-    axis=lambda op, operand, axis: axis or None,
     attrs={
         "initial": required(np.ndarray),
         "fill": optional(int | float | None, None),

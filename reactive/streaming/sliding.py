@@ -69,6 +69,8 @@ class Slider:
         # all its padding in front is not delayed by it.
         known, prefix = 0 if x.prefix is None else (field.before + len(x.prefix) - field.span) // field.stride + 1, None
         known = min(known, length - 1) if isinstance(length, int) else known
+        if field.after and x.prefix is not None and at(x.length, 1) < len(x.prefix):
+            known = 0  # a short stream ends within its prefix, and the right padding then takes the rest's place
         if known > 0 and op.result.shape[x.axis] != 1 and all(other.constant is not None for other in statics):
             first = sliding.build(b, op, [prefix_of(b, x), *statics], replace(field, after=0))
             prefix = as_prefix(first, x.axis)[:known]

@@ -24,7 +24,9 @@ class MixedModel(ScanLayers, SignalLayers, IndexLayers, AttentionModel):
 KINDS = (AttentionModel, MixedModel, IndexModel, MixedModel, AttentionModel, MixedModel, SignalModel)
 
 
-RARE = (1704, 2387)  # attention after a buffered layer; keys that come in pairs before they are certain to exist
+# Attention after a buffered layer; keys that come in pairs before they are certain to exist; a held value in a static
+# stream; and a stream that ends within a shift's padding.
+RARE = (1704, 2387, 5263, 6887)
 
 
 @pytest.mark.parametrize("seed", sorted({*range(FIRST, FIRST + COUNT), *RARE}))
