@@ -16,7 +16,8 @@ from converter.calibration.running import Recording, Runner
 from converter.pipeline.compiled import Quantized
 from midlevel_tosa.errors import Location
 from midlevel_tosa.ir import I8, Array, Operation, Value
-from midlevel_tosa.quantization.flow import MASKED, Flow, is_move
+from midlevel_tosa.ops.reduction import MASKED
+from midlevel_tosa.quantization.flow import Flow, is_move
 from midlevel_tosa.quantization.formats import Fixed, Format
 from midlevel_tosa.quantization.storage import Storage
 from reactive.quantizing.probes import Probe, probe

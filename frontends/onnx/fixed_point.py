@@ -21,7 +21,7 @@ from frontends.onnx.tracking import Sums, TrackingBuilder
 from frontends.quantized import tables
 from frontends.quantized.scaling import Quantization
 from midlevel_tosa.dims import Length
-from midlevel_tosa.ir import BOOL, F32, I8, I16, I32, I64, Array, Operation, Value, ancestors
+from midlevel_tosa.ir import BOOL, F32, I16, I32, I64, Array, Operation, Value, ancestors
 from midlevel_tosa.ops import Rules, Trait, has
 from midlevel_tosa.quantization import arithmetic, functions
 from midlevel_tosa.quantization.flow import POWERS, floats, power_of
@@ -33,7 +33,6 @@ from midlevel_tosa.quantization.formats import (
     at_scale,
     centred,
     clamped,
-    compact,
     constant,
     convert,
     normalised,
@@ -124,11 +123,8 @@ class _Lowering:
 
     def _sums(self, sums: Sums, rank: int) -> Fixed:
         _need((sums.scale > 0).all())
-        b, shift = self.b, max((sums.reach + 1).bit_length() - 31, 0)
-        value = sums.build(b, np.zeros_like(sums.scale))
-        if value.dtype == I64:
-            value = b.pointwise("rescale", value, b.const(1 << 14, I32), b.const(14 + shift, I8), dtype=I32)
-        total = Fixed(value, compact(sums.scale * 2**shift), max(-(-sums.reach >> shift), 2))
+        b = self.b
+        total = arithmetic.from_sums(b, sums.build(b, np.zeros_like(sums.scale)), sums.scale, max(sums.reach, 2))
         if not sums.bias.any():
             return total
         return arithmetic.add(b, total, self._constant(sums.bias.reshape((1,) * (rank - 1) + (-1,)), False))
@@ -342,10 +338,7 @@ def _average(q: _Lowering, op: Operation, precise: bool) -> Fixed:
 def _clamp(q: _Lowering, op: Operation, precise: bool) -> Fixed:
     b, x, limits = q.b, q.of(op.operands[0], precise), (op.attrs["min"], op.attrs["max"])
     if x.exponent or precise:
-        for limit, operator in zip(limits, ("maximum", "minimum"), strict=True):
-            if np.isfinite(limit):
-                x = arithmetic.extreme(b, x, constant(b, np.array(limit), FLOATING, x.value.rank), operator)
-        return x
+        return arithmetic.between(b, x, *limits)
     format = _covering(max(float(x.reach.max()), limits[0], -limits[1]))
     low, high = (format.encode(limit)[0] for limit in limits)
     return Fixed(clamped(b, at_scale(b, x, format.scale).value, low, high), format.scale, _STEPS + 1)

@@ -12,7 +12,7 @@ from frontends.quantized.scaling import Quantization
 from midlevel_tosa.dims import product
 from midlevel_tosa.ir import F32, I8, I16, I32, U8, U16, Array, Operation, Value
 from midlevel_tosa.ops import Trait, has
-from midlevel_tosa.quantization.flow import MASKED
+from midlevel_tosa.ops.reduction import MASKED
 from midlevel_tosa.quantization.formats import at_scale, convert
 
 # How many float operators the search goes back through, from one QuantizeLinear.

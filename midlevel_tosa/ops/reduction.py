@@ -12,6 +12,9 @@ from midlevel_tosa.ops.definition import define
 from midlevel_tosa.ops.layout import AXIS, checked_axis, other_axes
 from midlevel_tosa.ops.traits import Trait
 
+MASKED = -5000.0
+"""A softmax's score below this counts as minus infinity. The mildest mask in use is -10000."""
+
 
 def _checked(op: Operation, kinds: str) -> int:
     axis, x = checked_axis(op), op.operands[0]

@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from midlevel_tosa.builder import Builder
-from midlevel_tosa.ir import Array, Value
+from midlevel_tosa.ir import I8, I32, I64, Array, Value
 from midlevel_tosa.quantization.formats import (
+    FLOATING,
     INT32_MAX,
     WIDE_LIMIT,
     Fixed,
@@ -14,6 +15,7 @@ from midlevel_tosa.quantization.formats import (
     centred,
     clamped,
     compact,
+    constant,
     is_power_of_two,
     normalised,
     shift_right,
@@ -74,6 +76,22 @@ def extreme(b: Builder, x: Fixed, y: Fixed, operator: str) -> Fixed:
     first = b.pointwise("greater", *((left, right) if operator == "maximum" else (right, left)))
     value, exponent = (b.where(first, *pair) for pair in zip(x.parts, y.parts, strict=True))
     return replace(x, value=value, exponent=exponent)
+
+
+def between(b: Builder, x: Fixed, low: float, high: float) -> Fixed:
+    """A clamp to limits of any size, which may be infinite."""
+    for limit, operator in ((low, "maximum"), (high, "minimum")):
+        if np.isfinite(limit):
+            x = extreme(b, x, constant(b, np.array(limit), FLOATING, x.value.rank), operator)
+    return x
+
+
+def from_sums(b: Builder, value: Value, scale: Array, bound: int) -> Fixed:
+    """A contraction's result. A 48-bit sum is cut to 32 bits, by as short a shift as its `bound` allows."""
+    shift = max((bound + 1).bit_length() - 31, 0)
+    if value.dtype == I64:
+        value = b.pointwise("rescale", value, b.const(1 << 14, I32), b.const(14 + shift, I8), dtype=I32)
+    return Fixed(value, compact(scale * 2**shift), min(max(-(-bound >> shift), 1), INT32_MAX))
 
 
 def unary(b: Builder, x: Fixed, operator: str) -> Fixed:

@@ -16,9 +16,9 @@ import numpy as np
 
 from midlevel_tosa.ir import F32, I64, Graph, Operation, Value, ancestors
 from midlevel_tosa.ops import Trait, definition, has
+from midlevel_tosa.ops.reduction import MASKED
 from midlevel_tosa.quantization.state import CALL, READ, WRITE
 
-MASKED = -5000.0
 FILLS = ("value", "fill", "initial")
 """The attributes in which an operator that moves elements has those that it adds."""
 POWERS = {"sqrt": 0.5, "rsqrt": -0.5, "reciprocal": -1.0}

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from midlevel_tosa.builder import Builder
-from midlevel_tosa.ir import I8, I16, I32, I64, Array, Operation, Value
+from midlevel_tosa.ir import I8, I16, Array, Operation, Value
 from midlevel_tosa.ops import Trait
 from midlevel_tosa.ops.contraction import accumulator
 from midlevel_tosa.quantization import arithmetic
-from midlevel_tosa.quantization.formats import INT32_MAX, Fixed, Format, compact, normalised, shift_right
+from midlevel_tosa.quantization.formats import Fixed, Format, compact, normalised, shift_right
 from midlevel_tosa.quantization.lowering import RULES, Lowering
 from midlevel_tosa.quantization.statistics import Layer
 from midlevel_tosa.quantization.weights import Rounded, rounded, row_steps
@@ -18,14 +18,10 @@ _MOST_INT8_TERMS = 1 << 15  # their sum and its bias still fit 32 bits
 
 
 def _sums(b: Builder, op: Operation, x: Fixed, weights: Fixed, bias: Array | None, bound: int) -> Fixed:
-    """`weights` has the scale of the sums, for an input of scale 1. A 48-bit sum is cut to 32 bits."""
+    """`weights` has the scale of the sums, for an input of scale 1."""
     operands = [x.value, weights.value, *([] if bias is None else [b.const(bias, accumulator(x.value.dtype))])]
     value = b.op(op.name, *operands, **op.attrs | {"input_zp": x.zero_point, "weight_zp": weights.zero_point})
-    shift = max((bound + 1).bit_length() - 31, 0)
-    if value.dtype == I64:
-        factor = (b.with_rank(b.const(*pair), value.rank) for pair in ((1 << 14, I32), (14 + shift, I8)))
-        value = b.op("rescale", value, *factor, dtype=I32)
-    return Fixed(value, compact(weights.scale * 2**shift), min(max(-(-bound >> shift), 1), INT32_MAX))
+    return arithmetic.from_sums(b, value, weights.scale, bound)
 
 
 def _in_blocks(b: Builder, x: Fixed, axes: list[int], halves: int = 1) -> tuple[list[Fixed], Value]:

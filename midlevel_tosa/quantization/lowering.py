@@ -16,8 +16,9 @@ from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import F32, I16, Array, Graph, Operation, Value
 from midlevel_tosa.ops import Rules, Trait, has
+from midlevel_tosa.ops.reduction import MASKED
 from midlevel_tosa.quantization import arithmetic
-from midlevel_tosa.quantization.flow import FILLS, MASKED, floats, is_move, keeps_channels
+from midlevel_tosa.quantization.flow import FILLS, floats, is_move, keeps_channels
 from midlevel_tosa.quantization.formats import FLOATING, Fixed, Format, clamped, compact, constant, convert
 from midlevel_tosa.quantization.storage import Storage, covering, pulled
 from midlevel_tosa.quantization.weights import Rounded
@@ -227,10 +228,7 @@ class Lowering:
         x = self.at(op.operands[0], FLOATING)
         if op.name != "clamp":
             return arithmetic.extreme(self.b, x, self.at(op.operands[1], FLOATING), op.name)
-        for key, operator in (("min", "maximum"), ("max", "minimum")):
-            if np.isfinite(limit := op.attrs[key]):
-                x = arithmetic.extreme(self.b, x, constant(self.b, np.array(limit), FLOATING, x.value.rank), operator)
-        return x
+        return arithmetic.between(self.b, x, op.attrs["min"], op.attrs["max"])
 
     def parts(self, x: Value, format: Format) -> list[Value]:
         """The tensors that stand for x across a boundary."""

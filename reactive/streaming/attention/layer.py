@@ -11,10 +11,11 @@ from midlevel_tosa.dims import Dim, Length
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import Array, Operation, Value
 from midlevel_tosa.ops import Trait, has
+from midlevel_tosa.ops.reduction import MASKED
 from midlevel_tosa.positions import computed, is_from_constants
 from reactive.streaming.attention.masks import Periodic, Table, mask_of
 from reactive.streaming.attention.region import Node, NotStreamed, Region
-from reactive.streaming.attention.support import MASKED, Band, Known, band_of, known_of, support, unknown
+from reactive.streaming.attention.support import Band, Known, band_of, known_of, support, unknown
 from reactive.streaming.attention.tile import Tile
 from reactive.streaming.delays import Delays
 from reactive.streaming.labels import Label, Static, Stream

@@ -20,10 +20,9 @@ from midlevel_tosa.interpreter import evaluate
 from midlevel_tosa.ir import BOOL, F32, Array, DType, Operation, Value, ancestors
 from midlevel_tosa.ops import Trait, definition, has
 from midlevel_tosa.ops.pooling import lowest
+from midlevel_tosa.ops.reduction import MASKED
 from reactive.streaming.attention.region import Node, NotStreamed, Region
 
-MASKED = -5000.0
-"""A score below this counts as minus infinity. The mildest mask in use is -10000."""
 _FADED = 1e-20
 
 
