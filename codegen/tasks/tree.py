@@ -17,6 +17,14 @@ from midlevel_tosa.ir import Operation, Value
 from reactive.machine import Guard
 
 
+@dataclass(frozen=True)
+class Rows:
+    """In a block of frames, a tensor has room for `most` rows, of which the first `count` are in use."""
+
+    count: View
+    most: int
+
+
 @dataclass(eq=False)
 class Task:
     """An optional `anchor`, such as a convolution, then a `chain` of pointwise operations on each of its results.
@@ -36,6 +44,8 @@ class Task:
     """Whether its kernel must do with little workspace, whatever the policy allows the others."""
     stripes: int = 1
     """How many tasks of its size make up its layer."""
+    rows: Rows | None = None
+    """If set, the task's elements in order are `most` rows of one size. A kernel may skip those that are not in use."""
 
     @staticmethod
     def copy(source: View, destination: View, location: Location = NOWHERE) -> Task:
@@ -93,6 +103,7 @@ def accesses(item: Item) -> list[tuple[View, bool]]:
     """The views that the item itself touches, and whether it writes each."""
     found = [(view, False) for view in item.sources]
     if isinstance(item, Task):
+        found += [(item.rows.count, False)] if item.rows else []
         found += [(view, False) for _, view in item.reads] + [(view, True) for _, view in item.writes]
     return found
 
