@@ -51,7 +51,7 @@ class Allocation:
 
 @dataclass(frozen=True, eq=False)
 class Site:
-    """A place in NAME_step that calls a kernel. Its costs are those of one call."""
+    """A place in `Program.stepping` that calls a kernel. Its costs are those of one call."""
 
     call: Call
     location: Location
@@ -125,7 +125,7 @@ class Program:
     kernels: list[Function]
     """Private functions, each before its callers."""
     entries: list[Function]
-    """NAME_reset, NAME_step, NAME_flush and NAME_frames."""
+    """NAME_reset, NAME_step, NAME_flush, NAME_frames, and those that options add."""
     arena: list[Allocation] = field(default_factory=list)
     sites: list[Site] = field(default_factory=list)
     functions: list[External] = field(default_factory=list)
@@ -139,6 +139,8 @@ class Program:
     """The calls of OpenCL kernels."""
     max_frames: int = 0
     """If not 0, a step that takes the stream past this many frames reports an error."""
+    max_step_frames: int = 0
+    """If not 0, it has NAME_step_frames, which takes up to this many frames."""
     has_main_loop: bool = False
     """Whether it has NAME_run."""
     runtime_field: str = ""
@@ -162,6 +164,12 @@ class Program:
                     room = FILE_BYTES
                 self.weight_files[-1].append(constant)
                 room -= constant.data.nbytes
+
+    @property
+    def stepping(self) -> Function:
+        """The public function that calls a step's kernels."""
+        name = f"{self.name}_step_frames" if self.max_step_frames else f"{self.name}_step"
+        return next(entry for entry in self.entries if entry.name == name)
 
     @property
     def arena_peak(self) -> list[Allocation]:

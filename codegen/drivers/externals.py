@@ -21,8 +21,9 @@ def externals(step: Graph, prefix: str) -> list[External]:
     found: dict[str, External] = {}
     for op in (op for op in step.walk() if op.name == "custom" and not is_kernel(op)):
         name, inputs, outputs = op.attrs["function"], tuple(types_of(op.operands)), tuple(types_of(op.results))
-        own = rf"{prefix}_(reset|step|run|on_(input|output|tick)|flush|frames|state|scratch|checksum|self_test|\w+_\d+"
-        own += "|open|close|error|log|failed|(runtime_)?(fork|join|wait|signal)|runtime|worker|threads|call|opencl)"
+        own = rf"{prefix}_(reset|step|run|on_(input|output|tick)|flush|(step_)?frames|state|scratch|checksum|\w+_\d+"
+        own += "|self_test|open|close|error|log|failed|(runtime_)?(fork|join|wait|signal)|runtime|worker"
+        own += "|threads|call|opencl)"
         if _TAKEN.fullmatch(name) or re.fullmatch(own, name):
             raise Refusal(
                 f"the name {name} has another meaning in the generated C", "Rename the function.", op.location

@@ -1,6 +1,8 @@
 """The plain driver: NAME_step runs a whole tick for each frame that it is given.
 
-`Entries.plan` makes the tick's tasks and lays out its memory. The other methods each write one public function.
+`Entries.plan` makes the tick's tasks and lays out its memory. `run_frames` and `run_drain` write the calls of those
+tasks, and the other methods the public functions around them. Where a step takes several frames, the calls lie in
+NAME_step_frames, which is told how many at run time, and NAME_step only calls that.
 """
 
 from contextlib import nullcontext
@@ -16,6 +18,7 @@ from codegen.loops.expr import (
     MASK_BITS,
     WORD,
     Expr,
+    Global,
     Member,
     apply,
     const,
@@ -25,7 +28,7 @@ from codegen.loops.expr import (
     pointer_to,
     select,
 )
-from codegen.loops.function import Call, Function, FunctionBuilder
+from codegen.loops.function import Call, Function, FunctionBuilder, Invoke
 from codegen.planning.bufferize import Places, step_tasks
 from codegen.planning.coalesce import coalesce
 from codegen.planning.legalize import legalize
@@ -62,7 +65,9 @@ class Entries:
             for op in machine.step.ops
             if op.name == "step.output" and types_of(op.operands) != [machine.outputs[op.attrs["index"]].type]
         }
-        self.steps = self.keep("steps", np.zeros((), I32)) if machine.pacing.max_frames else None
+        self.taken = self.keep("frames_taken", np.zeros((), I32)) if machine.pacing.max_frames else None
+        self.any_count = machine.pacing.any_count
+        """Whether to write NAME_step_frames."""
         self.sites: list[Site] = []
         self.runtime: View | None = None
         """Where the state holds what NAME_open made. A reset leaves it."""
@@ -101,7 +106,8 @@ class Entries:
         return fitted(tick, self.library)
 
     def program(self) -> Program:
-        functions = [self.reset(), self.step(), self.flush(), self.frames()]
+        steps = [self.full_step(), self.step_frames()] if self.any_count else [self.step()]
+        functions = [self.reset(), *steps, self.flush(), self.frames()]
         fields, library = list(state_fields(self.slots).values()), self.library
         ports, shared = (self.machine.inputs, self.machine.outputs), (library.constants, library.kernels)
         sizes, arena = (state_size(fields), max(self.scratch_bytes, ALIGNMENT)), self.scratch.allocations
@@ -113,6 +119,7 @@ class Entries:
             program.striped, program.saving_workspace = striped_layers(self.tick), saving_layers(self.tick)
             program.fitted_cost = sum(map(library.cost, self.tick))
         program.max_frames = self.machine.pacing.max_frames
+        program.max_step_frames = self.frame.count if self.any_count else 0
         program.offloads = list(library.offloads.values())
         program.runtime_field = state_fields(self.slots)[self.runtime.buffer].name if self.runtime else ""
         return program
@@ -151,6 +158,17 @@ class Entries:
     def run_tick(self, calls: Calls) -> None:
         calls.block(self.tick)
 
+    def run_frames(self, calls: Calls, count: Expr) -> None:
+        """Runs the inputs' first `count` frames. That is an index, from 1 to a step's frames."""
+        for frame in calls.f.range(count, "frame"):
+            calls.counters[self.frame] = frame
+            with calls.f.repeat() if self.machine.pacing.drains else nullcontext() as calls.again:
+                self.run_tick(calls)
+
+    def run_drain(self, calls: Calls) -> None:
+        """One tick of a flush, which has no frame. It assigns `calls.again`."""
+        calls.block(self.tick)
+
     def _begin(self, calls: Calls, has_frame: bool) -> Expr:
         """Gives the bits of the outputs that have been written so far."""
         f = calls.f
@@ -171,24 +189,44 @@ class Entries:
         calls.f.block.append(Call(f"{self.name}_failed", [calls.f.parameters[0], failed], external=True))
         return select(apply("ne", load(failed, WORD), 0), const(_FAILED, MASK_BITS), present)
 
-    def within_limit(self, calls: Calls, present: Expr) -> Expr:
-        """Counts a step. Past the end of the model's position tables, it gives the error bit and no output."""
-        if not self.steps:
+    def within_limit(self, calls: Calls, present: Expr, count: Expr) -> Expr:
+        """Counts frames. From the call that passes the end of the model's position tables, it gives the error bit."""
+        if not self.taken:
             return present
-        f, most = calls.f, self.machine.pacing.max_frames // self.machine.pacing.frames
-        steps = f.let(load(calls.address(self.steps), WORD), "steps")
-        f.store(calls.address(self.steps), select(steps < most, steps + 1, steps))
-        return select(steps < most, present, const(_FAILED, MASK_BITS))
+        f, most, count = calls.f, self.machine.pacing.max_frames, convert(count, I32)
+        taken = f.let(load(calls.address(self.taken), WORD), "taken")
+        fits = f.let(most - taken >= count, "fits")
+        f.store(calls.address(self.taken), taken + select(fits, count, most - taken))
+        return select(fits, present, const(_FAILED, MASK_BITS))
+
+    def _stepped(self, calls: Calls, count: Expr) -> Expr:
+        """Runs `count` frames, and gives the step's result."""
+        present = self._begin(calls, has_frame=True)
+        self.run_frames(calls, index(count))
+        self.sites = calls.sites
+        return self.within_limit(calls, self._unless_failed(calls, present), count)
 
     def step(self) -> Function:
         calls = self.entry(*self.inputs, *self.outputs)
-        present = self._begin(calls, has_frame=True)
-        for frame in calls.f.range(self.frame.count, "frame"):
-            calls.counters[self.frame] = frame
-            with calls.f.repeat() if self.machine.pacing.drains else nullcontext() as calls.again:
-                self.run_tick(calls)
-        self.sites = calls.sites
-        return calls.f.finish(f"{self.name}_step", self.within_limit(calls, self._unless_failed(calls, present)))
+        return calls.f.finish(f"{self.name}_step", self._stepped(calls, const(self.frame.count, WORD)))
+
+    def step_frames(self) -> Function:
+        calls = self.entry(*self.inputs, *self.outputs)
+        f, count = calls.f, calls.f.fresh("count", WORD)
+        f.parameters.insert(2, count)
+        result = f.variable(select(apply("eq", count, 0), const(0, MASK_BITS), _FAILED), "result")
+        for is_valid in f.branch((count > 0) & (count <= self.frame.count)):
+            if is_valid:
+                f.assign(result, self._stepped(calls, count))
+        return f.finish(f"{self.name}_step_frames", result)
+
+    def full_step(self) -> Function:
+        """NAME_step as a call of NAME_step_frames."""
+        f = self.entry(*self.inputs, *self.outputs).f
+        (state, scratch, *ports), present = f.parameters, f.fresh("present", MASK_BITS)
+        callee = Global(pointer_to(U8), f"{self.name}_step_frames")
+        f.block.append(Invoke(callee, [state, scratch, const(self.frame.count, WORD), *ports], present))
+        return f.finish(f"{self.name}_step", present)
 
     def flush(self) -> Function:
         calls = self.entry(*self.outputs)
@@ -199,9 +237,10 @@ class Entries:
         for view in self.inputs:
             nothing = View.of(np.zeros(view.size, view.dtype))
             calls.addresses[view.buffer] = calls.address(nothing, "stands in for an input during a flush")
-        with calls.f.repeat() as calls.again:
-            calls.block(self.tick)
-            calls.f.assign(calls.again, calls.again & apply("eq", present, 0))
+        with calls.f.repeat() as again:
+            calls.again = again
+            self.run_drain(calls)
+            calls.f.assign(again, again & apply("eq", present, 0))
         return calls.f.finish(f"{self.name}_flush", self._unless_failed(calls, present))
 
     def frames(self) -> Function:

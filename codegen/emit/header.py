@@ -12,6 +12,7 @@ from reactive.machine import StepPort
 _DESCRIPTIONS = {
     "reset": "Starts a new stream. Call it before the first step, and after flushing.",
     "step": "Runs one tick. Bit i of the result says that output i was written. The arrays must not overlap.",
+    "step_frames": "A step of only the first `count` frames. The arrays are laid out as for a whole step.",
     "flush": "Ends the stream, giving the outputs that are still due. Call it until it returns 0.",
     "run": "Reads, steps and writes until on_tick returns 0. Another call goes on from there. Reset first.",
     "checksum": "A checksum of the weights as they lie in memory, which the self-test compares.",
@@ -99,6 +100,9 @@ def header(program: Program, declarations: Sequence[str] = ()) -> str:
     if program.max_frames:
         lines += ["/* Past this many frames since the reset, a step gives only bit 31, the error bit. */"]
         lines += [f"#define {upper}_MAX_FRAMES {program.max_frames}"]
+    if program.max_step_frames:
+        lines += [f"/* With a count below 0 or above this, {name}_step_frames gives only bit 31, the error bit. */"]
+        lines += [f"#define {upper}_MAX_STEP_FRAMES {program.max_step_frames}"]
     for kind, ports in (("INPUT", program.inputs), ("OUTPUT", program.outputs)):
         for i, port in enumerate(ports):
             lines += _port_macros(f"{upper}_{kind}{i}", port, kind == "OUTPUT")
@@ -118,7 +122,7 @@ def header(program: Program, declarations: Sequence[str] = ()) -> str:
     ]
     lines += _CALLBACKS.format(name=name).split("\n") if program.has_main_loop else []
     for function in program.entries:
-        description = _DESCRIPTIONS[function.name.rpartition("_")[2].rstrip("0123456789")]
+        description = _DESCRIPTIONS[function.name.removeprefix(f"{name}_").rstrip("0123456789")]
         lines += ["", f"/* {description} */", f"{prototype(program, function)};"]
     lines += [line for function in program.functions for line in _external(function)]
     lines += ["", *declarations] if declarations else []

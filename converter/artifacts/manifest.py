@@ -35,6 +35,7 @@ def describe(compiled: Compiled, name: str, sources: list[str], stack: Stack | N
         "stack_excludes": list(stack.excludes) if stack else None,
         "macs_per_step": compiled.work.busiest_step,
         "max_frames": machine.pacing.max_frames or None,
+        "max_step_frames": program.max_step_frames or None,
         "quantization": _quantization(compiled.quantized) if compiled.quantized else None,
         "quantized_imports": {name: _quantization(item) for name, item in compiled.quantized_imports.items()},
         "warnings": compiled.warnings,

@@ -40,3 +40,6 @@ class Pacing:
     """The outputs that come with a boolean for each of their frames, which says whether it exists."""
     max_frames: int = 0
     """If not 0, a step that takes the stream past this many frames reports an error."""
+    any_count: bool = False
+    """Whether a call may bring fewer than `frames`. Later calls then start on any frame, and the outputs' ports have
+    room for that."""

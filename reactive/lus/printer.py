@@ -15,6 +15,7 @@ from midlevel_tosa.printer import MAX_PRINTED_ELEMENTS, Names, Printer, dictiona
 from reactive.lus.ir import Node, Program, instance_parts
 from reactive.lus.ports import StepPort
 
+_OPTIONAL_PACING = ("max_frames", "any_count")
 FORMAT = 1
 """Users store these files: a change of syntax or of an operator's meaning needs a new number."""
 _LINE = 116
@@ -110,7 +111,7 @@ class _LusPrinter(Printer):
 def to_text(program: Program) -> str:
     """The ports, the main node, the other nodes, the source's layers, then the weights."""
     file = _File()
-    pacing = {key: item for key, item in asdict(program.pacing).items() if item or key != "max_frames"}
+    pacing = {key: item for key, item in asdict(program.pacing).items() if item or key not in _OPTIONAL_PACING}
     header = [file.record("lus.program", {"format": FORMAT} | pacing)]
     header += [file.port("lus.input", port) for port in program.inputs]
     header += [file.port("lus.output", port) for port in program.outputs]

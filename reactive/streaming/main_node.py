@@ -20,7 +20,7 @@ from reactive.streaming.detection.time_axis import Time
 from reactive.streaming.hops import HopWalk
 from reactive.streaming.labels import Final, Label, Static, Stream
 from reactive.streaming.memories import lasting_scans, memories_of
-from reactive.streaming.outputs import output
+from reactive.streaming.outputs import Output, output
 from reactive.streaming.plan import Mode, Plan
 from reactive.streaming.reach import last_frame, note_context
 from reactive.streaming.rules import RULES
@@ -87,7 +87,8 @@ class _MainBuilder:
 
         masks = {index: item.frames for index, item in enumerate(outputs) if item.frames}
         values = [*(item.value for item in outputs), *masks.values(), *([line.is_draining] if drain else [])]
-        pacing = Pacing(frames_per_step, drain > 0, line.has_frame is not None, tuple(masks))
+        any_count = frames_per_step > 1 and self._fit_any_start(outputs)
+        pacing = Pacing(frames_per_step, drain > 0, line.has_frame is not None, tuple(masks), any_count=any_count)
         steps = [port for _, port in inputs.values()]
         self.program = Program(b.node("main", values), steps, [item.port for item in outputs], pacing)
         layers = self.walk.pairs.layers if self.walk.pairs else None
@@ -99,6 +100,15 @@ class _MainBuilder:
             self.warnings.append(f"The input of {where} is buffered: it and what follows run once per window.")
         elif line.window and not self.warnings:
             self.warnings += caveats.late_pieces(graph, self.walk.labels)
+
+    def _fit_any_start(self, outputs: list[Output]) -> bool:
+        tight = [item.port.port.label for item in outputs if not item.fits_any_start]
+        if tight:
+            self.notes.append(
+                f"There is no step_frames: after a shorter call, a step could give more frames of {tight[0]!r} than "
+                f"its port holds. With --frames-per-step {self.walk.timeline.window}, a whole window, there is one."
+            )
+        return not tight
 
     def _check_size(self, port: StepPort) -> None:
         what = f"with {self.frames_per_step} frames in a step, {port.port.label!r}"

@@ -21,6 +21,8 @@ class Output:
     value: Value
     ticks: Ticks
     frames: Value | None = None
+    fits_any_start: bool = True
+    """Whether the port also has room for a step that starts elsewhere than at a multiple of its length."""
 
 
 def output(walk: Walk, port: StepPort, label: Label, frames_per_step: int) -> Output:
@@ -38,23 +40,26 @@ def output(walk: Walk, port: StepPort, label: Label, frames_per_step: int) -> Ou
         value = walk.delays.whole(label, ticks)
     if (clock := line.clock(ticks)) and all(v.op and definition(v.op).evaluate for v in ancestors([value])):
         value = line.b.when(clock, value)  # a constant has no clock of its own
-    turns = _most_turns(line, ticks, frames_per_step)
+    turns = _most_turns(line, ticks, frames_per_step, alignment=frames_per_step)
     if axis is None and turns > 1:
         axis, value = 0, line.b.unsqueeze(value, 0)
     type = value.type if axis is None else value.type.with_dim(axis, value.shape[axis] * turns)
     first = min(ticks.offset, line.window - 1) if line.window else ticks.offset
     period = line.window if line.window and ticks == line.once(ticks.offset) else ticks.period
     port = StepPort(port.port, type, axis, -(-period // frames_per_step), first // frames_per_step + 1)
-    return Output(port, value, ticks, frames)
+    return Output(port, value, ticks, frames, _most_turns(line, ticks, frames_per_step, alignment=1) == turns)
 
 
-def _most_turns(line: Timeline, ticks: Ticks, frames_per_step: int) -> int:
-    """How many of the ticks can fall within one step. The drain belongs to the window's last frame."""
+def _most_turns(line: Timeline, ticks: Ticks, frames_per_step: int, alignment: int) -> int:
+    """How many of the ticks can fall within one step, which starts at a multiple of `alignment`.
+
+    The drain belongs to the window's last frame.
+    """
     if not line.window:
         return -(-frames_per_step // ticks.period)
     numbers = np.arange(ticks.offset, line.window + ticks.slack, ticks.period)
     per_frame = np.bincount(np.minimum(numbers, line.window - 1), minlength=line.window)
     windows, rest = divmod(frames_per_step, line.window)
     totals = np.concatenate([[0], np.cumsum(np.tile(per_frame, 2))])
-    starts = np.arange(0, line.window, np.gcd(frames_per_step, line.window))
+    starts = np.arange(0, line.window, np.gcd(alignment, line.window))
     return int(windows * len(numbers) + (totals[starts + rest] - totals[starts]).max())

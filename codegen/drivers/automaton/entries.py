@@ -63,6 +63,7 @@ class _Automata(Entries):
     def __init__(self, main: Func, machine: Machine, name: str, target: Target, policy: Policy) -> None:
         self.main = main
         super().__init__(machine, name, target, policy)
+        self.any_count = False
 
     def plan(self) -> None:
         for slot in self.machine.slots:

@@ -51,6 +51,7 @@ def lower_spread(machine: Machine, name: str, target: Target, policy: Policy, mo
     entries = _Lagging(machine, name, target, policy, delay, grain) if delay else plain
     if isinstance(entries, _Lagging):
         entries.allowance = _workload(entries, entries.cutter).best(delay)[0]
+    entries.any_count = False  # the delay is a number of whole steps
     program = entries.program()
     outputs = [replace(port, first_tick=port.first_tick + delay) for port in program.outputs]
     return replace(program, outputs=outputs, spread=Spread(delay, before, after))
@@ -97,7 +98,7 @@ class _Lagging(Entries):
         calls = self.entry(*self.inputs, *self.outputs)
         bits, _ = _QueueStep(self, calls).run(self.inputs, self.allowance)
         self.sites = calls.sites
-        return calls.f.finish(f"{self.name}_step", self.within_limit(calls, bits))
+        return calls.f.finish(f"{self.name}_step", self.within_limit(calls, bits, const(self.frame.count, WORD)))
 
     def flush(self) -> Function:
         """Queues steps without a frame, which do what a plain flush does, until the oldest has outputs or is one."""

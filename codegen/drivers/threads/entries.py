@@ -77,7 +77,8 @@ class _Threaded(Entries):
         """Until NAME_open has started the threads, the caller's does all the work."""
         f = calls.f
         forked = f.local(I32, "forked")
-        self.hook(calls, "fork", *f.parameters[1:], convert(calls.counters[self.frame], I32), forked)
+        ports = [calls.addresses[view.buffer] for view in (*self.inputs, *self.outputs)]
+        self.hook(calls, "fork", f.parameters[1], *ports, convert(calls.counters[self.frame], I32), forked)
         for is_forked in f.branch(apply("ne", load(forked, WORD), 0)):
             if not is_forked:
                 calls.block(self.tick)

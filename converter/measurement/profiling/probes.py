@@ -8,7 +8,7 @@ from codegen.program import Program
 
 
 def step_of(program: Program) -> Function:
-    return next(entry for entry in program.entries if entry.name == f"{program.name}_step")
+    return program.stepping
 
 
 def with_probes(program: Program, wrap: Callable[[int, list[Statement]], list[Statement]]) -> Program:

@@ -32,6 +32,7 @@ _PACING: _Tests = {
     "format": lambda x: x == FORMAT,
     "frames": lambda x: type(x) is int and x >= 1,
     "drains": lambda x: type(x) is bool,
+    "any_count": lambda x: type(x) is bool,
     "flushes": lambda x: type(x) is bool,
     "masked": lambda x: type(x) is tuple and all(type(index) is int for index in x),
 }
