@@ -8,8 +8,9 @@ The answer is read off the loop IR. With every price at its default,
     for i in 0..100: out[i] = x[i] * x[i + 1]
 
 costs 100 * (2 loads + 1 multiplication + 1 store + 2 for the loop) = 600. A loop's body is counted for its middle turn,
-which for a sliding window is one away from the padding. Address arithmetic is free. At a Cortex-M4's prices,
-the first load of a run and the loop's taken branch are dearer, and it costs 100 * (3 + 1 + 1 + 5) = 1000 cycles.
+which for a sliding window is one away from the padding. A block of frames is full. Address arithmetic is free. At a
+Cortex-M4's prices, the first load of a run and the loop's taken branch are dearer, and it costs
+100 * (3 + 1 + 1 + 5) = 1000 cycles.
 
 **Which code should be written?** Writing every candidate would take too long, so a register tile and Winograd's tile
 are chosen by estimates of the loops that they would give. `--tune` replaces these estimates with measurements.
@@ -129,12 +130,12 @@ def _has_load(expr: Expr) -> bool:
 
 
 def _folded(expr: Expr, known: dict[Expr, Expr]) -> Expr:
-    """An index or a condition as a constant, if the loops' positions decide it."""
+    """An index or a condition as a constant, if the loops' positions decide it. One from memory is at its limit."""
     if isinstance(expr, Var):
         return known.get(expr, expr)
     if not isinstance(expr, Op) or len(expr.args) != 2 or (expr.type != INDEX and expr.type.dtype.kind != "b"):
         return expr
     a, b = (_folded(arg, known) for arg in expr.args)
     if number(a) is None or number(b) is None:
-        return expr
+        return a if expr.name == "min" and number(a) is not None else expr
     return const(bool(number(a) and number(b)), expr.type) if expr.name == "and" else apply(expr.name, a, b)

@@ -9,6 +9,7 @@ import numpy as np
 from codegen.loops.function import Call, Function
 from codegen.policy import Policy
 from codegen.targets.description import Target
+from codegen.tasks.tree import Rows
 from codegen.tasks.views import View
 from midlevel_tosa.errors import Location
 from midlevel_tosa.ir import Array, DType, Operation, TensorType, types_of
@@ -62,6 +63,8 @@ class Site:
     is_float: bool
     candidates: dict[str, list[str]] = field(default_factory=dict)
     """What its kernel could choose among, by key. The cost model's choice comes first."""
+    rows: Rows | None = None
+    """If it works on a block of frames. Its costs are those of a full one."""
 
 
 @dataclass(frozen=True)

@@ -231,4 +231,4 @@ def _site(call: Call, task: Task, k: Kernel) -> Site:
             nbytes += int(min(distinct, view.buffer.size, most)) * view.dtype.itemsize
     macs = at(op_macs(task.anchor), 0) if task.anchor and task.anchor.results else 0
     is_float = (task.sources[0] if task.sources else result).dtype.kind == "f"
-    return Site(call, task.location, list(k.arguments), macs, nbytes, is_float, k.candidates)
+    return Site(call, task.location, list(k.arguments), macs, nbytes, is_float, k.candidates, task.rows)

@@ -16,6 +16,7 @@ from codegen.kernels import (
     unsigned,
 )
 from codegen.kernels.pointwise import operators
+from codegen.kernels.product import sparse
 
 __all__ = [
     "custom",

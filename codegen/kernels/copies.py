@@ -6,7 +6,7 @@ import numpy as np
 
 from codegen.kernels.kernel import Kernel
 from codegen.kernels.scheduling import is_scheduled, turns_at_once
-from codegen.loops.expr import Expr, Type, const, index, load, recast
+from codegen.loops.expr import Expr, Type, const, index, load, minimum, number, recast
 from midlevel_tosa.ir import F32, I32, U8
 
 _UNROLLED, _UNROLLED_FLOATS = 4, 16
@@ -25,6 +25,13 @@ def _pieces(k: Kernel, size: int) -> Iterator[tuple[Expr, Type]]:
 
 def _register(type: Type) -> Type:
     return Type(I32) if type.lanes == 1 else type
+
+
+def parts(k: Kernel, count: int, stop: Expr) -> Iterator[tuple[Expr, int]]:
+    """The start and the length of runs that cover `count` elements at least as far as `stop`. They may overlap."""
+    length = min(count, 4 * _UNROLLED * k.target.lanes) if number(stop) is None else count
+    for start in k.range(stop if length < count else count, "part", step=length):
+        yield (minimum(start, count - length) if count % length else start), length
 
 
 def copy(k: Kernel, to: Expr, source: Expr, count: int) -> None:

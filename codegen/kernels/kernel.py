@@ -21,11 +21,13 @@ from typing import TypeVar
 import numpy as np
 
 from codegen.loops.expr import (
+    INDEX,
     Expr,
     Operand,
     Type,
     Var,
     apply,
+    clamp,
     const,
     convert,
     index,
@@ -37,10 +39,10 @@ from codegen.loops.expr import (
     select,
     splat,
 )
-from codegen.loops.function import FunctionBuilder
+from codegen.loops.function import FunctionBuilder, Let
 from codegen.policy import Policy
 from codegen.targets.description import Target
-from codegen.tasks.tree import Task
+from codegen.tasks.tree import Rows, Task
 from codegen.tasks.views import Buffer, Counter, View, merged
 from midlevel_tosa.ir import BOOL, I32, I64, U8, Array, DType
 
@@ -151,6 +153,7 @@ class Kernel(FunctionBuilder):
         """If set, it writes its result's rows in order, and never reads for a row once it wrote this many more."""
         self.candidates: dict[str, list[str]] = {}
         """The names of what `choose` was offered, by key."""
+        self._top, self._counts = self.block, dict[Rows, Expr]()
 
     def choose(self, key: str, candidates: Sequence[_Choice]) -> _Choice:
         """The first, unless the policy's choices name another of them. Each must give correct code."""
@@ -167,6 +170,26 @@ class Kernel(FunctionBuilder):
         self.arguments.append(view)
         pointer = self.parameter(name, pointer_to(in_memory(view.dtype), writable))
         return Tensor(pointer, view.dtype, view.shape, view.strides)
+
+    def in_use(self, task: Task, parts: int) -> Expr:
+        """If the task's elements in order were cut into so many equal parts: how many of them hold a row in use."""
+        rows = task.rows
+        if rows is None or parts == 1:
+            return index(parts)
+        if rows not in self._counts:
+            if (known := rows.count.constant) is not None:
+                self._counts[rows] = clamp(index(known.item()), 0, rows.most)
+            else:
+                count = load(self.tensor(rows.count, "rows").pointer, Type(in_register(rows.count.dtype)))
+                self._counts[rows] = declared = self.fresh("used", INDEX)
+                self._top.insert(0, Let(declared, clamp(index(count), 0, rows.most)))
+        common = math.gcd(parts, rows.most)
+        return (self._counts[rows] * (parts // common) + (rows.most // common - 1)) // (rows.most // common)
+
+    def positions_in_use(self, task: Task, counts: Sequence[int]) -> Iterator[list[Expr]]:
+        """A nest of loops over the task's elements in order, which stops after the rows in use."""
+        first = next((axis for axis, count in enumerate(counts) if count > 1), 0)
+        return self.positions([self.in_use(task, n) if axis == first else n for axis, n in enumerate(counts)])
 
     def ring(self, view: View, axis: int, start: View) -> Ring:
         first = index(load(self.tensor(start, "start").pointer, Type(I32))) % view.shape[axis]
@@ -199,7 +222,7 @@ class Kernel(FunctionBuilder):
         first, stop = part or (index(0), index(size))
         lanes = min(widest or self.target.lanes, self.target.lanes)
         whole = size - size % (lanes * vectors)
-        for start in self.range(minimum(stop, whole), name, first, lanes * vectors):
+        for start in self.range(minimum(stop, whole), name, first, lanes * vectors) if whole else ():
             yield [Span(start + i * lanes, lanes, lanes) for i in range(vectors)]
         counts = [min(lanes, size - start) for start in range(whole, size, lanes)]
         for is_last in self.branch(stop > whole) if counts else ():
@@ -213,7 +236,7 @@ class Kernel(FunctionBuilder):
             yield from (start + turn for turn in range(times))
         yield from map(index, range(count - count % times, count))
 
-    def positions(self, counts: Sequence[int]) -> Iterator[list[Expr]]:
+    def positions(self, counts: Sequence[Operand]) -> Iterator[list[Expr]]:
         """A nest of loops."""
         if not counts:
             yield []

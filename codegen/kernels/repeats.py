@@ -32,7 +32,16 @@ def signature(k: Kernel, task: Task) -> Hashable:
 
     reads, ops = [view for _, view in task.reads], (task.anchor, *task.chain)
     return (
-        repr((k.parameters, k.block, task.ring_axis, k.policy.spends_workspace, k.policy.calls)),
+        repr(
+            (
+                k.parameters,
+                k.block,
+                task.ring_axis,
+                task.rows and task.rows.most,
+                k.policy.spends_workspace,
+                k.policy.calls,
+            )
+        ),
         tuple((op.name, _frozen(op.attrs), *map(value, (*op.operands, *op.results))) for op in ops),
         tuple((value(x), layout(view)) for x, view in task.reads),
         tuple((value(x), layout(view)) for x, view in task.writes),

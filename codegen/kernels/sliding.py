@@ -66,7 +66,7 @@ def sliding(k: Kernel, task: Task) -> None:
     if strips.suit(k, window.op, window.x):
         assert window.weights and window.bias
         filters = strips.Strips(k, window.x, window.weights, window.bias, window.chain, window.rows, window.columns)
-        for n, oy in k.positions(task.shape[:2]):
+        for n, oy in k.positions_in_use(task, task.shape[:2]):
             filters.emit(n, oy, _taps(k, window.rows, oy, window.x.shape[1]))
     else:
         window.emit()
@@ -137,7 +137,7 @@ class _Sliding:
         holds_weights = self.weights and not self.is_padded and len(taps) + _WORKING_REGISTERS <= k.target.registers
         holds_weights = holds_weights and width > 1 and widest > 1 and k.policy.unrolls
         k.slack = width - 1 if holds_weights else 0
-        for n, oy in k.positions([batch, height]):
+        for n, oy in k.positions_in_use(self.chain.task, [batch, height]):
             rows = _taps(k, self.rows, oy, self.x.shape[1])
             if holds_weights:
                 for (span,) in k.spans(channels, "c", widest=widest):

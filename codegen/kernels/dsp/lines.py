@@ -26,7 +26,7 @@ class Lines:
 
     def __init__(self, k: Kernel, task: Task, weights: Array, requantization: Requantization) -> None:
         assert task.anchor
-        self.k, self.shape, self.requantization = k, task.shape, requantization
+        self.k, self.task, self.shape, self.requantization = k, task, task.shape, requantization
         self.x, (self.rows, self.columns) = k.operands(task)[0], receptive_fields(task.anchor)
         self.zero_point: int = task.anchor.attrs["input_zp"]
         self.waiting = (self.columns.kernel - 1) // self.columns.stride
@@ -61,7 +61,7 @@ class Lines:
             size = (x.shape[2] - 1) * x.strides[2] + (channels - 1) * x.strides[3] + 1
             copies.fill(k, blank := k.workspace(I8, size, "blank"), self.zero_point, size)
             blank = read_only(blank)
-        for n, oy in k.positions([batch, height]):
+        for n, oy in k.positions_in_use(self.task, [batch, height]):
             lines = []
             for ky in range(rows.kernel if x.ring or rows.before or rows.after else 1):
                 y = k.let(oy * rows.stride + (ky * rows.dilation - rows.before), "y")

@@ -30,7 +30,7 @@ class Pixels:
 
     def __init__(self, k: Kernel, task: Task, weights: Array, requantization: Requantization) -> None:
         assert task.anchor
-        self.k, self.shape, self.requantization = k, task.shape, requantization
+        self.k, self.task, self.shape, self.requantization = k, task, task.shape, requantization
         self.x, self.fields = k.operands(task)[0], receptive_fields(task.anchor)
         self.taps, self.zero_point, channels = weights[0].size, task.anchor.attrs["input_zp"], len(weights)
         self.firsts = np.minimum(np.arange(0, channels, CHANNELS), channels - CHANNELS)
@@ -58,7 +58,7 @@ class Pixels:
 
     def emit(self) -> None:
         k, (_, height, width, channels), (rows, columns) = self.k, self.shape, self.fields
-        for n, oy, ox in k.positions(self.shape[:3]):
+        for n, oy, ox in k.positions_in_use(self.task, self.shape[:3]):
             top, left = (
                 k.let(oy * rows.stride - rows.before, "top"),
                 k.let(ox * columns.stride - columns.before, "left"),

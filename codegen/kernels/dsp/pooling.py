@@ -13,7 +13,7 @@ def max_pool(k: Kernel, task: Task) -> None:
     x, out = k.operands(task)[0], k.tensor(task.writes[0][1], "out", writable=True)
     rows, columns = receptive_fields(task.anchor)
     k.slack = 0
-    for n, oy in k.positions(task.shape[:2]):
+    for n, oy in k.positions_in_use(task, task.shape[:2]):
         ys = _taps(k, rows, oy, x.shape[1])
         for ox in k.range(task.shape[2], "ox"):
             xs, to = _taps(k, columns, ox, x.shape[2]), k.let(out.at(n, oy, ox), "to")

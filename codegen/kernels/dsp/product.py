@@ -33,7 +33,7 @@ class Product:
         x, sources = k.operands(task)
         self.pieces = [x, *(k.tensor(piece, "x") for piece in sources[:-2])]
         self.rows, (self.channels, length) = math.prod(task.shape[:-1]), weights.shape
-        self.patch = None
+        self.used, self.patch = k.in_use(task, self.rows), None
         if self.op.name == "conv2d" and (x.ring or not all(field.is_trivial for field in receptive_fields(self.op))):
             self.patch = staging.Patch(x, *receptive_fields(self.op), self.op.attrs["input_zp"])
         self.steps, self.pitch = -(-length // 2), length + length % 2
@@ -68,7 +68,7 @@ class Product:
 
     def emit(self) -> None:
         k, chunk, slab = self.k, self.chunk, self.results.channels
-        for first in k.range(self.rows, "first", step=chunk):
+        for first in k.range(self.used, "first", step=chunk):
             count = k.let(minimum(self.rows - first, chunk), "count") if self.rows % chunk else index(chunk)
             for row in k.range(count, "r"):
                 self._stage(k.let(first + row, "pixel"), k.let(self.panel + row * self.pitch, "staged"))

@@ -62,6 +62,7 @@ class Winograd:
         self.x = k.operands(task)[0]
         self.steps, self.tile = self.x.shape[3] // 2, Tile("halves")
         self.grid = (self.shape[0], -(-self.shape[1] // _HEIGHT), -(-self.shape[2] // _WIDTH))
+        self.images = k.in_use(task, self.shape[0])
         self.words = self._pack(weights.reshape(len(weights), 3, 3, -1)[..., staging.order([self.x])])
         self.results = Results(k, requantization, _WIDTH, _HEIGHT, self.shape[2])
         # The products take the patch's place once that has been transformed.
@@ -84,7 +85,7 @@ class Winograd:
         k, (_, height, width, _), (rows, columns) = self.k, self.shape, receptive_fields(self.op)
         fields = replace(rows, kernel=_HEIGHT + 2), replace(columns, kernel=_WIDTH + 2)
         patch = staging.Patch(self.x, *fields, self.op.attrs["input_zp"])
-        for n, row, column in k.positions(self.grid):
+        for n, row, column in k.positions([self.images, *self.grid[1:]]):
             # The last tiles of a line, and the last line of them, go back over the ones before.
             y = k.let(minimum(row * _HEIGHT, height - _HEIGHT) if height % _HEIGHT else row * _HEIGHT, "y")
             x = k.let(minimum(column * _WIDTH, width - _WIDTH) if width % _WIDTH else column * _WIDTH, "x")

@@ -5,6 +5,7 @@ The anchor's kernel never stores a result. It hands each vector of results to th
 gets every activation, residual connection and requantization without knowing of them.
 """
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -177,46 +178,64 @@ def elementwise(k: Kernel, task: Task) -> None:
     """Walks the result in memory order, with vectors along the innermost run that every operand shares."""
     chain, written = Chain(k, task), task.writes[0][1]
     order = sorted(range(len(task.shape)), key=lambda axis: -abs(written.strides[axis]))
-    runs = joined_axes(task.shape, order, [view for _, view in task.reads + task.writes])
+    runs, stops = _loops(k, task, order)
     if task.is_copy and runs and written.dtype.itemsize < 4 and written.strides[runs[-1][0]] == 1:
         source = task.reads[0][1]
         fill = None if source.constant is None else _uniform(source.constant)
         byte = fill if source.dtype.itemsize == 1 or fill == 0 else None
         is_plain = fill is None and source.strides[runs[-1][0]] == 1 and not source.overlaps(written)
         if byte is not None or is_plain:
-            _copy_runs(k, source, chain.writes[0][1], runs, None if byte is None else int(byte))
+            _copy_runs(k, source, chain.writes[0][1], runs, stops, None if byte is None else int(byte))
             return
     k.slack = 0
     if runs and is_scheduled(k) and any(value.dtype == F32 for value, _ in task.reads + task.writes):
-        _interleaved(k, chain, runs)
+        _interleaved(k, chain, runs, stops)
         return
-    for position in k.positions([count for _, count in runs[:-1]]):
-        for spans in k.spans(runs[-1][1] if runs else 1, "j", widest=chain.widest):
+    size, part = (runs[-1][1], (index(0), stops[-1])) if runs else (1, None)
+    for position in k.positions(stops[:-1]):
+        for spans in k.spans(size, "j", widest=chain.widest, part=part):
             for span in spans:
                 chain.along([axis for axis, _ in runs], position, span)
 
 
-def _interleaved(k: Kernel, chain: Chain, runs: list[tuple[int, int]]) -> None:
+def _loops(k: Kernel, task: Task, order: list[int]) -> tuple[list[tuple[int, int]], list[Expr]]:
+    """As `joined_axes`, and where each loop may stop. The axis of a block's rows begins a loop, so that it can."""
+    views = [view for _, view in task.reads + task.writes]
+    if not task.rows or math.prod(task.shape) == 1:
+        runs = joined_axes(task.shape, order, views)
+        return runs, [index(count) for _, count in runs]
+    leading = next(axis for axis, size in enumerate(task.shape) if size > 1)
+    cut, size = order.index(leading), task.shape[leading]
+    outer, inner = joined_axes(task.shape, order[:cut], views), joined_axes(task.shape, order[cut:], views)
+    stops = [index(count) for _, count in outer + inner]
+    stops[len(outer)] = k.in_use(task, size) * (inner[0][1] // size)
+    return outer + inner, stops
+
+
+def _interleaved(k: Kernel, chain: Chain, runs: list[tuple[int, int]], stops: list[Expr]) -> None:
     """Several elements at a time, so that each fills the others' waits, and their loads go together."""
     axes, counts = [axis for axis, _ in runs], [count for _, count in runs]
     with k.inside(trial := list[Statement]()):
         chain.along(axes, [index(0)] * (len(runs) - 1), Span(index(0)))
     size = instructions_in(trial)
     times = turns_at_once(counts[-1], size, min(_INTERLEAVED_INSTRUCTIONS, _INTERLEAVED * size))
-    for position in k.positions(counts[:-1]):
-        for spans in k.spans(counts[-1], "j", times):
+    for position in k.positions(stops[:-1]):
+        for spans in k.spans(counts[-1], "j", times, part=(index(0), stops[-1])):
             chain.along_several(axes, position, spans)
     schedule(k)
 
 
-def _copy_runs(k: Kernel, source: View, out: Tensor, runs: list[tuple[int, int]], byte: int | None) -> None:
+def _copy_runs(
+    k: Kernel, source: View, out: Tensor, runs: list[tuple[int, int]], stops: list[Expr], byte: int | None
+) -> None:
     """Narrow elements need not be widened just to be moved."""
     x, axes = k.tensor(source, "x") if byte is None else out, [axis for axis, _ in runs[:-1]]
-    for position in k.positions([count for _, count in runs[:-1]]):
-        if byte is None:
-            copies.copy(k, out.on(axes, position), x.on(axes, position), runs[-1][1])
-        else:
-            copies.fill(k, out.on(axes, position), byte, runs[-1][1])
+    for position in k.positions(stops[:-1]):
+        for start, count in copies.parts(k, runs[-1][1], stops[-1]):
+            if byte is None:
+                copies.copy(k, out.on(axes, position) + start, x.on(axes, position) + start, count)
+            else:
+                copies.fill(k, out.on(axes, position) + start, byte, count)
 
 
 def joined_axes(shape: Sequence[int], order: Sequence[int], views: Sequence[View]) -> list[tuple[int, int]]:

@@ -122,6 +122,7 @@ class Product:
         in_halves = is_in_words if self.is_staged else self.is_direct
         self.in_halves = self.form == "halves" and k.target.unaligned_words and in_halves
         self.line = min(self.rows, self.chain.line, self.rows if self.is_staged else source.line)
+        self.turns, self.stop = self._in_use(task)
         vectors = -(-self.channels // self.widest)
         is_paired = 0 < self.period < _RARE_CARRY or 8 * self.dtype.itemsize > k.target.pointer_bits
         type = Type(self.dtype, self.widest)
@@ -145,6 +146,13 @@ class Product:
             self.weights = self._pack(
                 known, bias.constant if bias else None, [counter for counter, _ in weights.shifts]
             )
+
+    def _in_use(self, task: Task) -> tuple[list[Expr], Expr]:
+        """How many groups and lines to compute, and how many rows if there is one line."""
+        k, lines = self.k, self.rows // self.line
+        if self.is_matmul and self.groups > 1:
+            return [k.in_use(task, self.groups), index(lines)], index(self.rows)
+        return [index(self.groups), k.in_use(task, lines)], k.in_use(task, self.rows)
 
     def _carry_period(self, known: Array | None, weights: View) -> int:
         """0 where the sums are made in their own type."""
@@ -246,10 +254,10 @@ class Product:
         return Patches(x, rows, columns, self.op.result.type.static_shape[:3], self.op.attrs["input_zp"])
 
     def emit(self) -> None:
-        k, height = self.k, self.tile.rows
-        for group, slab, line in k.positions([self.groups, -(-self.channels // self.slab), self.rows // self.line]):
+        k, height, (groups, lines) = self.k, self.tile.rows, self.turns
+        for group, slab, line in k.positions([groups, -(-self.channels // self.slab), lines]):
             part = slab * self.slab, (slab + 1) * self.slab
-            for start in k.range(self.line, "m", step=height):
+            for start in k.range(self.stop if self.line == self.rows else self.line, "m", step=height):
                 # A line's last tile goes back over some rows, which is cheaper in code than a tile of its own.
                 within = minimum(start, self.line - height) if self.line % height else start
                 first, source = k.let(line * self.line + within, "first"), self.source(group)

@@ -114,7 +114,7 @@ def sparse_product(k: Kernel, task: Task) -> None:
     weights = k.constant(blocks[listed], "weights")
     inputs = k.constant(_narrowest(np.nonzero(listed)[1]), "inputs")
     starts = k.constant(_narrowest(np.cumsum([0, *listed.sum(1)])), "starts")
-    for first in k.range(count, "m", step=tile.rows):
+    for first in k.range(k.in_use(task, count), "m", step=tile.rows):
         rows = [k.let(x.pointer + x.flat(first + r, 0, -1), "row") for r in range(tile.rows)]
         for spans in k.spans(len(bias), "n", tile.vectors, tile.lanes):
             vectors = [Span(span.start, span.lanes, span.lanes) for span in spans]  # the constants are padded

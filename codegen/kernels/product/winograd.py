@@ -111,7 +111,7 @@ def convolution(k: Kernel, task: Task, size: int) -> None:
 
     before, after = workspace(inputs), workspace(outputs)
     patches, products = k.tensor(before, "patches", writable=True), k.tensor(after, "products")
-    for start in k.range(tiles, "block", step=count):
+    for start in k.range(k.in_use(task, batch) * (tiles // batch), "block", step=count):
         first = k.let(minimum(start, tiles - count), "first")
         for i in k.range(count, "t"):
             n, top, left = corner(first + i)

@@ -44,6 +44,9 @@ class KernelTimer:
         """Nanoseconds for one call, with warm caches: the fastest that is seen in about `seconds`."""
         rng = np.random.default_rng(0)
         operands = [_operand(view, rng)[view.offset :] for view in site.arguments]
+        for operand, view in zip(operands, site.arguments, strict=True):
+            if site.rows and view == site.rows.count:
+                operand[0] = site.rows.most
         return self._loops.time(f"{site.call.name}_repeated", operands, seconds)
 
 
