@@ -10,7 +10,7 @@ from functools import reduce
 
 from codegen.kernels.kernel import Kernel
 from codegen.kernels.scheduling import is_scheduled
-from codegen.loops.expr import Expr, Operand, apply, bitcast, clamp, const, convert, fence, fma, select
+from codegen.loops.expr import Expr, Operand, apply, bitcast, clamp, const, convert, fence, fma, minimum, select
 from midlevel_tosa.ir import F32, I32
 
 _Scheme = Callable[[Kernel, Expr, Sequence[float]], Expr]
@@ -26,6 +26,10 @@ _LN2_HIGH, _LN2_LOW = 0.693359375, math.log(2) - 0.693359375
 _TANH_LIMIT = 8.0  # error 1.2e-8 up to here
 _TANH_ODD = (1.0, 0.134132355, 0.00353401314, 2.12508121e-05, 1.42688889e-08)
 _TANH_EVEN = (1.0, 0.467465582, 0.0260226995, 0.000334884212, 8.14498861e-07)
+# One term fewer, with an error of 1.5e-7, and scaled so that the numerator starts with an addition.
+_LEAN_TANH_ODD = (87144.85, 11268.141, 257.58368, 1.0)
+_LEAN_TANH_EVEN = (87144.85, 40316.355, 2077.167, 20.855103, 0.021553043)
+_LEAN_TANH_ONE = 8.000003  # times the numerator at the limit, this rounds to the denominator there
 _ERF_LIMIT = 3.65  # error 2.5e-8
 _ERF_ODD = (1.12837914, 0.193547792, 0.0531020622, 0.00388345013, 0.000284566396, 1.98673587e-06)
 _ERF_EVEN = (1.0, 0.50485982, 0.115351088, 0.0152074634, 0.00118559345, 3.74197205e-05)
@@ -51,6 +55,17 @@ def _estrin(k: Kernel, x: Expr, coefficients: Sequence[float]) -> Expr:
     return terms[0]
 
 
+def _is_short_of_multipliers(k: Kernel, x: Expr) -> bool:
+    """As on x86, whose two multiply-add pipes also do blends. Additions, minima and divisions can go beside them."""
+    return k.target.divides_vectors and x.type.lanes > 1 and k.target.has("min", x.type)
+
+
+def _fenced_horner(x: Expr, coefficients: Sequence[float]) -> Expr:
+    *rest, second, first = coefficients
+    start = x + second if first == 1 else fma(first, x, second)
+    return reduce(lambda total, term: fence(fma(total, x, term)), reversed(rest), fence(start))
+
+
 def _quotient(k: Kernel, top: Expr, bottom: Expr) -> Expr:
     """For a positive `bottom`. Where lanes would be divided one by one, Newton's method is several times faster."""
     top, bottom = k.let(top, "top"), k.let(bottom, "bottom")
@@ -73,7 +88,16 @@ def _odd_rational(
 
 
 def tanh(k: Kernel, x: Expr) -> Expr:
-    return _odd_rational(k, x, _TANH_LIMIT, _TANH_ODD, _TANH_EVEN)
+    """The lean form has 8 multiplications for 12, and no blend.
+
+    Past the limit its polynomials stand still, so it rises along a straight line, and stops at exactly 1. The limit's
+    square is a power of two, so they have the same value there whether or not multiply-adds are fused.
+    """
+    if not _is_short_of_multipliers(k, x):
+        return _odd_rational(k, x, _TANH_LIMIT, _TANH_ODD, _TANH_EVEN)
+    square = k.let(minimum(_TANH_LIMIT**2, x * x), "square")
+    odd, even = (_fenced_horner(square, terms) for terms in (_LEAN_TANH_ODD, _LEAN_TANH_EVEN))
+    return _quotient(k, clamp(x, -_LEAN_TANH_ONE, _LEAN_TANH_ONE) * odd, even)
 
 
 def erf(k: Kernel, x: Expr) -> Expr:
@@ -101,6 +125,11 @@ def sigmoid(k: Kernel, x: Expr) -> Expr:
         r = k.let(fence(r), "r")
         even, odd = k.let(fma(r * r, _EXP2_EVEN, 1.0), "even"), k.let(r * _EXP2_ODD, "odd")
         q, p = k.let(even - odd, "q"), k.let(even + odd, "p")  # a sum replaces its first term
+    elif _is_short_of_multipliers(k, x):  # p and q are scaled so that each starts with an addition
+        r, power = k.let(fence(r), "r"), k.let(bitcast(bitcast(rounded, I32) << 23, F32), "power")
+        scaled = ((1 / _EXP2_EVEN, odd / _EXP2_EVEN, 1.0) for odd in (_EXP2_ODD, -_EXP2_ODD))
+        p, q = (k.let(_fenced_horner(r, terms), "p") for terms in scaled)
+        return _quotient(k, power * p, fma(power, p, q))
     else:
         r = k.let(r, "r")
         p, q = (k.let(fma(r, fma(r, _EXP2_EVEN, odd), 1.0), "p") for odd in (_EXP2_ODD, -_EXP2_ODD))

@@ -34,6 +34,15 @@ def test_saturating_functions_reach_their_limits_and_never_pass_them(back_end):
         assert (values[0, -len(far) :] == 1).all() and (values[1] == least).all()
 
 
+def test_tanh_is_precise_at_every_float_near_its_limit(back_end):
+    c = Case()
+    x = np.arange(*np.float32([7.5, 8.1]).view(np.int32), dtype=np.int32).view(np.float32)
+    x = np.concatenate([x, np.geomspace(1e-6, 7.5, 100_003, dtype=np.float32)])
+    (ours,) = compiled(c.b.finish([c.b.op("tanh", c.given(x))]), *back_end)(c.inputs)
+    assert ours.max() == 1
+    assert np.abs(ours / np.tanh(np.float64(x)) - 1).max() < 5e-7
+
+
 def test_an_exported_quotient_is_exact_where_it_is_rounded():
     c = Case()
     divisors = np.concatenate([np.arange(1, 300, dtype=np.float32), c.array(301, low=1e-3)])[:, None]
