@@ -23,6 +23,8 @@ class Policy:
     schedules: bool = True
     """Whether we order the instructions of inner loops ourselves, where the target gains: routines, and scheduled
     floats. What the compiler makes of plain loops is slower, and often smaller."""
+    runs_blocks: bool = True
+    """Whether a step of several frames may run them layer by layer, which takes memory for each layer's results."""
     arena_bytes: int | None = None
     """If set, layers run in stripes of rows as far as the arena needs that to stay within this."""
     calls: int = 1
@@ -42,4 +44,5 @@ class Policy:
             choices=choices or {},
             spends_flash=for_speed,
             spends_workspace=for_speed,
+            runs_blocks=for_speed,
         )

@@ -144,6 +144,8 @@ class Program:
     """If not 0, a step that takes the stream past this many frames reports an error."""
     max_step_frames: int = 0
     """If not 0, it has NAME_step_frames, which takes up to this many frames."""
+    block_ticks: int = 0
+    """If a step runs its frames layer by layer: the most ticks that go together."""
     has_main_loop: bool = False
     """Whether it has NAME_run."""
     runtime_field: str = ""

@@ -204,7 +204,8 @@ class Calls:
             value = load(self.address(item.sources[0]), Type(in_register(item.sources[0].dtype)))
             f.assign(chosen, index(clamp(value, 0, item.counter.count - 1)))
         elif item.counter:
-            for turn in f.range(item.counter.count, "t"):
+            turns = index(load(self.address(item.limit), WORD)) if item.limit else item.counter.count
+            for turn in f.range(turns, "t"):
                 self.counters[item.counter] = turn
                 self.block(item.blocks[0])
         elif item.kind == "if":

@@ -99,6 +99,13 @@ def step_tasks(machine: Machine, places: Places) -> list[Item]:
     return block
 
 
+def graph_tasks(graph: Graph, arguments: Sequence[View], block: list[Item]) -> list[View]:
+    """Adds the tasks of a graph without effects to `block`, and gives its results."""
+    scope = _Scope(graph, arguments, block)
+    scope.run([op for op in graph.ops if op.name != "const"])
+    return [scope.views[result] for result in graph.results]
+
+
 class _Scope:
     """Lowers one graph."""
 
@@ -113,11 +120,6 @@ class _Scope:
                     problem = "the model computes with the length of the whole stream"
                     raise Refusal(problem, "Fix the length with --input-shape.", op.location)
                 self.views[op.result] = View.of(op.attrs["value"])
-
-    def region(self, graph: Graph, arguments: Sequence[View], block: list[Item]) -> list[View]:
-        scope = _Scope(graph, arguments, block)
-        scope.run([op for op in graph.ops if op.name != "const"])
-        return [scope.views[result] for result in graph.results]
 
     def copied(self, view: View, location: Location = NOWHERE, block: list[Item] | None = None) -> View:
         new = View.new(view.type)
@@ -210,7 +212,7 @@ class _Scope:
         branch = Control("if", [[], []], operands[:1])
         for region, block in zip(op.regions, branch.blocks, strict=True):
             arguments = [self.copied(homes[i], op.location, block) if i in homes else x for i, x in enumerate(given)]
-            _assign(block, self.region(region, arguments, block), results, op.location)
+            _assign(block, graph_tasks(region, arguments, block), results, op.location)
         self.block.append(branch)
 
     def scan(self, op: Operation, operands: list[View], results: list[View]) -> None:
@@ -223,7 +225,7 @@ class _Scope:
 
         body: list[Item] = []
         arguments = [self.copied(carry, op.location, body) for carry in carries] + [*map(element, sequences), *captures]
-        _assign(body, self.region(op.regions[0], arguments, body), [*carries, *map(element, stacks)], op.location)
+        _assign(body, graph_tasks(op.regions[0], arguments, body), [*carries, *map(element, stacks)], op.location)
         if counter.count:
             self.block.append(Control("for", [body], counter=counter))
 
@@ -231,9 +233,9 @@ class _Scope:
         _assign(self.block, operands, carries, op.location)
         loop = Control("while", [[], []])
         test, body = loop.blocks
-        loop.sources = self.region(op.regions[0], carries, test)
+        loop.sources = graph_tasks(op.regions[0], carries, test)
         arguments = [self.copied(carry, op.location, body) for carry in carries]
-        _assign(body, self.region(op.regions[1], arguments, body), carries, op.location)
+        _assign(body, graph_tasks(op.regions[1], arguments, body), carries, op.location)
         self.block.append(loop)
 
 

@@ -64,6 +64,7 @@ class Task:
         self.sources = [relocate(view) for view in self.sources]
         self.reads = [(value, relocate(view)) for value, view in self.reads]
         self.writes = [(value, relocate(view)) for value, view in self.writes]
+        self.rows = self.rows and replace(self.rows, count=relocate(self.rows.count))
 
 
 @dataclass(eq=False)
@@ -71,7 +72,7 @@ class Control:
     """Runs `blocks`, as `kind` says:
 
     - "if": the first or the second, by the one boolean in `sources`;
-    - "for": its one block, `counter.count` times. What is in `sources` lasts through all of them;
+    - "for": its one block, `counter.count` times, or as often as `limit` says. What is in `sources` lasts through all;
     - "while": the first, then as long as the boolean in `sources` is true the second and the first again;
     - "choose": nothing, but sets `counter` to the integer in `sources`, clamped to its range;
     - "output": nothing, but marks output `index` as written;
@@ -91,9 +92,11 @@ class Control:
     """For a loop: whether its tasks take turns on stripes of rows."""
     leads: Mapping[tuple[Buffer, Buffer], int] = field(default_factory=dict)
     """For such a loop's (input, result): by how many bytes the result must start before the input, to lie over it."""
+    limit: View | None = None
 
     def move(self, relocate: Callable[[View], View]) -> None:
         self.sources = [relocate(view) for view in self.sources]
+        self.limit = self.limit and relocate(self.limit)
 
 
 Item: TypeAlias = Task | Control
@@ -105,6 +108,8 @@ def accesses(item: Item) -> list[tuple[View, bool]]:
     if isinstance(item, Task):
         found += [(item.rows.count, False)] if item.rows else []
         found += [(view, False) for _, view in item.reads] + [(view, True) for _, view in item.writes]
+    elif item.limit:
+        found.append((item.limit, False))
     return found
 
 

@@ -47,8 +47,10 @@ def fit(ordinary: Compiled, options: Options, compile: Compile, reserved_flash: 
 
 def _attempts(ordinary: Compiled, options: Options, compile: Compile) -> Iterator[Compiled]:
     """From the fastest to the smallest."""
-    limit, policies = options.max_ram, _policies(ordinary.program, options.max_flash is not None)
     yield ordinary
+    if ordinary.program.block_ticks:
+        yield (ordinary := compile(replace(ordinary.program.policy, runs_blocks=False)))
+    limit, policies = options.max_ram, _policies(ordinary.program, options.max_flash is not None)
     if limit is None:
         yield from map(compile, policies[1:])
         return
@@ -64,13 +66,13 @@ def _attempts(ordinary: Compiled, options: Options, compile: Compile) -> Iterato
 
 
 def _policies(ordinary: Program, saves_flash: bool) -> list[Policy]:
-    steps = [ordinary.policy]
+    steps = [replace(ordinary.policy, runs_blocks=False)]
     steps += [replace(steps[-1], spends_flash=False)] * saves_flash
     steps += [replace(steps[-1], spends_memory=False)]
     steps += [replace(steps[-1], spends_workspace=False, choices={})] * saves_flash
     smallest = replace(steps[-1], spends_flash=False, spends_workspace=False, unrolls=False, choices={})
     if ordinary.target.has_routines:  # either of scheduling and unrolling may be what takes the room
-        plain = replace(ordinary.policy, spends_flash=False, schedules=False)
+        plain = replace(steps[0], spends_flash=False, schedules=False)
         steps += [plain, smallest, replace(smallest, schedules=False)]
     steps += [smallest]
     return [step for number, step in enumerate(steps) if step not in steps[:number]]

@@ -151,12 +151,20 @@ def _lower(unit: Unit) -> Program:
 
         program = lower_threaded(*shared, options.threads, options.schedule)
     else:
-        program = lower(*shared)
+        program = _in_blocks(unit) or lower(*shared)
     program.weights_section = options.weights_section
     if not options.one_file and options.max_flash is None:  # a budget is held against one object
         program.split_weights()
     unit.program = program
     return program
+
+
+def _in_blocks(unit: Unit) -> Program | None:
+    if unit.machine.pacing.frames == 1 or not unit.policy.runs_blocks:
+        return None
+    from codegen.drivers.blocks import lower_in_blocks
+
+    return lower_in_blocks(unit.streamed.program, unit.options.name, unit.target, unit.policy)
 
 
 def _checksum(unit: Unit) -> Program:

@@ -29,6 +29,7 @@ def check(machine: Machine, resets: Collection[Operation] = ()) -> None:
             need(op, condition, guard[:depth])
         for index, operand in enumerate(op.operands):
             branch = ((op.operands[0], index == 1),) if op.name == "step.merge" and index else ()
+            branch = ((op.operands[2], True),) if op.name == "step.line" and not index else branch
             need(op, operand, guard + branch)
         computed.update(dict.fromkeys(op.results, guard))
         if "slot" in op.attrs:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+import numpy as np
+
 from midlevel_tosa.errors import require
 from midlevel_tosa.ir import Array, Graph, Operation, TensorType, Value
 from midlevel_tosa.ops import define, required
@@ -71,6 +73,28 @@ def _merge_type(op: Operation) -> list[TensorType]:
     return [chosen.type]
 
 
+def _line_type(op: Operation) -> list[TensorType]:
+    """A whole `lus.history`, for a driver that keeps it in a way of its own. It takes the chunk, `turns` and `live`."""
+    return [TensorType(op.attrs["initial"].dtype, op.attrs["initial"].shape)]
+
+
+def line_guards(op: Operation) -> tuple[Guard, Guard]:
+    """When a `step.line` turns, and when it has a chunk."""
+    turns, live = (((condition, True),) if condition.constant is None else () for condition in op.operands[1:])
+    return turns, live
+
+
+define(
+    "step.line",
+    _line_type,
+    attrs={
+        "initial": required(np.ndarray),
+        "fill": required(int | float),
+        "name": required(str),
+        "number": required(int),
+        "ticks": required(tuple),
+    },
+)
 define("step.load", _load_type, attrs={"slot": required(Slot)})
 define("step.store", _store_type, attrs={"slot": required(Slot)})
 define("step.merge", _merge_type)

@@ -4,6 +4,8 @@ Each operation of the normal form gets a guard, which is the slowest clock that 
 `y = dense(h) when last`, the dense layer is on every tick, but it runs only `if last`.
 """
 
+from collections.abc import Callable
+
 from midlevel_tosa.ir import Attrs, Graph, Operation, Value
 from reactive.lus import Program
 from reactive.machine.checker import check
@@ -12,9 +14,9 @@ from reactive.machine.normal_form import IndexedClock, NormalForm, Write, normal
 from reactive.machine.scheduling import schedule, shared_length
 
 
-def to_machine(program: Program) -> Machine:
-    """Raises ClockError and CausalityError."""
-    form = normalize(program.main).optimized()
+def to_machine(program: Program, keeps_line: Callable[[int], bool] | None = None) -> Machine:
+    """Raises ClockError and CausalityError. `keeps_line` says by number which delay lines may stay a `step.line`."""
+    form = normalize(program.main, keeps_line).optimized()
     machine, resets = _unscheduled(program, form)
     machine.step.ops = schedule(machine, resets)
     check(machine, resets)
@@ -45,16 +47,22 @@ def _demand(form: NormalForm) -> dict[Value, IndexedClock]:
     for op in graph.ops:
         if op.name == "lus.merge":
             need_conditions((*op.attrs["ticks"], (op.attrs["condition"], True)))
+        elif op.name == "step.line":
+            need_conditions(op.attrs["ticks"])
     for op in reversed(graph.ops):
         uses = [ticks[result] for result in op.results if result in ticks]
         if not uses:
             continue
         when = uses[0][: min(shared_length(uses[0], use) for use in uses)]
+        when = () if op.name == "step.line" else when
         ticks.update(dict.fromkeys(op.results, when))
         if op.name == "lus.merge":
             need(op.operands[0], op.attrs["ticks"])
             for operand, on in zip(op.operands[1:], (True, False), strict=True):
                 need(operand, (*op.attrs["ticks"], (op.attrs["condition"], on)))
+        elif op.name == "step.line":
+            for operand, its in zip(op.operands, (op.attrs["ticks"], (), ()), strict=True):
+                need(operand, its)
         else:
             for operand in op.operands[1:] if op.name == "lus.when" else op.operands:
                 need(operand, when)

@@ -8,7 +8,9 @@ Counters, periodic words and delay lines are spelled out in the same way. The gr
 other, so a clock that is noted beside it names its conditions by their places among the results.
 """
 
+import itertools
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
@@ -61,9 +63,9 @@ class NormalForm:
         return replace(self, graph=passes.optimize(self.graph))
 
 
-def normalize(main: Node) -> NormalForm:
+def normalize(main: Node, keeps_line: Callable[[int], bool] | None = None) -> NormalForm:
     """Raises ClockError and CausalityError."""
-    return _Normalizer().run(_without_unused(ordered(flatten(main))))
+    return _Normalizer(keeps_line).run(_without_unused(ordered(flatten(main))))
 
 
 def _without_unused(flat: Flat) -> Flat:
@@ -79,7 +81,8 @@ def _without_unused(flat: Flat) -> Flat:
 
 
 class _Normalizer:
-    def __init__(self) -> None:
+    def __init__(self, keeps_line: Callable[[int], bool] | None) -> None:
+        self.keeps_line, self.lines = keeps_line, itertools.count()
         self.b = Builder()
         self.new: dict[Value, Value] = {}
         self.results: dict[Value, int] = {}
@@ -107,7 +110,7 @@ class _Normalizer:
         if op.name == "lus.fby":
             return [self.fby(equation)]
         if op.name == "lus.history":
-            return [self.history(equation)]
+            return [self.line(equation) or self.history(equation)]
         if op.name == "lus.counter":
             return [self.counter(equation, op.attrs["lead"], op.attrs["period"])]
         if op.name == "lus.periodic":
@@ -161,6 +164,20 @@ class _Normalizer:
         held = self.state(words, np.zeros(first.type.static_shape, first.dtype), ())
         self.states[held].resets.append(self.write(first, (*ticks, (self.result(fresh), True))))
         return held
+
+    def line(self, equation: Equation) -> Value | None:
+        """A delay line of the base clock that never restarts may stay one operation."""
+        op, number = equation.op, next(self.lines)
+        (chunk, turns, live, restart), initial = (self.new[operand] for operand in op.operands), op.attrs["initial"]
+        if not self.keeps_line or equation.clock or equation.restarts or restart.constant != np.False_:
+            return None
+        is_idle = any(condition.constant == np.False_ for condition in (turns, live))
+        if is_idle or not op.attrs["ordered"] or len(initial) == chunk.shape[0] or not self.keeps_line(number):
+            return None
+        name, ticks = "_".join((*equation.scope, op.result.name or "past")), ((self.result(live), True),)
+        attrs = {"initial": initial, "fill": op.attrs["fill"] or 0, "name": name, "number": number}
+        attrs["ticks"] = ticks if live.constant is None else ()
+        return self.b.build("step.line", [chunk, turns, live], attrs)[0]
 
     def history(self, equation: Equation) -> Value:
         """A ring, and the place of its oldest chunk."""
