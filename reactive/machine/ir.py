@@ -74,14 +74,14 @@ def _merge_type(op: Operation) -> list[TensorType]:
 
 
 def _line_type(op: Operation) -> list[TensorType]:
-    """A whole `lus.history`, for a driver that keeps it in a way of its own. It takes the chunk, `turns` and `live`."""
+    """A whole `lus.history`, for a driver that keeps it in a way of its own. It has the same operands."""
     return [TensorType(op.attrs["initial"].dtype, op.attrs["initial"].shape)]
 
 
-def line_guards(op: Operation) -> tuple[Guard, Guard]:
-    """When a `step.line` turns, and when it has a chunk."""
-    turns, live = (((condition, True),) if condition.constant is None else () for condition in op.operands[1:])
-    return turns, live
+def line_guards(op: Operation) -> list[Guard]:
+    """When a `step.line` turns, when it has a chunk, and if it ever does, when it restarts."""
+    conditions = op.operands[1 : 3 + (op.operands[3].constant is None)]
+    return [((condition, True),) if condition.constant is None else () for condition in conditions]
 
 
 define(

@@ -4,7 +4,7 @@ Each operation of the normal form gets a guard, which is the slowest clock that 
 `y = dense(h) when last`, the dense layer is on every tick, but it runs only `if last`.
 """
 
-from collections.abc import Callable
+from collections.abc import Container
 
 from midlevel_tosa.ir import Attrs, Graph, Operation, Value
 from reactive.lus import Program
@@ -14,9 +14,12 @@ from reactive.machine.normal_form import IndexedClock, NormalForm, Write, normal
 from reactive.machine.scheduling import schedule, shared_length
 
 
-def to_machine(program: Program, keeps_line: Callable[[int], bool] | None = None) -> Machine:
-    """Raises ClockError and CausalityError. `keeps_line` says by number which delay lines may stay a `step.line`."""
-    form = normalize(program.main, keeps_line).optimized()
+def to_machine(program: Program, rings: Container[int] | None = None) -> Machine:
+    """Raises ClockError and CausalityError.
+
+    Delay lines become ring buffers. If `rings` is given, one whose number is not in it may stay a `step.line`.
+    """
+    form = normalize(program.main, rings).optimized()
     machine, resets = _unscheduled(program, form)
     machine.step.ops = schedule(machine, resets)
     check(machine, resets)
@@ -61,7 +64,7 @@ def _demand(form: NormalForm) -> dict[Value, IndexedClock]:
             for operand, on in zip(op.operands[1:], (True, False), strict=True):
                 need(operand, (*op.attrs["ticks"], (op.attrs["condition"], on)))
         elif op.name == "step.line":
-            for operand, its in zip(op.operands, (op.attrs["ticks"], (), ()), strict=True):
+            for operand, its in zip(op.operands, (op.attrs["ticks"], (), (), ()), strict=True):
                 need(operand, its)
         else:
             for operand in op.operands[1:] if op.name == "lus.when" else op.operands:

@@ -10,7 +10,7 @@ other, so a clock that is noted beside it names its conditions by their places a
 
 import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Container
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
@@ -63,9 +63,9 @@ class NormalForm:
         return replace(self, graph=passes.optimize(self.graph))
 
 
-def normalize(main: Node, keeps_line: Callable[[int], bool] | None = None) -> NormalForm:
+def normalize(main: Node, rings: Container[int] | None = None) -> NormalForm:
     """Raises ClockError and CausalityError."""
-    return _Normalizer(keeps_line).run(_without_unused(ordered(flatten(main))))
+    return _Normalizer(rings).run(_without_unused(ordered(flatten(main))))
 
 
 def _without_unused(flat: Flat) -> Flat:
@@ -81,8 +81,8 @@ def _without_unused(flat: Flat) -> Flat:
 
 
 class _Normalizer:
-    def __init__(self, keeps_line: Callable[[int], bool] | None) -> None:
-        self.keeps_line, self.lines = keeps_line, itertools.count()
+    def __init__(self, rings: Container[int] | None) -> None:
+        self.rings, self.lines = rings, itertools.count()
         self.b = Builder()
         self.new: dict[Value, Value] = {}
         self.results: dict[Value, int] = {}
@@ -166,18 +166,18 @@ class _Normalizer:
         return held
 
     def line(self, equation: Equation) -> Value | None:
-        """A delay line of the base clock that never restarts may stay one operation."""
+        """A delay line of the main node and its base clock may stay one operation."""
         op, number = equation.op, next(self.lines)
         (chunk, turns, live, restart), initial = (self.new[operand] for operand in op.operands), op.attrs["initial"]
-        if not self.keeps_line or equation.clock or equation.restarts or restart.constant != np.False_:
+        if self.rings is None or equation.clock or equation.restarts or restart.constant == np.True_:
             return None
         is_idle = any(condition.constant == np.False_ for condition in (turns, live))
-        if is_idle or not op.attrs["ordered"] or len(initial) == chunk.shape[0] or not self.keeps_line(number):
+        if is_idle or not op.attrs["ordered"] or len(initial) == chunk.shape[0] or number in self.rings:
             return None
         name, ticks = "_".join((*equation.scope, op.result.name or "past")), ((self.result(live), True),)
         attrs = {"initial": initial, "fill": op.attrs["fill"] or 0, "name": name, "number": number}
         attrs["ticks"] = ticks if live.constant is None else ()
-        return self.b.build("step.line", [chunk, turns, live], attrs)[0]
+        return self.b.build("step.line", [chunk, turns, live, restart], attrs)[0]
 
     def history(self, equation: Equation) -> Value:
         """A ring, and the place of its oldest chunk."""

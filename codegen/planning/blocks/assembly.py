@@ -9,14 +9,14 @@ from codegen.planning.blocks.batching import Batch
 from codegen.planning.blocks.clocks import Clock, Clocks
 from codegen.planning.blocks.dependencies import Dependencies, behind_views
 from codegen.planning.blocks.stages import Stage, Stages
-from codegen.planning.blocks.tally import ZERO, Cursor, Tally, chosen, computed
-from codegen.planning.blocks.tapes import Keep, Tape
+from codegen.planning.blocks.tally import Cursor, Keep, Tally, chosen, computed
+from codegen.planning.blocks.tapes import Tape
 from codegen.planning.bufferize import Places, graph_tasks, step_tasks
 from codegen.tasks.tree import Control, Item, Rows, Task, walk
 from codegen.tasks.views import Counter, View
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import NOWHERE, Location
-from midlevel_tosa.ir import Graph, Operation, Value, ancestors
+from midlevel_tosa.ir import I32, Graph, Operation, Value, ancestors
 from midlevel_tosa.ops import Trait, has
 from midlevel_tosa.ops.control import CONDITION
 from reactive.machine import Slot
@@ -48,7 +48,8 @@ class Assembly:
         self, graph: Dependencies, clocks: Clocks, stages: Stages, ticks: int, places: Places, keep: Keep
     ) -> None:
         self.graph, self.machine, self.stages, self.places = graph, graph.machine, stages, places
-        self.tally = Tally(clocks, ticks, places.arguments[-1] if self.machine.pacing.flushes else None)
+        left = keep("ticks_left_in_window", np.array(window, I32)) if (window := clocks[()].window) else None
+        self.tally = Tally(clocks, ticks, places.arguments[-1] if self.machine.pacing.flushes else None, left)
         self.order = {op: number for number, op in enumerate(self.machine.step.ops)}
         self.homes = {value: stage for stage in stages.others for op in stage.ops for value in op.results}
         self.stacks: dict[Value, _Stack] = {}
@@ -63,7 +64,7 @@ class Assembly:
         parts = [part for stage in self.stages.others for part in _cut_at_lines(stage)]
         self.homes |= {value: part for part in parts for op in part.ops for value in op.results}
         blocks = [self._loop(part) if part.is_loop else self._at_once(part) for part in reversed(parts)]
-        blocks += [self._first_loop(progress), *(tape.rewinding for tape in self.tapes.values())]
+        blocks += [self._first_loop(progress), *(tape.prepare() for tape in self.tapes.values())]
         return [item for block in reversed(blocks) for item in block]
 
     def _rows(self, clock: Clock) -> int:
@@ -143,11 +144,11 @@ class Assembly:
         def next_frame(b: Builder, frame: Value, again: Value) -> Value:
             return b.op("select", again, frame, b.add(frame, 1))
 
-        def has_more(b: Builder, frame: Value, count: Value, done: Value) -> Value:
-            return b.op("logical_and", b.op("greater", count, frame), b.pointwise("greater", tally.most_ticks, done))
+        def has_more(b: Builder, frame: Value, count: Value, has_room: Value) -> Value:
+            return b.op("logical_and", b.op("greater", count, frame), has_room)
 
         turn += notes + computed(next_frame, progress.frame, progress.again, into=progress.frame)
-        turn += computed(has_more, progress.frame, progress.count, done, into=goes_on)
+        turn += tally.has_room(goes_on) + computed(has_more, progress.frame, progress.count, goes_on, into=goes_on)
         return [*tally.start(), Control("while", [turn, []], [goes_on]), *tally.finish()]
 
     def _at_once(self, stage: Stage) -> list[Item]:
@@ -182,11 +183,10 @@ class Assembly:
     def _all_rows(self, value: Value, clock: Clock, block: list[Item]) -> View:
         """Its stack on this clock. Rows that do not lie evenly are gathered."""
         if value in self.tapes:
-            first = Cursor(self.tally, clock, chosen(block, ZERO, 1), block)
-            if windows := self.tapes[value].windows(first):
+            if windows := self.tapes[value].windows(clock, block):
                 return windows
-        elif self._stack(value).clock is clock:
-            return self._stack(value).view
+        elif clock.is_start_of(self._stack(value).clock):
+            return self._stack(value).view.sliced(0, 0, self._rows(clock))
         stack = View.new(replace(value.type, shape=(self._rows(clock), *value.shape)), name=value.name)
 
         def gather(cursor: Cursor) -> list[Item]:

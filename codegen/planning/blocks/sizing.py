@@ -23,5 +23,5 @@ def block_ticks(graph: Dependencies, clocks: Clocks, policy: Policy) -> int:
         if not value.made_by("step.line", "step.load") and not is_read_in_place(graph, value, op)
     ]
     fitting = 2 ** math.floor(math.log2(max(room / max(*flows, 1, 1), 1)))
-    most = min(math.ceil(rows / min(rates, default=1)), fitting)
+    most = min(math.ceil(rows / min(rates, default=1)), fitting, clocks[()].window or frames)
     return math.ceil(frames / math.ceil(frames / most))

@@ -63,7 +63,8 @@ def stages_of(graph: Dependencies, clocks: Clocks, ticks: int) -> Stages:
 
 
 def clock_of(graph: Dependencies, clocks: Clocks, op: Operation) -> Clock:
-    return clocks[line_guards(op)[0] if op.name == "step.line" else graph.machine.guard(op)]
+    """A delay line's is that of its chunks."""
+    return clocks[line_guards(op)[1] if op.name == "step.line" else graph.machine.guard(op)]
 
 
 def is_ring(graph: Dependencies, value: Value) -> bool:
@@ -84,7 +85,7 @@ def _pays_at_once(graph: Dependencies, clocks: Clocks, op: Operation, stacked: s
     if not op.results or not can_batch(op, graph.fixed) or clock.rows(ticks) == 1:
         return False
     lines = [line for value in sources if (line := value.made_by("step.line"))]
-    if any(clock.spacing(clock_of(graph, clocks, line)) is None for line in lines):
+    if any(clock.spacing(clocks[line_guards(line)[0]]) is None for line in lines):
         return False
     return has(op, Trait.WEIGHTED) or op.name == "scan" or not stacked.isdisjoint(sources)
 

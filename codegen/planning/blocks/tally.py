@@ -19,9 +19,12 @@ from codegen.planning.bufferize import graph_tasks
 from codegen.tasks.tree import Control, Item, Task
 from codegen.tasks.views import Counter, View
 from midlevel_tosa.builder import Builder
-from midlevel_tosa.ir import I32, TensorType, Value
+from midlevel_tosa.ir import I32, Array, TensorType, Value
+from midlevel_tosa.ops.control import CONDITION
 from reactive.machine import Guard
 
+Keep = Callable[[str, Array], View]
+"""Adds a field to the state."""
 ZERO = View.of(np.zeros((), I32))
 
 
@@ -37,6 +40,11 @@ def chosen(block: list[Item], source: View, count: int) -> Counter:
     return counter
 
 
+def when(test: Callable[..., Value], *sources: View, then: list[Item]) -> list[Item]:
+    holds = View.new(CONDITION)
+    return [*computed(test, *sources, into=holds), Control("if", [then, []], [holds])]
+
+
 def integers(*shape: int) -> View:
     return View.new(TensorType(I32, shape))
 
@@ -47,6 +55,8 @@ class Tally:
     most_ticks: int
     has_frame: View | None
     """Where ticks may be those of a flush."""
+    left: View | None
+    """Where blocks end with each window: how many of its ticks are still to come."""
     _counts: dict[Guard, View] = field(default_factory=dict)
     _before: dict[Guard, View] = field(default_factory=dict)
     _ticks: dict[Guard, View] = field(default_factory=dict)
@@ -89,14 +99,30 @@ class Tally:
                 block.append(Task.copy(count, table.sliced(0, 1, self.most_ticks).element(tick)))
         return block
 
+    def has_room(self, into: View) -> list[Item]:
+        """Whether another tick may join the block."""
+
+        def test(b: Builder, ticks: Value, *left: Value) -> Value:
+            return b.pointwise(
+                "greater", b.pointwise("minimum", *left, self.most_ticks) if left else self.most_ticks, ticks
+            )
+
+        return computed(test, self.count(()), *[self.left] if self.left else [], into=into)
+
     def finish(self) -> list[Item]:
+        """What follows the first loop."""
+
         def in_use(b: Builder, has_frame: Value, count: Value) -> Value:
             return b.pointwise("select", has_frame, count, 1)
 
-        has_frame, pairs = self.has_frame, self._rows.items()
-        return [
-            i for clock, to in pairs if has_frame for i in computed(in_use, has_frame, self.count(clock.guard), into=to)
-        ]
+        def still_left(b: Builder, left: Value, ticks: Value) -> Value:
+            return b.pointwise("select", b.op("equal", left, ticks), self.clocks[()].window, b.sub(left, ticks))
+
+        block = computed(still_left, self.left, self.count(()), into=self.left) if self.left else []
+        for clock, rows in self._rows.items():
+            assert self.has_frame
+            block += computed(in_use, self.has_frame, self.count(clock.guard), into=rows)
+        return block
 
 
 @dataclass

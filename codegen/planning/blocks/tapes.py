@@ -9,49 +9,35 @@ once it has moved by its own length. A line that is no longer than a block keeps
 tape is scratch memory, which stays in the cache from layer to layer.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from codegen.planning.blocks.clocks import Clock
-from codegen.planning.blocks.tally import ZERO, Cursor, Tally, chosen, computed
+from codegen.planning.blocks.tally import ZERO, Cursor, Keep, Tally, chosen, computed, integers, when
 from codegen.tasks.tree import Control, Item, Rows, Task
 from codegen.tasks.views import Counter, View
-from midlevel_tosa.builder import Builder
-from midlevel_tosa.ir import I32, Array, Operation, Value
-from midlevel_tosa.ops.control import CONDITION
+from midlevel_tosa.ir import I32, Operation
 from reactive.machine.ir import line_guards
-
-Keep = Callable[[str, Array], View]
-"""Adds a field to the state."""
 
 
 class Tape:
     def __init__(self, line: Operation, tally: Tally, readers: list[Clock], keep: Keep) -> None:
         """`readers` are the clocks of the stages that take all their windows at once."""
-        self.line, self.tally, (self.turns, self.live) = line, tally, line_guards(line)
-        self.clock, initial = tally.clocks[self.turns], line.attrs["initial"]
+        self.line, self.tally, (self.turns, self.live, *self.restarts) = line, tally, line_guards(line)
+        self.clock, initial, name = tally.clocks[self.turns], line.attrs["initial"], line.attrs["name"]
         self.length, self.chunk = len(initial), line.operands[0].type.static_shape[0]
         self.rows = self.clock.rows(tally.most_ticks)
         # Rows that are not in use have windows too, which may reach past the new ones.
         turns = max([self.rows, *(self._latest_first(clock) + self._span(clock) for clock in readers)])
         size = self.length + self.chunk * turns
-        self.rewinding: list[Item] = []
-        """What must come first in each block."""
         self.start: View | None = None
         if self.length <= self.chunk * self.rows:
-            self.past, self.view = keep(line.attrs["name"], initial), View.new(line.result.type.with_dim(0, size))
+            self.past, self.view = keep(name, initial), View.new(line.result.type.with_dim(0, size))
             return
-        room = np.broadcast_to(initial[-1:], (size - 1, *initial.shape[1:]))
-        whole = keep(line.attrs["name"], np.concatenate([initial, room]))
-        self.past, self.start = whole.sliced(0, 0, self.length), keep(f"{line.attrs['name']}_start", np.zeros((), I32))
-        is_due, rewind = View.new(CONDITION), list[Item]()
-        latest = _moved(self.past, chosen(rewind, self.start, self.length + self.chunk * self.rows), 1)
-        rewind += [Task.copy(latest, self.past, line.location), Task.copy(ZERO, self.start)]
-        self.rewinding = computed(lambda b, n: b.pointwise("greater_equal", n, self.length), self.start, into=is_due)
-        self.rewinding.append(Control("if", [rewind, []], [is_due]))
-        self.view = _moved(whole.sliced(0, 0, size), chosen(self.rewinding, self.start, self.length), 1)
+        whole = keep(name, np.concatenate([initial, np.broadcast_to(initial[-1:], (size - 1, *initial.shape[1:]))]))
+        self.past, self.start = whole.sliced(0, 0, self.length), keep(f"{name}_start", np.zeros((), I32))
+        self.view = self._moved(whole.sliced(0, 0, size), Counter(self.length), 1)
 
     def _latest_first(self, clock: Clock) -> int:
         """The most turns that the line can have made by a clock's first tick in a block."""
@@ -60,17 +46,28 @@ class Tape:
     def _span(self, clock: Clock) -> int:
         return (clock.rows(self.tally.most_ticks) - 1) * (clock.spacing(self.clock) or 0)
 
+    def prepare(self) -> list[Item]:
+        """What comes first in each block: a restart with a new window, and the way back to the front."""
+        block, location, start = list[Item](), self.line.location, self.start
+        to_front: list[Item] = [Task.copy(ZERO, start)] if start else []
+        if self.restarts and self.tally.left:
+            restart = [Task.copy(View.of(self.line.attrs["initial"]), self.past, location), *to_front]
+            block += when(lambda b, left: b.pointwise("equal", left, self.clock.window), self.tally.left, then=restart)
+        if start:
+            rewind: list[Item] = []
+            latest = self._moved(self.past, chosen(rewind, start, self.length + self.chunk * self.rows), 1)
+            rewind += [Task.copy(latest, self.past, location), Task.copy(ZERO, start)]
+            block += when(lambda b, start: b.pointwise("greater_equal", start, self.length), start, then=rewind)
+            block.append(Control("choose", sources=[start], counter=self.view.shifts[0][0]))
+        return block
+
     def append(self, chunks: View) -> list[Item]:
         """Adds the block's stack of chunks."""
-        location, count, block = self.line.location, self.tally.count(self.turns), list[Item]()
-        new = self.view.sliced(0, self.length, self.rows * self.chunk).reshaped(chunks.shape)
+        location, count, rows = self.line.location, self.tally.count(self.turns), chunks.shape[0]
+        new = self.view.sliced(0, self.length, rows * self.chunk).reshaped(chunks.shape)
         assert new
-        block.append(replace(Task.copy(chunks, new, location), rows=Rows(self.tally.rows(self.clock), self.rows)))
-        if self.live != self.turns:  # a flush turns the line without a chunk
-            is_short, first = View.new(CONDITION), self.view.sliced(0, self.length, self.chunk)
-            block += computed(_greater, count, self.tally.count(self.live), into=is_short)
-            fill = View.of(np.full((1,) * len(first.shape), self.line.attrs["fill"], first.dtype))
-            block.append(Control("if", [[Task.copy(fill.broadcast(first.shape), first, location)], []], [is_short]))
+        in_use = Rows(self.tally.rows(self.tally.clocks[self.live]), rows)
+        block: list[Item] = [replace(Task.copy(chunks, new, location), rows=in_use), *self._fill()]
         if self.start:
             return block + computed(
                 lambda b, at, n: b.add(at, b.mul(n, self.chunk)), self.start, count, into=self.start
@@ -79,29 +76,39 @@ class Tape:
         block.append(Task.copy(self._after(chosen(block, count, self.rows + 1)), self.past, location))
         return block
 
+    def _fill(self) -> list[Item]:
+        """While it drains, the line turns without chunks."""
+        if self.live == self.turns:
+            return []
+        given, missing, row, turn = self.tally.count(self.live), integers(), integers(), Counter(self.rows)
+        number = View.of(np.arange(self.rows, dtype=I32)).element(turn)
+        body = computed(lambda b, given, number: b.add(given, number), given, number, into=row)
+        place = self._moved(self.view.sliced(0, self.length, self.chunk), chosen(body, row, self.rows), self.chunk)
+        fill = View.of(np.full((1,) * len(place.shape), self.line.attrs["fill"], place.dtype))
+        body.append(Task.copy(fill.broadcast(place.shape), place, self.line.location))
+        block = computed(lambda b, turns, given: b.sub(turns, given), self.tally.count(self.turns), given, into=missing)
+        return [*block, Control("for", [body], counter=turn, limit=missing)]
+
     def window(self, cursor: Cursor) -> View:
         """The line's contents on the cursor's tick."""
         return self._after(cursor.turns(self.turns, self.rows))
 
-    def windows(self, first: Cursor) -> View | None:
-        """The same as a stack, for the clock of a cursor on its first row. None if they are not evenly spaced."""
-        clock = first.clock
+    def windows(self, clock: Clock, block: list[Item]) -> View | None:
+        """The same for all the ticks of a clock, as a stack. None if they are not evenly spaced."""
         if (spacing := clock.spacing(self.clock)) is None:
             return None
-        window, rows = (
-            self._after(first.turns(self.turns, self._latest_first(clock))),
-            clock.rows(self.tally.most_ticks),
-        )
-        stride = spacing * self.chunk * window.strides[0] if rows > 1 else 0
-        return replace(window, shape=(rows, *window.shape), strides=(stride, *window.strides))
+        if clock is self.clock and not self.tally.has_frame:
+            first = self.view.sliced(0, self.chunk, self.length)
+        else:
+            cursor = Cursor(self.tally, clock, chosen(block, ZERO, 1), block)
+            first = self._after(cursor.turns(self.turns, self._latest_first(clock)))
+        rows = clock.rows(self.tally.most_ticks)
+        stride = spacing * self.chunk * first.strides[0] if rows > 1 else 0
+        return replace(first, shape=(rows, *first.shape), strides=(stride, *first.strides))
 
     def _after(self, turns: Counter) -> View:
-        return _moved(self.view.sliced(0, 0, self.length), turns, self.chunk)
+        return self._moved(self.view.sliced(0, 0, self.length), turns, self.chunk)
 
-
-def _moved(view: View, counter: Counter, step: int) -> View:
-    return replace(view, shifts=(*view.shifts, (counter, step * view.strides[0])))
-
-
-def _greater(b: Builder, x: Value, y: Value) -> Value:
-    return b.op("greater", x, y)
+    def _moved(self, view: View, counter: Counter, elements: int) -> View:
+        """A part of the tape, so many elements further for each that the counter counts."""
+        return replace(view, shifts=(*view.shifts, (counter, elements * self.past.strides[0])))
