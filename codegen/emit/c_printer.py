@@ -5,6 +5,7 @@ import numpy as np
 from codegen.emit import thumb
 from codegen.emit.c_constants import declaration, definition, is_text, literal, placement
 from codegen.emit.c_fast_math import must_be_hidden
+from codegen.emit.c_packing import with_packed_stores
 from codegen.emit.c_prelude import Prelude
 from codegen.emit.header import c_type, prototype
 from codegen.emit.text import comment
@@ -84,7 +85,7 @@ class _Printer:
         parameters = ", ".join(map(self.declaration, function.parameters)) or "void"
         private = f"{'INLINE' if function.inline else 'KERNEL'} void {function.name}({parameters})"
         used = variables([function.result] if function.result else [])
-        body = self.block(prune(function.body, used))
+        body = self.block(prune(with_packed_stores(function.body, self.program.target), used))
         lines = [f"/* {comment(function.comment)} */"] if function.comment else []
         lines.append(f"{prototype(self.program, function) if public else private} {{")
         lines += [f"    (void){var.name};" for var in function.parameters if var.name not in used]

@@ -142,6 +142,11 @@ INTEGER = _ORDERED | {
         "({0} & 4294967295) | ({1} & -4294967296)",
         llvm="%a = and {T} {0}, {K4294967295}\n%b = and {T} {1}, {K-4294967296}\n%r = or {T} %a, %b",
     ),
+    # On 64-bit lanes: the high half of the first, moved down, with the high half of the second.
+    "join_highs": Spelling(
+        "({T})(({U}){0} >> 32) | ({1} & -4294967296)",
+        llvm="%a = lshr {T} {0}, {K32}\n%b = and {T} {1}, {K-4294967296}\n%r = or {T} %a, %b",
+    ),
     "dot_i16": _dot("int16_t", "int16_t", 16),
     "dot_i8": _dot("int8_t", "int8_t", 8),
     "dot_low": Spelling("({T})(({U}){0} + ({U})((int16_t){1} * (int16_t){2}))"),
@@ -175,6 +180,7 @@ INTEGER = _ORDERED | {
     # A shift to the right by minus the second, which is from -31 to 0. Halves round upwards.
     "round_shift": Spelling("({T})((((int64_t){0} * 2 >> -{1}) + 1) >> 1)"),
     "saturate8": Spelling("{0} < -128 ? -128 : {0} > 127 ? 127 : {0}"),
+    "pack": Spelling("({T})({0} < -128 ? -128 : {0} > 127 ? 127 : {0})"),  # the same, into 8-bit lanes
     "saturate16": Spelling("{0} < -32768 ? -32768 : {0} > 32767 ? 32767 : {0}"),
     "dot_u8": _dot("uint8_t", "int8_t", 8),
 }

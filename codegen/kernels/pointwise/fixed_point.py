@@ -9,7 +9,6 @@ from codegen.kernels.kernel import Kernel
 from codegen.kernels.pointwise.intervals import Interval, Intervals
 from codegen.loops.expr import (
     Expr,
-    Op,
     Type,
     apply,
     bitcast,
@@ -101,13 +100,34 @@ def shifted_product(k: Kernel, a: Expr, b: Expr, nudge: int, shift: int) -> Expr
     """The low 32 bits of (a * b + nudge) >> shift, computed in 64. For vectors the shift is at most 32."""
     if a.type.lanes == 1:
         return convert((apply("mul_low", convert(a, I64), convert(b, I64)) + nudge) >> shift, I32)
-    if not k.target.has("mul_low", Type(I64, a.type.lanes // 2)):
+    if not _multiplies_in_pairs(k, a):
         return convert((convert(a, I64) * convert(b, I64) + nudge) >> shift, I32)
-    # The even and the odd lanes each take one widening multiply.
+    even, odd = _wide_products(k, a, b)
+    return _joined(k, even + nudge, odd + nudge, shift)
+
+
+def _multiplies_in_pairs(k: Kernel, x: Expr) -> bool:
+    return x.type.lanes > 1 and k.target.has("mul_low", Type(I64, x.type.lanes // 2))
+
+
+def _wide_products(k: Kernel, a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    """The even and the odd lanes each take one widening multiply."""
     x, y = k.let(bitcast(a, I64), "x"), k.let(bitcast(b, I64), "y")
-    odd = apply("mul_low", apply("lshr", x, 32), y if number(b) is not None else apply("lshr", y, 32)) + nudge
-    even = apply("lshr", apply("mul_low", x, y) + nudge, shift)
-    return bitcast(Op(x.type, "join_halves", (even, odd << (32 - shift))), I32)
+    odd = apply("mul_low", apply("lshr", x, 32), y if number(b) is not None else apply("lshr", y, 32))
+    return apply("mul_low", x, y), odd
+
+
+def _joined(k: Kernel, even: Expr, odd: Expr, shift: int) -> Expr:
+    """32 bits of each, from bit `shift`."""
+    if shift == 32 and k.target.has("join_highs", even.type):
+        return bitcast(apply("join_highs", even, odd), I32)
+    return bitcast(apply("join_halves", apply("lshr", even, shift), odd << (32 - shift)), I32)
+
+
+def _product_plus(k: Kernel, x: Expr, multiplier: Expr, offset: Expr, shift: int) -> Expr:
+    """(x * multiplier + offset * 2**32 + 2**30) >> shift. The addends join first, once for all of a tile's rows."""
+    pairs, (even, odd) = k.let(bitcast(offset, I64), "offsets"), _wide_products(k, x, multiplier)
+    return _joined(k, even + ((pairs << 32) | 1 << 30), odd + ((pairs & -(1 << 32)) | 1 << 30), shift)
 
 
 def _scaled(k: Kernel, x: Expr, multiplier: Expr, rounds: bool, shift: int) -> Expr:
@@ -259,8 +279,14 @@ class Rescale:
     def _from_high_word(self, x: Expr, multiplier: Array, shift: Array, offset: Array) -> Expr:
         """Below 1/4, the result lies in the product's high word, where one addition rounds and adds the zero point."""
         scale, is_double = self.fetch(multiplier, "multiplier"), self.scale.is_double
-        if is_double and self.low < self.op.attrs["output_zp"]:
-            # The first rounding leans away from zero. After a ReLU the negative side does not matter.
+        # The first rounding leans away from zero. After a ReLU the negative side does not matter.
+        is_signed = is_double and self.low < self.op.attrs["output_zp"]
+        has_room = int(multiplier.max()) + 2 * int(np.abs(offset).max()) + 2 <= _HIGHEST
+        if is_double and _multiplies_in_pairs(self.k, x) and (has_room or not is_signed):
+            edge = 31 if is_signed else 32
+            word = _product_plus(self.k, x, scale, self.fetch(offset, "offset"), edge)
+            return (word + (x >> 31) if is_signed else word) >> self.fetch((shift - edge).astype(I32), "right")
+        if is_signed:
             word = (_scaled(self.k, x, scale, True, 31) + (x >> 31)) >> 1
         elif x.type.lanes == 1:
             return self._in_one_multiply_add(x, multiplier, shift, int(self.op.attrs["output_zp"]))

@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from codegen.kernels.kernel import Kernel
+from codegen.kernels.pointwise.planes import with_planes
 from codegen.tasks.tree import Task
 from midlevel_tosa.ir import I8, Array, Operation, Value
 from midlevel_tosa.ops import definition
@@ -18,8 +19,10 @@ _SAVED_CYCLES = 6  # at least, for each product that is not made
 
 
 def tabulated(k: Kernel, task: Task) -> Task:
-    """The same task, with `table` operations in its chain."""
-    if k.target.lanes > 1 or not k.policy.spends_flash:
+    """The same task, with `table` operations in its chain. Vectors are slow to look up, and take `planes` instead."""
+    if k.target.lanes > 1:
+        return with_planes(task)
+    if not k.policy.spends_flash:
         return task
     tables, needed, chain = _functions_of_a_byte(task), {v for v, _ in task.writes}, []
     for op in reversed(task.chain):

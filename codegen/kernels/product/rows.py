@@ -11,9 +11,9 @@ import numpy as np
 
 from codegen.kernels import copies
 from codegen.kernels.kernel import Kernel, Tensor, in_register, unravel
-from codegen.loops.expr import FLAG, Expr, Type, apply, const, load, recast
+from codegen.loops.expr import FLAG, Expr, Type, apply, const, load, minimum, recast
 from codegen.tasks.views import merged
-from midlevel_tosa.ir import I32, DType
+from midlevel_tosa.ir import I8, I16, I32, DType
 from midlevel_tosa.ops.receptive_field import ReceptiveField
 
 _FEW_CHANNELS, _LONG_ROW = 12, 1024
@@ -55,6 +55,10 @@ class Panel:
                     k.store(recast(to, I32) + start * 2 + half, apply(name, word))
         elif dtype == to.type.dtype and stride == 1 and not self.offset:
             copies.copy(k, to, source, count)
+        elif (dtype, to.type.dtype, stride) == (I8, I16, 1) and (lanes := _halves_at_once(k, count)):
+            for start in k.unrolled(-(-count // lanes), "c", 4):  # the last goes back over the one before
+                first = minimum(start * lanes, count - lanes) if count % lanes else start * lanes
+                k.store(to + first, load(source + first, Type(I16, lanes)))
         else:
             for spans in k.spans(count, "c", 4 if k.target.lanes == 1 else 1, _widest(dtype)):
                 for span in spans:
@@ -71,6 +75,13 @@ class Panel:
         for spans in k.spans(count, "c", 4 if k.target.lanes == 1 else 1, _widest(dtype)):
             for span in spans:
                 k.write(to + span.start, const(value + self.offset, Type(in_register(dtype), span.lanes)), span)
+
+
+def _halves_at_once(k: Kernel, count: int) -> int:
+    """The most of these bytes that one load widens to int16, without a detour through 32 bits."""
+    return max(
+        (2 * n for n in k.target.widths if 2 * n <= count and f"load_i16x{2 * n}_i8" in k.target.natives), default=0
+    )
 
 
 def _widest(dtype: DType) -> int | None:

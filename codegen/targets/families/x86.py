@@ -15,6 +15,12 @@ def _instruction(name: str, operands: int) -> str:
     return f'__asm__("{name} {{{", ".join(order[::-1])}|{", ".join(order)}}}" : "=v"(a) : {inputs}); return a;'
 
 
+def _in_assembly(name: str, first: str, second: str) -> str:
+    """Updates the sum {0}. Given intrinsics, GCC 12 regroups a tile's additions, and spills or copies its sums."""
+    assembly = f'"{name} {{{{%2, %1, %0|%0, %1, %2}}}}" : "+v"({{0}}) : "v"({first}), "v"({second})'
+    return f"__extension__({{{{ __asm__({assembly}); {{0}}; }}}})"
+
+
 def _arithmetic(lanes: int, vnni: bool) -> dict[str, Native]:
     mm, bits, words = _PREFIX[lanes], 32 * lanes, f"(__m{32 * lanes}i)"
     halves, quarters = f"<{2 * lanes} x i16>", f"<{4 * lanes} x i8>"
@@ -24,14 +30,13 @@ def _arithmetic(lanes: int, vnni: bool) -> dict[str, Native]:
         f"div_f32x{lanes}": Native(fenced=_instruction("vdivps", 2)),
         f"mul_low_i64x{lanes // 2}": Native(f"({{T}}){mm}_mul_epi32({words}{{0}}, {words}{{1}})"),
         f"dot_i16_i32x{lanes}": Native(
-            f"({{T}}){mm}_add_epi32({words}{{0}}, {mm}_madd_epi16({words}{{1}}, {words}{{2}}))",
+            _in_assembly("vpaddd", "{0}", f"{mm}_madd_epi16({words}{{1}}, {words}{{2}})"),
             f"%x = bitcast {{T}} {{1}} to {halves}\n%w = bitcast {{T}} {{2}} to {halves}\n"
             f"%p = call {{T}} @llvm.x86.{_MULTIPLY_ADD_PAIRS[lanes]}({halves} %x, {halves} %w)\n"
             "%r = add {T} {0}, %p",
         ),
         f"dot_u8_i32x{lanes}": Native(
-            f"({{T}}){mm}_dpbusd_epi32({words}{{0}}, {words}{{1}}, {words}{{2}})",
-            f"%x = bitcast {{T}} {{1}} to {quarters}\n%w = bitcast {{T}} {{2}} to {quarters}\n"
+            llvm=f"%x = bitcast {{T}} {{1}} to {quarters}\n%w = bitcast {{T}} {{2}} to {quarters}\n"
             f"%r = call {{T}} @llvm.x86.avx512.vpdpbusd.{bits}({{T}} {{0}}, {quarters} %x, {quarters} %w)",
         ),
     }
@@ -44,9 +49,9 @@ def _arithmetic(lanes: int, vnni: bool) -> dict[str, Native]:
     blend = f"mask_blend_epi32({odd}, {halves_of})" if lanes == 16 else f"blend_epi32({halves_of}, {odd})"
     natives[f"join_halves_i64x{lanes // 2}"] = Native(f"({{T}}){mm}_{blend}")
     if vnni:
-        natives[f"dot_i16_i32x{lanes}"] = Native(
-            f"({{T}}){mm}_dpwssd_epi32({words}{{0}}, {words}{{1}}, {words}{{2}})", natives[f"dot_i16_i32x{lanes}"].llvm
-        )
+        for name, instruction in (("dot_u8", "vpdpbusd"), ("dot_i16", "vpdpwssd")):
+            key = f"{name}_i32x{lanes}"
+            natives[key] = Native(_in_assembly(instruction, "{1}", "{2}"), natives[key].llvm)
     for name in ("min", "max"):
         natives[f"{name}_f32x{lanes}"] = Native(f"{mm}_{name}_ps({{0}}, {{1}})", fenced=_instruction(f"v{name}ps", 2))
         natives[f"{name}_i32x{lanes}"] = Native(f"({{T}}){mm}_{name}_epi32({words}{{0}}, {words}{{1}})")
@@ -87,6 +92,12 @@ def _masked(lanes: int) -> dict[str, Native]:
         f"store_f32x{lanes}_first": Native(f"{mm}_mask_storeu_ps({{0}}, {mask}, {{1}})"),
         f"store_i32x{lanes}_first": Native(f"{mm}_mask_storeu_epi32({{0}}, {mask}, {words}{{1}})"),
     }
+    kept, odd = 0x5555 >> (16 - lanes), "(_MM_PERM_ENUM)0xF5"
+    natives[f"join_highs_i64x{lanes // 2}"] = Native(
+        f"({{T}}){mm}_mask_shuffle_epi32({words}{{1}}, {kept}, {words}{{0}}, {odd})"
+    )
+    if lanes > 4:
+        natives[f"pack_i32x{lanes}"] = _leading_bytes(f"{mm}_cvtsepi32_epi8({words}{{0}})", lanes)
     for name, bits in (("i8", 8), ("u8", 8), ("i16", 16)):
         part = f"{'_mm256' if lanes * bits > 128 else '_mm'}_maskz_loadu_epi{bits}({mask}, {{0}})"
         natives[f"load_i32x{lanes}_{name}_first"] = Native(f"({{T}}){mm}_cvtep{name}_epi32({part})")
@@ -105,9 +116,14 @@ def _write(value: str, size: int) -> Native:
     )
 
 
+def _leading_bytes(value: str, count: int) -> Native:
+    return Native(f"({{T}}){value}" if count == 16 else f"({{T}})_mm_cvtsi128_si64({value})")
+
+
 def _narrowing_stores() -> dict[str, Native]:
     """AVX2 has only saturating packs, so the bits that wrap away are cleared first."""
-    natives = {}
+    words = "_mm_packs_epi32(_mm256_castsi256_si128((__m256i){0}), _mm256_extracti128_si256((__m256i){0}, 1))"
+    natives = {"pack_i32x8": _leading_bytes(f"_mm_packs_epi16({words}, _mm_setzero_si128())", 8)}
     for name, size in (("i8", 1), ("u8", 1), ("i16", 2)):
         low = f"({{1}} & {(1 << 8 * size) - 1})"
         halves = f"_mm256_castsi256_si128((__m256i){low}), _mm256_extracti128_si256((__m256i){low}, 1)"
