@@ -67,7 +67,7 @@ def _replacement(op: Operation, chain: list[Operation], constants: list[Value]) 
     results = _evaluated(op.result, known)
     multiplier, shift = (np.asarray(operand.constant).item() for operand in op.operands[1:])
     plane = _fitted(a.astype(I64), b.astype(I64), known[op.operands[0]] * (multiplier / 2.0**shift), results)
-    return plane and _operations(plane, sources, op.result, constants)
+    return _operations(plane, sources, op.result, constants) if plane else None
 
 
 def _sources(value: Value, chain: list[Operation]) -> list[Value]:
