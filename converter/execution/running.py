@@ -11,10 +11,10 @@ import numpy as np
 from converter.artifacts.bundle import Bundle, naming_file
 from converter.artifacts.files import write_all
 from converter.execution import recordings
-from converter.execution.loaded import Outputs
+from converter.execution.loaded import Outputs, present
 from converter.execution.runners import back_ends, runners_for
 from converter.execution.signals import Fitted, Inputs, real_values, sound_axes
-from converter.execution.streams import fitted, present, source_axis
+from converter.execution.streams import fitted, source_axis
 from converter.options import UsageError
 from converter.pipeline import Compiled
 from midlevel_tosa.dims import Length
@@ -155,15 +155,7 @@ def run(conversion: Bundle, inputs: Inputs, *, dequantize: bool = False) -> RunR
 
 
 def _gathered(port: StepPort, index: int, runs: Sequence[Sequence[Outputs]]) -> Array:
-    axis, streams = port.time_axis, []
-    for ticks in runs:
-        values = present(ticks, index)
-        if axis is None:
-            streams.append(np.array(values, port.type.dtype).reshape(len(values), *port.type.static_shape))
-        else:
-            streams.append(
-                np.concatenate([np.empty(port.type.with_dim(axis, 0).static_shape, port.type.dtype), *values], axis)
-            )
+    streams = [port.joined(present(ticks, index)) for ticks in runs]
     if len({stream.shape for stream in streams}) > 1:
         raise Refusal(f"the streams give {port.port.name!r} different lengths", "Run them one at a time.")
     return streams[0] if len(streams) == 1 else np.stack(streams)

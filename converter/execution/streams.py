@@ -1,18 +1,12 @@
 """Between the arrays of the source model and the ticks of the compiled one."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
-from converter.execution.loaded import Outputs
 from converter.execution.signals import Fitted, Inputs, fit
 from converter.pipeline import Compiled
-from midlevel_tosa.ir import F32, Array
+from midlevel_tosa.ir import F32
 from reactive.machine import StepPort
 from reactive.streaming import Mode
-
-
-def present(ticks: Sequence[Outputs], index: int) -> list[Array]:
-    return [value for outputs in ticks if (value := outputs[index]) is not None]
 
 
 def fitted(compiled: Compiled, inputs: Inputs, as_real: bool = False) -> Fitted:

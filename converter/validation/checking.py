@@ -23,6 +23,7 @@ from converter.validation.comparing import (
     source_limits,
     wrong_presence,
 )
+from converter.validation.cutting import in_random_blocks
 from converter.validation.divergence import LayerError, first_divergence
 from converter.validation.quantized import Accuracy, Origin, accuracy, interpreted, outputs_of, typical_workload
 from converter.validation.references import Reference, reference_for
@@ -140,6 +141,8 @@ def check(
     notes = source_limits(compiled) + _assumptions(compiled)
     if board := board_for(conversion):
         notes.append(f"The code for {compiled.target.name} ran under QEMU, on the board {board.machine}.")
+    if most := compiled.program.max_step_frames:
+        notes.append(f"Each stream also went through {conversion.name}_step_frames, in blocks of 0 to {most} frames.")
     with naming_file(conversion.source):
         wide = conversion.widened()
         runners, reference = runners_for(wide), reference_for(wide)
@@ -289,8 +292,10 @@ def _compare(
     is_program = compiled.streamed.plan.mode == Mode.PROGRAM
     stops = [int(rng.integers(1, max(2, len(trial.ticks if is_program else trial.blocks[0])))) for trial in trials]
     repeats = [part for stream, stop in zip(streams, stops, strict=True) for part in (stream[:stop], stream)]
-    runs = runner.run([*streams, *repeats])
-    first, again = runs[: len(streams)], runs[len(streams) + 1 :: 2]
+    most = compiled.program.max_step_frames
+    cuts = [in_random_blocks(compiled.machine.inputs, stream, most, rng) for stream in streams] if most else []
+    runs, count = runner.run([*streams, *repeats, *cuts]), len(streams)
+    first, again, in_blocks = runs[:count], runs[count + 1 : 3 * count : 2], runs[3 * count :]
     comparisons = []
     for index, (port, wanted) in enumerate(zip(compiled.machine.outputs, expected, strict=True)):
         got, repeated = given_frames(compiled, index, first), given_frames(compiled, index, again)
@@ -298,6 +303,10 @@ def _compare(
         problem = (is_program and wrong_presence(compiled, index, trials, first)) or found.problem
         if not problem and [frame.tobytes() for frame in got] != [frame.tobytes() for frame in repeated]:
             problem = "the same stream gave other values after a reset"
-        name, count = port.port.name, len(wanted.frames)
-        comparisons.append(Comparison(runner.name, name, count, found.error, problem, wanted.bound, found.frame))
+        if not problem and in_blocks and wanted.frames:
+            cut = difference(given_frames(compiled, index, in_blocks), wanted)
+            problem = cut.problem and f"in blocks of random lengths, {cut.problem}"
+            found = Difference(cut.error if problem else max(cut.error or 0, found.error or 0))
+        name, frames = port.port.name, len(wanted.frames)
+        comparisons.append(Comparison(runner.name, name, frames, found.error, problem, wanted.bound, found.frame))
     return comparisons

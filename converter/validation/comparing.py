@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from converter.execution.loaded import Outputs
-from converter.execution.streams import present, source_axis
+from converter.execution.loaded import Outputs, present
+from converter.execution.streams import source_axis
 from converter.options import UsageError
 from converter.pipeline import Compiled
 from converter.result import Conversion

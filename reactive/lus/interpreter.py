@@ -10,7 +10,7 @@ from reactive.lus.causality import ordered
 from reactive.lus.clocks import Clock
 from reactive.lus.inlining import Equation, flatten
 from reactive.lus.ir import Program
-from reactive.lus.ports import Pacing, StepPort
+from reactive.lus.ports import Pacing, StepPort, frames_in
 from reactive.lus.words import position
 
 
@@ -25,21 +25,30 @@ class Paced:
         raise NotImplementedError
 
     def step(self, inputs: Sequence[Array]) -> list[Array | None]:
-        ticks, count = [], self._pacing.frames
-        for frame in range(count):
-            ports = zip(inputs, self._inputs, strict=True)
-            frames = [
-                x if count == 1 or port.time_axis is None else x.take([frame], port.time_axis) for x, port in ports
-            ]
+        count = self._pacing.frames
+        given = self._given([inputs] if count == 1 else self._frames(inputs, count))
+        return [
+            port.joined(parts) if len(parts) > 1 else parts[0] if parts else None
+            for port, parts in zip(self._outputs, given, strict=True)
+        ]
+
+    def step_frames(self, inputs: Sequence[Array]) -> list[Array | None]:
+        """Takes any number of frames. The values of an output without a time axis are stacked on a new first one."""
+        given = self._given(self._frames(inputs, frames_in(self._inputs, inputs)))
+        return [port.joined(parts) if parts else None for port, parts in zip(self._outputs, given, strict=True)]
+
+    def _frames(self, inputs: Sequence[Array], count: int) -> list[list[Array]]:
+        return [[port.cut(x, t, t + 1) for port, x in zip(self._inputs, inputs, strict=True)] for t in range(count)]
+
+    def _given(self, frames: Sequence[Sequence[Array]]) -> list[list[Array]]:
+        """Each output's values on these frames' ticks."""
+        ticks = []
+        for frame in frames:
             again = True
             while again:
-                outputs, again = self.tick(frames + [np.array(True)] * self._pacing.flushes)
+                outputs, again = self.tick([*frame, *[np.array(True)] * self._pacing.flushes])
                 ticks.append(outputs)
-        joined: list[Array | None] = []
-        for index, port in enumerate(self._outputs):
-            parts = [part for outputs in ticks if (part := outputs[index]) is not None]
-            joined.append(np.concatenate(parts, port.time_axis) if len(parts) > 1 else parts[0] if parts else None)
-        return joined
+        return [[x for outputs in ticks if (x := outputs[i]) is not None] for i in range(len(self._outputs))]
 
     def flush(self) -> list[list[Array | None]]:
         """The outputs of each call of the generated flush that gives any."""

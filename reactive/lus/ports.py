@@ -1,8 +1,11 @@
 """What a program looks like to its caller: the ports of a step, and how many ticks a call runs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from midlevel_tosa.ir import TensorType
+import numpy as np
+
+from midlevel_tosa.ir import Array, TensorType
 from midlevel_tosa.model import Port
 
 MAX_OUTPUTS = 31  # one bit each in a step's result, beside the error bit
@@ -20,6 +23,27 @@ class StepPort:
     time_axis: int | None = None
     period: int = 1
     first_tick: int = 1
+
+    def cut(self, array: Array, start: int, stop: int) -> Array:
+        """A view of these frames. Without a time axis, a value holds for all of them."""
+        return array if self.time_axis is None else array[(slice(None),) * self.time_axis + (slice(start, stop),)]
+
+    def joined(self, values: Sequence[Array]) -> Array:
+        """End to end along the time axis, or else stacked on a new first axis."""
+        if self.time_axis is None:
+            return np.array(values, self.type.dtype).reshape(len(values), *self.type.static_shape)
+        nothing = np.empty(self.type.with_dim(self.time_axis, 0).static_shape, self.type.dtype)
+        return np.concatenate([nothing, *values], self.time_axis)
+
+
+def frames_in(ports: Sequence[StepPort], arrays: Sequence[Array]) -> int:
+    """How many frames the inputs bring. At least one of them has a time axis."""
+    pairs = zip(ports, arrays, strict=True)
+    counts = {port.port.name: x.shape[port.time_axis] for port, x in pairs if port.time_axis is not None}
+    if len(set(counts.values())) > 1:
+        listed = ", ".join(f"{name!r} has {count}" for name, count in counts.items())
+        raise ValueError(f"the inputs must have the same number of frames, but {listed}")
+    return int(next(iter(counts.values())))
 
 
 @dataclass(frozen=True)

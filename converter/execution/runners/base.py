@@ -10,7 +10,7 @@ from converter.options import UsageError
 from midlevel_tosa.ir import Array
 
 Stream: TypeAlias = Sequence[Sequence[Array]]
-"""The inputs of each tick."""
+"""The inputs of each tick. Those with fewer frames than a step takes are for NAME_step_frames."""
 
 
 class Runner(Protocol):

@@ -16,11 +16,12 @@ import numpy as np
 from converter.artifacts.bundle import Bundle
 from converter.execution.cycles.sampling import dearest_first, mix_of, representatives
 from converter.execution.cycles.trace import Span, Tracer
-from converter.execution.loaded import ERROR_BIT, OutOfPositions, Outputs, validated
+from converter.execution.loaded import ERROR_BIT, OutOfPositions, Outputs, is_short, padded
 from converter.execution.runners.base import Stream, back_ends
 from converter.execution.runners.image import STACK_BYTES, buffers, build_image, require_tools
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import Array
+from reactive.lus.ports import frames_in
 from reactive.machine import StepPort
 
 PATIENCE_SECONDS = 20.0  # for one call of a small model
@@ -30,7 +31,7 @@ _YARDSTICK = 2000  # instructions that the driver times first, to prove the coun
 _MOST_FLUSHES = 1 << 16
 _REPORT = "Do not use this code; please report it with the model."
 
-_Kind = IntEnum("_Kind", "END RESET STEP FLUSH HELLO FAULT OVERRUN ENDLESS PROBE SAVE LOAD", start=0)
+_Kind = IntEnum("_Kind", "END RESET STEP FLUSH HELLO FAULT OVERRUN ENDLESS PROBE SAVE LOAD SHORT_STEP", start=0)
 _RECORD = struct.Struct("<4I")
 
 
@@ -189,8 +190,9 @@ class EmulatedRunner:
         return self._emulate(commands, watched_stack)
 
     def _step(self, tick: Sequence[Array]) -> bytes:
-        arrays = [validated(port, value) for port, value in zip(self._program.inputs, tick, strict=True)]
-        return b"".join([_word(_Kind.STEP), *(array.tobytes() for array in arrays)])
+        ports = self._program.inputs
+        words = [_Kind.SHORT_STEP, frames_in(ports, tick)] if is_short(ports, tick) else [_Kind.STEP]
+        return b"".join([*map(_word, words), *(padded(port, x).tobytes() for port, x in zip(ports, tick, strict=True))])
 
     def _emulator(self) -> list[str]:
         command = [self.board.emulator.program, "-M", self.board.machine, *self.board.options, "-kernel", "image"]

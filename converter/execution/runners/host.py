@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from converter.artifacts.bundle import Bundle
-from converter.execution.loaded import LoadedModel, Outputs
+from converter.execution.loaded import LoadedModel, Outputs, is_short
 from converter.execution.loading import compile_c, load
 from converter.execution.runners.base import Stream, back_ends
 from converter.execution.runners.step_loop import StepLoop
@@ -28,7 +28,8 @@ class HostRunner:
         ticks = self._model.run(stream[:looped]) if looped else []
         for inputs in stream[looped:]:
             self._model.poison()
-            ticks.append(self._model.step(*inputs))
+            step = self._model.short_step if is_short(self._model.inputs, inputs) else self._model.step
+            ticks.append(step(*inputs))
         self._model.poison()
         return ticks + self._model.flush()
 

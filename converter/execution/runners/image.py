@@ -145,4 +145,7 @@ def _interface(conversion: Bundle) -> str:
         f"#define CALL_FLUSH {name}_flush({', '.join(pointers[:2] + pointers[first_output:])})",
         f"#define CALL_FRAMES(output) {name}_frames({pointers[0]}, output)",
     ]
+    if conversion.compiled.program.max_step_frames:
+        arguments = ", ".join([*pointers[:2], "count", *pointers[2:]])
+        lines.append(f"#define CALL_STEP_FRAMES(count) {name}_step_frames({arguments})")
     return "\n".join([*lines, ""])

@@ -95,6 +95,8 @@ def _check_interface(program: Program, header: Syntax, inputs: list[Syntax], out
     timed = [index for index, port in enumerate(program.outputs) if port.time_axis is not None]
     if list(pacing.masked) != [index for index in timed if index in pacing.masked]:
         raise damage(header, "masked lists outputs with a time axis, in order")
+    if pacing.any_count and (pacing.frames == 1 or all(port.time_axis is None for port in program.inputs)):
+        raise damage(header, "any_count needs several frames in a step, and an input with a time axis")
     counts = len(inputs) + pacing.flushes, len(outputs) + len(pacing.masked) + pacing.drains
     if (len(graph.arguments), len(graph.results)) != counts:
         raise damage(header, "the ports call for a main node with {} arguments and {} results".format(*counts))

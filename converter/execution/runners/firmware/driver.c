@@ -15,7 +15,7 @@ typedef struct { uint32_t offset, size; } span;
 #include PORT
 
 enum { SYS_OPEN = 1, SYS_WRITE = 5, SYS_READ = 6, SYS_EXIT = 0x20 };
-enum { END, RESET, STEP, FLUSH, HELLO, FAULT, OVERRUN, ENDLESS, PROBE, SAVE, LOAD };
+enum { END, RESET, STEP, FLUSH, HELLO, FAULT, OVERRUN, ENDLESS, PROBE, SAVE, LOAD, SHORT_STEP };
 
 #define POISON 0xFFFFFFFFu /* as a float it is NaN */
 #define PAINT 0xC5A3E917u
@@ -86,15 +86,26 @@ TIMED(yardstick_timed, (yardstick(), 0))
 TIMED(nothing_timed, 0)
 TIMED(reset_timed, (CALL_RESET, 0))
 TIMED(step_timed, CALL_STEP)
+#ifndef CALL_STEP_FRAMES
+#define CALL_STEP_FRAMES(count) (__builtin_trap(), 0)
+#endif
+static int32_t short_count;
+TIMED(short_step_timed, CALL_STEP_FRAMES(short_count))
 TIMED(flush_timed, CALL_FLUSH)
 
 static uint32_t call(uint32_t kind, uint32_t stack) {
     uint32_t elapsed;
+    uint32_t (*timed)(uint32_t *, uint32_t *) = kind == RESET ? reset_timed : kind == STEP ? step_timed : flush_timed;
+    if (kind == SHORT_STEP) { /* recorded as any other step */
+        transfer(SYS_READ, commands, &short_count, sizeof short_count);
+        timed = short_step_timed;
+        kind = STEP;
+    }
     poison_from(buffers[1].offset); /* all but the state */
     for (uint32_t i = FIRST_INPUT; kind == STEP && i < FIRST_OUTPUT; i++)
         transfer(SYS_READ, commands, AT(buffers[i].offset), buffers[i].size);
     tosa_begin_span();
-    uint32_t present = (kind == RESET ? reset_timed : kind == STEP ? step_timed : flush_timed)(&elapsed, &stack);
+    uint32_t present = timed(&elapsed, &stack);
     check_guards();
     tosa_record(kind, present, elapsed, stack);
     for (uint32_t i = FIRST_OUTPUT; i < COUNT(buffers); i++) {
