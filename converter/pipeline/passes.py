@@ -28,6 +28,7 @@ from midlevel_tosa.passes.straightening import straighten
 from reactive import sync
 from reactive.machine import Machine
 from reactive.machine.lowering import to_machine
+from reactive.rings import Room, shifts_to_rings
 from reactive.streaming import Mode, Streamed, to_program
 from reactive.sync.ir import Func
 from reactive.sync.periods import timed_outputs
@@ -103,6 +104,14 @@ def _quantize(unit: Unit) -> Streamed:
     unit.quantized = unit.options.quantizer(unit.streamed, unit.options)
     plan = unit.streamed.plan
     unit.streamed = Streamed(unit.quantized.program, replace(plan, warnings=plan.warnings + unit.quantized.warnings))
+    return unit.streamed
+
+
+def _rings(unit: Unit) -> Streamed:
+    """An export keeps the model's caches: its state is in ports, which are copied whole in any case."""
+    is_tight = unit.options.quantize or unit.options.max_ram is not None
+    room = Room(growth=1 / 8) if is_tight else Room(pads=unit.policy.spends_memory)
+    unit.streamed = replace(unit.streamed, program=shifts_to_rings(unit.streamed.program, room))
     return unit.streamed
 
 
@@ -182,6 +191,7 @@ PASSES = (
     Pass("narrow", _narrow, lambda unit: unit.options.weights != "float32"),
     Pass("stream", _stream),
     Pass("quantize", _quantize, lambda unit: unit.options.quantize),
+    Pass("rings", _rings, lambda unit: not {"mlir", "tosa"} & set(unit.options.emit)),
     Pass("prune", _prune),
     Pass("schedule", _schedule),
     Pass("sync", _sync, _is_automaton),
