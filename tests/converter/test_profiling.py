@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from llvmlite import binding
 from onnx import helper, numpy_helper
 
 import converter
@@ -42,6 +43,12 @@ def test_the_host_counts_calls_and_gives_each_a_time_and_a_limit():
     assert_counts(profile)
     assert all(kernel.cost > 0 and kernel.least_ns > 0 for kernel in profile.kernels)
     assert "slow (Conv)" in str(profile)
+
+
+def test_the_limits_are_those_of_the_targets_vectors_on_a_named_processor():
+    profile = bench_per_layer(converter.convert(two_rates(), streaming=True, target="generic"), frames=6, seconds=0.02)
+    assert f"({binding.get_host_cpu_name()}), without vectors" in str(profile)
+    assert profile.to_json()["limits"]["processor"] == profile.limits.processor
 
 
 @needs_board("cortex-m4")

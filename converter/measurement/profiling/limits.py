@@ -1,12 +1,18 @@
 """Measures how fast one core of this machine can multiply and read."""
 
+import platform
+import re
 from dataclasses import dataclass
 from functools import reduce
+from pathlib import Path
+
+from llvmlite import binding
 
 from codegen import targets
 from codegen.loops.expr import INDEX, Expr, Type, apply, load, pointer_to
 from codegen.loops.function import Function, FunctionBuilder
 from codegen.program import Site
+from codegen.targets.description import Target
 from converter.measurement.profiling.native import Loops, aligned
 from midlevel_tosa.ir import F32, I32
 
@@ -24,6 +30,9 @@ class Limits:
     integer_macs: float
     bytes_read: dict[int, float]
     """By the size of the working set."""
+    processor: str = ""
+    vector_bits: int = 0
+    """Of the vectors that they were measured with, or 0 for scalars."""
 
     def least_ns(self, site: Site) -> tuple[float, str]:
         """The time that a call cannot beat, and whether "compute" or "memory" sets it."""
@@ -32,11 +41,19 @@ class Limits:
         return max((compute, "compute"), (site.nbytes / self.bytes_read[size], "memory"))
 
 
-def measure_limits(seconds: float) -> Limits:
-    host = targets.resolve("host")
-    dot = next((dot for dot in host.dots if dot.form == "lanes"), None)
-    floats, words = Type(F32, host.lanes), Type(I32, host.lanes)
-    per_turn = _CHAINS * host.lanes
+def processor_name() -> str:
+    """With LLVM's name for its cores, since a virtual machine's may be as vague as "AMD EPYC"."""
+    info, cores = Path("/proc/cpuinfo"), binding.get_host_cpu_name()
+    model = re.search(r"^model name\s*: (.+)", info.read_text(), re.M) if info.exists() else None
+    return f"{model[1] if model else platform.machine()} ({cores})"
+
+
+def measure_limits(seconds: float, target: Target | None = None) -> Limits:
+    """With the widest vectors of a target that this machine can run: by default, its own."""
+    target = target or targets.resolve("host")
+    dot = next((dot for dot in target.dots if dot.form == "lanes"), None)
+    floats, words = Type(F32, target.lanes), Type(I32, target.lanes)
+    per_turn = _CHAINS * target.lanes
     cases = [
         (_products("floats", floats, "fma"), per_turn, aligned(per_turn, F32)),
         (
@@ -48,10 +65,11 @@ def measure_limits(seconds: float) -> Limits:
     memory = aligned(max(WORKING_SETS) // 4, I32)
     memory.fill(1)  # untouched pages would all be one page of zeros
     cases += [(_reads(size, words), size, memory) for size in WORKING_SETS]
-    loops, share = Loops(host, [function for function, _, _ in cases]), seconds / _ROUNDS / len(cases)
+    loops, share = Loops(target, [function for function, _, _ in cases]), seconds / _ROUNDS / len(cases)
     rounds = [[work / loops.time(f.name, [data], share) for f, work, data in cases] for _ in range(_ROUNDS)]
     float_macs, integer_macs, *reads = map(max, zip(*rounds, strict=True))
-    return Limits(float_macs, integer_macs, dict(zip(WORKING_SETS, reads, strict=True)))
+    bits = 32 * target.lanes if target.lanes > 1 else 0
+    return Limits(float_macs, integer_macs, dict(zip(WORKING_SETS, reads, strict=True)), processor_name(), bits)
 
 
 def _products(name: str, type: Type, primitive: str) -> Function:

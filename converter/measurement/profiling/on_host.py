@@ -64,7 +64,7 @@ def profile(conversion: Conversion, stream: Stream, seconds: float) -> Profile:
         for _ in range(_ROUNDS)
     ]
     whole, *times = map(min, zip(*rounds, strict=True))
-    limits = measure_limits(seconds / 4)
+    limits = measure_limits(seconds / 4, program.target)
     kernels = [
         KernelCost.of(site, calls / len(stream), time, limits)
         for site, calls, time in zip(program.sites, count_calls(conversion, stream), times, strict=True)

@@ -113,8 +113,10 @@ class Profile:
         lines += [self.estimate] if self.estimate else []
         if limits := self.limits:
             reads = ", ".join(f"{rate:.0f} from {size >> 10:,} KiB" for size, rate in limits.bytes_read.items())
+            vectors = f"with {limits.vector_bits}-bit vectors" if limits.vector_bits else "without vectors"
             lines += [
                 "Each kernel was timed alone, with warm caches. One core of this machine was measured at:",
+                f"  Processor  {limits.processor}, {vectors}",
                 f"  GMAC/s     {limits.float_macs:.0f} in float32, {limits.integer_macs:.0f} in int8",
                 f"  GB/s read  {reads}",
             ]
