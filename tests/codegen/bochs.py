@@ -15,7 +15,7 @@ from tests.codegen.programs import installed, shell
 from tests.codegen.support import STRICT
 
 CPUS = {"x86-64-v4": "corei7_skylake_x", "x86-64-v4-vnni": "corei7_icelake_u"}
-_PROGRAM, _PORTS = 0x100000, 0x1000000
+_PROGRAM, _PORTS, _BLOCK = 0x100000, 0x1000000, 128 << 10
 
 _ROM = f"""
     .code16
@@ -112,6 +112,7 @@ def execute(folder, program, inputs, compiler):
     shell(folder, "gcc", "-O1", "-ffreestanding", *(f"-D{k}={v}" for k, v in macros.items()), "-c", "main.c", "rom.s")
     shell(folder, "objcopy", "-O", "binary", "-j", ".text", "rom.o", "rom")
     shell(folder, "ld", "-T", "layout", "--oformat", "binary", "main.o", "m.o", "-o", "program")
+    assert max(len(memory), (folder / "program").stat().st_size) <= _BLOCK, "Bochs would load this over other memory"
     command, environment = installed(["bochs-bin", "-q", "-f", "settings"]), os.environ | {"TERM": "dumb"}
     done = subprocess.run(command, input=b"c\nq\n", cwd=folder, env=environment, capture_output=True, timeout=120)
     assert done.stdout.count(b"@") == 2, done.stderr.decode()[-4000:]
