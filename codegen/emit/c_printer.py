@@ -50,7 +50,7 @@ _ROUTINES = """\
 
 def source(program: Program) -> str:
     """The text of NAME.c."""
-    printer, external = _Printer(program), program.external
+    printer, external, flushing = _Printer(program), program.external, program.target.flush_to_zero
     functions = [printer.function(function, public=False) for function in program.kernels]
     functions += [printer.function(function, public=True) for function in program.entries]
     parts = [
@@ -58,6 +58,7 @@ def source(program: Program) -> str:
         f'#include "{program.name}.h"',
         "\n".join(printer.prelude.lines()),
         *[_ROUTINES] * any(function.is_routine for function in program.kernels),
+        *[flushing.c for entry in program.entries if entry.flushes_subnormals and flushing][:1],
         placement(program),
         *(declaration(c) if c.name in external else definition(c) for c in program.constants),
         *functions,
@@ -89,6 +90,8 @@ class _Printer:
         lines = [f"/* {comment(function.comment)} */"] if function.comment else []
         lines.append(f"{prototype(self.program, function) if public else private} {{")
         lines += [f"    (void){var.name};" for var in function.parameters if var.name not in used]
+        if function.flushes_subnormals:
+            body = ["    uint32_t float_mode = flush_to_zero();", *body, "    restore_float_mode(float_mode);"]
         lines += body + ([f"    return {self.expr(function.result)};"] if function.result else [])
         text = "\n".join([*lines, "}"])
         return _with_assembly(function, parameters, text) if function.is_routine else text

@@ -115,7 +115,12 @@ class _Printer:
         self.homes = thumb.homes(function) if function.is_routine else {}
         self.values = {var.name: f"%{var.name}" for var in function.parameters}
         parameters = ", ".join(f"{self.type(var.type)} %{var.name}" for var in function.parameters)
+        if flushing := function.flushes_subnormals and self.target.flush_to_zero:
+            self.declarations[flushing.llvm] = None
+            self.emit("%float.mode = call i32 @flush_to_zero()")
         self.block(function.body)
+        if flushing:
+            self.emit("call void @restore_float_mode(i32 %float.mode)")
         self.emit(f"ret {self.typed(function.result)}" if function.result else "ret void")
         linkage, inlining = ("", "") if public else ("internal ", " alwaysinline" if function.inline else " noinline")
         opening = (

@@ -127,6 +127,8 @@ class Function:
     """Whether to merge it into its callers. Otherwise it is kept apart, which bounds compile time and stack."""
     is_routine: bool = False
     """Whether it is a kernel's inner loop, whose statements are instructions in the order that they should run."""
+    flushes_subnormals: bool = False
+    """Whether it runs with `Target.flush_to_zero` on."""
 
 
 def expressions(statement: Statement) -> list[Expr]:

@@ -129,6 +129,9 @@ class Target:
     """Best first."""
     natives: dict[str, Native] = field(default_factory=dict)
     """By `native_key`."""
+    flush_to_zero: Native | None = None
+    """Where subnormal floats are slow: the definitions of `flush_to_zero`, which turns that mode on and gives the
+    former one, and of `restore_float_mode`, which takes it."""
     costs: Costs = field(default_factory=Costs)
     timings: Timings | None = None
     """Without them, `bench`, `--tune` and `costs` go by instructions rather than cycles."""

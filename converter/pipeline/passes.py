@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from codegen import targets
 from codegen.drivers.checksum import with_checksum
 from codegen.drivers.step import lower
+from codegen.drivers.subnormals import with_subnormals_flushed
 from codegen.policy import Policy
 from codegen.program import Program
 from codegen.targets.description import Target
@@ -161,6 +162,7 @@ def _lower(unit: Unit) -> Program:
         program = lower_threaded(*shared, options.threads, options.schedule)
     else:
         program = _in_blocks(unit) or lower(*shared)
+    program = with_subnormals_flushed(program, unit.machine)
     program.weights_section = options.weights_section
     if not options.one_file and options.max_flash is None:  # a budget is held against one object
         program.split_weights()

@@ -8,6 +8,56 @@ from midlevel_tosa.ir import I8, I16, U8
 _PREFIX = {4: "_mm", 8: "_mm256", 16: "_mm512"}
 _MULTIPLY_ADD_PAIRS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
 
+# Bit 15 of MXCSR. Writing the register is slow, so a caller who has set the bit is spared that.
+_FLUSH_TO_ZERO = Native(
+    """\
+/* State that decays would end in subnormal floats, which are slow. The barriers keep arithmetic between these two. */
+#if defined(__GNUC__) && defined(__SSE__)
+INLINE uint32_t flush_to_zero(void) {
+    uint32_t mode = __builtin_ia32_stmxcsr();
+    if (!(mode & 0x8000)) __builtin_ia32_ldmxcsr(mode | 0x8000);
+    __asm__ volatile("" : : : "memory");
+    return mode;
+}
+INLINE void restore_float_mode(uint32_t mode) {
+    __asm__ volatile("" : : : "memory");
+    if (!(mode & 0x8000)) __builtin_ia32_ldmxcsr(mode);
+}
+#else
+INLINE uint32_t flush_to_zero(void) { return 0; }
+INLINE void restore_float_mode(uint32_t mode) { (void)mode; }
+#endif""",
+    """\
+declare void @llvm.x86.sse.stmxcsr(ptr)
+declare void @llvm.x86.sse.ldmxcsr(ptr)
+define internal void @set_unless_flushing(i32 %former, i32 %mode) alwaysinline #0 {
+  %word = alloca i32
+  call void asm sideeffect "", "~{memory}"()
+  %bit = and i32 %former, 32768
+  %is_off = icmp eq i32 %bit, 0
+  br i1 %is_off, label %set, label %end
+set:
+  store i32 %mode, ptr %word
+  call void @llvm.x86.sse.ldmxcsr(ptr %word)
+  br label %end
+end:
+  call void asm sideeffect "", "~{memory}"()
+  ret void
+}
+define internal i32 @flush_to_zero() alwaysinline #0 {
+  %word = alloca i32
+  call void @llvm.x86.sse.stmxcsr(ptr %word)
+  %former = load i32, ptr %word
+  %mode = or i32 %former, 32768
+  call void @set_unless_flushing(i32 %former, i32 %mode)
+  ret i32 %former
+}
+define internal void @restore_float_mode(i32 %former) alwaysinline #0 {
+  call void @set_unless_flushing(i32 %former, i32 %former)
+  ret void
+}""",
+)
+
 
 def _instruction(name: str, operands: int) -> str:
     """In both of the assembler's dialects. Under -ffast-math, compilers would use an estimate or swap the operands."""
@@ -160,5 +210,6 @@ def x86(name: str, avx512: bool = False, vnni: bool = False) -> Target:
         alignment=4 * widths[-1],
         dots=(Dot("dot_u8", 4, U8, I8),) * vnni + (Dot("dot_i16", 2, I16, I16),),
         natives=natives,
+        flush_to_zero=_FLUSH_TO_ZERO,
         has_ample_memory=True,
     )
