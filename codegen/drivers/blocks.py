@@ -10,8 +10,10 @@ from codegen.planning.blocks.clocks import clocks_of
 from codegen.planning.blocks.dependencies import Dependencies
 from codegen.planning.blocks.lines import with_lines
 from codegen.planning.blocks.recurrences import with_split_products
-from codegen.planning.blocks.sizing import block_ticks
+from codegen.planning.blocks.sizing import block_ticks, gains, tape_pieces
 from codegen.planning.blocks.stages import stages_of
+from codegen.planning.blocks.tally import Tally
+from codegen.planning.blocks.tapes import tapes_of
 from codegen.planning.bufferize import Places
 from codegen.policy import Policy
 from codegen.program import Program
@@ -45,12 +47,14 @@ class _Blocks(Entries):
             raise _NoGain
         self.ticks = block_ticks(graph, clocks, self.library.policy)
         stages = stages_of(graph, clocks, self.ticks)
-        if self.ticks == 1 or all(s.is_loop or op.name == "step.line" for s in stages.others for op in s.ops):
+        if not gains(graph, clocks, stages):
             raise _NoGain
         frame, count = (View.new(TensorType(I32, ()), "input", name) for name in ("frame", "frames"))
         self.progress = Progress(self.frame, frame, count, View.new(CONDITION, "input", "drains"))
         places = Places(self.arguments(self.inputs, self.has_frame), self.outputs, self.counts, self.slots)
-        self.tick = self.optimized(Assembly(graph, clocks, stages, self.ticks, places, self.keep).tasks(self.progress))
+        tally = Tally.of(clocks, self.ticks, self.has_frame if self.machine.pacing.flushes else None, self.keep)
+        tapes = tapes_of(graph, stages, tally, tape_pieces(self.library.policy), self.keep)
+        self.tick = self.optimized(Assembly(graph, stages, tally, tapes, places).tasks(self.progress))
         self.scratch = Scratch.plan(self.library, self.tick)
         self.scratch_bytes = self.scratch.nbytes
 

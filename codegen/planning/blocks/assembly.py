@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from codegen.planning.blocks.batching import Batch
-from codegen.planning.blocks.clocks import Clock, Clocks
+from codegen.planning.blocks.clocks import Clock
 from codegen.planning.blocks.dependencies import Dependencies, behind_views
 from codegen.planning.blocks.stages import Stage, Stages
-from codegen.planning.blocks.tally import Cursor, Keep, Tally, chosen, computed
+from codegen.planning.blocks.tally import Cursor, Tally, chosen, computed
 from codegen.planning.blocks.tapes import Tape
 from codegen.planning.bufferize import Places, graph_tasks, step_tasks
 from codegen.tasks.tree import Control, Item, Rows, Task, walk
 from codegen.tasks.views import Counter, View
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import NOWHERE, Location
-from midlevel_tosa.ir import I32, Graph, Operation, Value, ancestors
+from midlevel_tosa.ir import Graph, Operation, Value, ancestors
 from midlevel_tosa.ops import Trait, has
 from midlevel_tosa.ops.control import CONDITION
 from reactive.machine import Slot
@@ -45,25 +45,16 @@ class Assembly:
     """Stages are written from the last to the first loop, as each must know which of its values the later ones read."""
 
     def __init__(
-        self, graph: Dependencies, clocks: Clocks, stages: Stages, ticks: int, places: Places, keep: Keep
+        self, graph: Dependencies, stages: Stages, tally: Tally, tapes: dict[Value, Tape], places: Places
     ) -> None:
-        self.graph, self.machine, self.stages, self.places = graph, graph.machine, stages, places
-        left = keep("ticks_left_in_window", np.array(window, I32)) if (window := clocks[()].window) else None
-        self.tally = Tally(clocks, ticks, places.arguments[-1] if self.machine.pacing.flushes else None, left)
+        self.graph, self.machine, self.tally, self.tapes, self.places = graph, graph.machine, tally, tapes, places
+        self.control, self.stages = stages.control, [part for stage in stages.others for part in _cut_at_lines(stage)]
         self.order = {op: number for number, op in enumerate(self.machine.step.ops)}
-        self.homes = {value: stage for stage in stages.others for op in stage.ops for value in op.results}
+        self.homes = {value: stage for stage in self.stages for op in stage.ops for value in op.results}
         self.stacks: dict[Value, _Stack] = {}
-        readers: dict[Value, list[Clock]] = {}
-        for stage in (stage for stage in stages.others if not stage.is_loop):
-            for value in (value for op in stage.ops for value in graph.sources(op)):
-                readers.setdefault(value, []).append(stage.clock)
-        lines = (op for op in graph.placed if op.name == "step.line")
-        self.tapes = {op.result: Tape(op, self.tally, readers.get(op.result, []), keep) for op in lines}
 
     def tasks(self, progress: Progress) -> list[Item]:
-        parts = [part for stage in self.stages.others for part in _cut_at_lines(stage)]
-        self.homes |= {value: part for part in parts for op in part.ops for value in op.results}
-        blocks = [self._loop(part) if part.is_loop else self._at_once(part) for part in reversed(parts)]
+        blocks = [self._loop(stage) if stage.is_loop else self._at_once(stage) for stage in reversed(self.stages)]
         blocks += [self._first_loop(progress), *(tape.prepare() for tape in self.tapes.values())]
         return [item for block in reversed(blocks) for item in block]
 
@@ -134,9 +125,9 @@ class Assembly:
         turn.append(Control("choose", sources=[progress.frame], counter=progress.position))
         cursor = Cursor(tally, tally.clocks[()], chosen(turn, done, tally.most_ticks), turn)
         notes = tally.note(cursor.row, lambda condition: self._row(condition, cursor))
-        for op in (op for op in self.stages.control if op.name == "step.again"):
+        for op in (op for op in self.control if op.name == "step.again"):
             notes.append(Task.copy(self._row(op.operands[0], cursor), progress.again))
-        ops = [op for op in self.stages.control if op.name != "step.again"]
+        ops = [op for op in self.control if op.name != "step.again"]
         turn += self._tick(
             ops, [value for value in self.stacks if value not in self.homes], cursor, arguments.__getitem__
         )

@@ -62,6 +62,13 @@ class Tally:
     _ticks: dict[Guard, View] = field(default_factory=dict)
     _rows: dict[Clock, View] = field(default_factory=dict)
 
+    @staticmethod
+    def of(clocks: Clocks, most_ticks: int, has_frame: View | None, keep: Keep) -> "Tally":
+        window = clocks[()].window
+        return Tally(
+            clocks, most_ticks, has_frame, keep("ticks_left_in_window", np.array(window, I32)) if window else None
+        )
+
     def count(self, guard: Guard) -> View:
         return self._counts.setdefault(guard, integers())
 

@@ -5,24 +5,37 @@ successive ticks are overlapping windows of one array. With a line of 4 and a bl
           ^ start
 
 A long line's tape lies in the state. `start` moves on with each block, and the past is copied back to the front only
-once it has moved by its own length. A line that is no longer than a block keeps only its past in the state, and its
-tape is scratch memory, which stays in the cache from layer to layer.
+once it has moved by its *leeway*: its own length, or less where memory is scarce. A line that is no longer than a block
+keeps only its past in the state, and its tape is scratch memory, which stays in the cache from layer to layer.
 """
 
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
 
 from codegen.planning.blocks.clocks import Clock
+from codegen.planning.blocks.dependencies import Dependencies
+from codegen.planning.blocks.stages import Stages
 from codegen.planning.blocks.tally import ZERO, Cursor, Keep, Tally, chosen, computed, integers, when
 from codegen.tasks.tree import Control, Item, Rows, Task
 from codegen.tasks.views import Counter, View
-from midlevel_tosa.ir import I32, Operation
+from midlevel_tosa.ir import I32, Operation, Value
 from reactive.machine.ir import line_guards
 
 
+def tapes_of(graph: Dependencies, stages: Stages, tally: Tally, pieces: int, keep: Keep) -> dict[Value, "Tape"]:
+    readers: defaultdict[Value, list[Clock]] = defaultdict(list)
+    for stage in (stage for stage in stages.others if not stage.is_loop):
+        for value in (value for op in stage.ops for value in graph.sources(op)):
+            readers[value].append(stage.clock)
+    return {
+        op.result: Tape(op, tally, readers[op.result], pieces, keep) for op in graph.placed if op.name == "step.line"
+    }
+
+
 class Tape:
-    def __init__(self, line: Operation, tally: Tally, readers: list[Clock], keep: Keep) -> None:
+    def __init__(self, line: Operation, tally: Tally, readers: list[Clock], pieces: int, keep: Keep) -> None:
         """`readers` are the clocks of the stages that take all their windows at once."""
         self.line, self.tally, (self.turns, self.live, *self.restarts) = line, tally, line_guards(line)
         self.clock, initial, name = tally.clocks[self.turns], line.attrs["initial"], line.attrs["name"]
@@ -35,9 +48,11 @@ class Tape:
         if self.length <= self.chunk * self.rows:
             self.past, self.view = keep(name, initial), View.new(line.result.type.with_dim(0, size))
             return
-        whole = keep(name, np.concatenate([initial, np.broadcast_to(initial[-1:], (size - 1, *initial.shape[1:]))]))
+        self.leeway = -(-self.length // pieces)
+        room = np.broadcast_to(initial[-1:], (self.leeway - 1 + size - self.length, *initial.shape[1:]))
+        whole = keep(name, np.concatenate([initial, room]))
         self.past, self.start = whole.sliced(0, 0, self.length), keep(f"{name}_start", np.zeros((), I32))
-        self.view = self._moved(whole.sliced(0, 0, size), Counter(self.length), 1)
+        self.view = self._moved(whole.sliced(0, 0, size), Counter(self.leeway), 1)
 
     def _latest_first(self, clock: Clock) -> int:
         """The most turns that the line can have made by a clock's first tick in a block."""
@@ -49,17 +64,22 @@ class Tape:
     def prepare(self) -> list[Item]:
         """What comes first in each block: a restart with a new window, and the way back to the front."""
         block, location, start = list[Item](), self.line.location, self.start
-        to_front: list[Item] = [Task.copy(ZERO, start)] if start else []
         if self.restarts and self.tally.left:
-            restart = [Task.copy(View.of(self.line.attrs["initial"]), self.past, location), *to_front]
+            restart = [Task.copy(View.of(self.line.attrs["initial"]), self.past, location), *self._to_front()]
             block += when(lambda b, left: b.pointwise("equal", left, self.clock.window), self.tally.left, then=restart)
         if start:
             rewind: list[Item] = []
-            latest = self._moved(self.past, chosen(rewind, start, self.length + self.chunk * self.rows), 1)
-            rewind += [Task.copy(latest, self.past, location), Task.copy(ZERO, start)]
-            block += when(lambda b, start: b.pointwise("greater_equal", start, self.length), start, then=rewind)
+            latest = self._moved(self.past, chosen(rewind, start, self.leeway + self.chunk * self.rows), 1)
+            for first in range(0, self.length, self.leeway):  # no piece overlaps its copy
+                piece = 0, first, min(self.leeway, self.length - first)
+                rewind.append(Task.copy(latest.sliced(*piece), self.past.sliced(*piece), location))
+            rewind += self._to_front()
+            block += when(lambda b, start: b.pointwise("greater_equal", start, self.leeway), start, then=rewind)
             block.append(Control("choose", sources=[start], counter=self.view.shifts[0][0]))
         return block
+
+    def _to_front(self) -> list[Item]:
+        return [Task.copy(ZERO, self.start)] if self.start else []
 
     def append(self, chunks: View) -> list[Item]:
         """Adds the block's stack of chunks."""
