@@ -215,7 +215,7 @@ class Calls:
             with f.repeat() as goes_on:
                 self.block(item.blocks[0])
                 f.assign(goes_on, self.condition(item))
-                for side in f.branch(goes_on):
+                for side in f.branch(goes_on) if item.blocks[1] else ():
                     self.block(item.blocks[1] if side else [])
 
     def condition(self, item: Control) -> Expr:

@@ -147,7 +147,9 @@ def _timing(port: StepPort) -> str:
 def _pacing(compiled: Compiled) -> list[str]:
     pacing, lines = compiled.machine.pacing, []
     if pacing.frames > 1:
-        lines.append(f"one step is one tick, and takes {pacing.frames} frames")
+        ticks = compiled.program.block_ticks
+        order = f"layer by layer, {ticks} frames at a time" if ticks else "one frame after another"
+        lines.append(f"one step is one tick, and takes {pacing.frames} frames. It runs {order}")
     if pacing.flushes:
         lines.append("the model looks ahead: at the end of a stream, flush gives the outputs that still wait")
     return lines
