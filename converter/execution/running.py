@@ -11,8 +11,9 @@ import numpy as np
 from converter.artifacts.bundle import Bundle, naming_file
 from converter.artifacts.files import write_all
 from converter.execution import recordings
+from converter.execution.blocks import BlockRunner, block_frames
 from converter.execution.loaded import Outputs, present
-from converter.execution.runners import back_ends, runners_for
+from converter.execution.runners import Runner, back_ends, runners_for
 from converter.execution.signals import Fitted, Inputs, real_values, sound_axes
 from converter.execution.streams import fitted, source_axis
 from converter.options import UsageError
@@ -137,7 +138,10 @@ def run(conversion: Bundle, inputs: Inputs, *, dequantize: bool = False) -> RunR
     options = replace(conversion.options, emit=tuple(back_ends(conversion).values())[:1], self_test=False)
     with naming_file(conversion.source):
         data = fitted(compiled, inputs)
-        (runner,) = runners_for(replace(conversion, options=options))
+        if frames := block_frames(conversion, data.streams):
+            runner: Runner = BlockRunner(conversion, next(iter(back_ends(conversion))), frames)
+        else:
+            (runner,) = runners_for(replace(conversion, options=options))
         runs = runner.run(data.streams)
         outputs = {port.port.name: _gathered(port, index, runs) for index, port in enumerate(ports)}
     if dequantize:
@@ -149,6 +153,8 @@ def run(conversion: Bundle, inputs: Inputs, *, dequantize: bool = False) -> RunR
         left := len(data.streams[0]) * compiled.machine.pacing.frames % (plan.window or 1)
     ):
         notes.append(f"The last {left} frame(s) do not complete a window of {plan.window}.")
+    if frames:
+        notes.append(f"For speed, it took {frames:,} frames in a call. --frames-per-step 1 prevents that.")
     length = len(data.sound.samples) + data.padding if data.sound else 0
     per_tick = {port.port.name: _values_per_tick(compiled, port) for port in ports}
     return RunResult(outputs, notes, runner.name, ports, data, length, per_tick)

@@ -32,11 +32,24 @@ class Fitted:
     padding: int = 0
 
 
+@dataclass(frozen=True)
+class Steps(Sequence[Sequence[Array]]):
+    """A stream that keeps each input as one array, [steps, *one step's shape]. A sound has millions of steps."""
+
+    columns: list[Array]
+
+    def __len__(self) -> int:
+        return len(self.columns[0])
+
+    def __getitem__(self, index: int | slice) -> Any:
+        parts = [x[index, ...] for x in self.columns]
+        return Steps(parts) if isinstance(index, slice) else parts
+
+
 def fit(ports: Sequence[StepPort], inputs: Inputs, window: int | None, by_frame: bool) -> Fitted:
     """A sound is padded with silence to whole steps, and to whole windows of `window` frames."""
     full, fitted = arranged(ports, inputs, window, by_frame)
-    streams, ticks = full[0].shape[:2]
-    fitted.streams.extend([[x[stream, tick, ...] for x in full] for tick in range(ticks)] for stream in range(streams))
+    fitted.streams.extend(Steps(list(columns)) for columns in zip(*full, strict=True))
     return fitted
 
 

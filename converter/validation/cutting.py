@@ -1,26 +1,19 @@
 """Cuts a stream of whole steps anew, into the blocks of random lengths that NAME_step_frames takes."""
 
 from collections.abc import Sequence
-from itertools import groupby
 
 import numpy as np
 
 from converter.execution.runners import Stream
-from midlevel_tosa.ir import Array
+from converter.execution.streams import stretches
 from reactive.lus.ports import frames_in
 from reactive.machine import StepPort
 
 
 def in_random_blocks(ports: Sequence[StepPort], stream: Stream, most: int, rng: np.random.Generator) -> Stream:
     """The same frames, up to `most` in a block. A block ends where an input without a time axis changes."""
-
-    def settings(tick: Sequence[Array]) -> list[bytes]:
-        return [x.tobytes() for port, x in zip(ports, tick, strict=True) if port.time_axis is None]
-
     blocks = []
-    for _, ticks in groupby(stream, settings):
-        columns = zip(ports, zip(*ticks, strict=True), strict=True)
-        arrays = [column[0] if port.time_axis is None else port.joined(column) for port, column in columns]
+    for arrays in stretches(ports, stream):
         start, end = 0, frames_in(ports, arrays)
         while start < end:
             stop = start + _length(most, rng)

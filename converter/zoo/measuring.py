@@ -23,6 +23,7 @@ from converter.validation.references.ticks import TickInterpreter
 from converter.validation.workload import Trial, make_trials, replayed, variety
 from converter.zoo import metrics
 from converter.zoo.jobs import Difference, Job, Measured, StepFacts
+from converter.zoo.long_data import run_long
 from converter.zoo.manifest import Metric
 from converter.zoo.samples import load_samples
 from converter.zoo.stored import hint
@@ -115,7 +116,7 @@ def _measured(
 
     differences, scores = [], []
     for runner, back_end, built, (wanted, values) in sides:
-        runs = runner.run([trial.ticks for trial in trials])
+        runs = run_long(built, runner, [trial.ticks for trial in trials], notes)
         for index, port in enumerate(built.compiled.machine.outputs):
             given = [given_frames(built.compiled, index, [run]) for run in runs]
             ours = [_known(port, frames, expected) for frames, expected in zip(given, wanted[index], strict=True)]
@@ -125,7 +126,8 @@ def _measured(
     port, faults, figures = wide.compiled.machine.outputs[scored], list[str](), list[Accuracy]()
     streams = [rounded_stream(conversion.compiled.machine.inputs, trial.ticks) for trial in trials]
     if conversion.compiled.quantized:
-        faults, runs = _wrong_bits(conversion, runners, trials, notes), runners[0].run(streams)
+        faults = _wrong_bits(conversion, runners, trials, notes)
+        runs = run_long(conversion, runners[0], streams, notes)
         whole = [replace(column[0], frames=[x for item in column for x in item.frames]) for column in of_source[0]]
         figures = accuracy(conversion.compiled, runs, whole)
         if has_samples:
