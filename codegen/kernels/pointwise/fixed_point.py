@@ -8,8 +8,10 @@ import numpy as np
 from codegen.kernels.kernel import Kernel
 from codegen.kernels.pointwise.intervals import Interval, Intervals
 from codegen.loops.expr import (
+    Const,
     Expr,
     Type,
+    Var,
     apply,
     bitcast,
     clamp,
@@ -246,6 +248,7 @@ class Rescale:
         )
 
     def _saturated(self, value: Expr) -> Expr:
+        value = self.k.let(value) if self.k.target.has("pack", value.type) else value  # which a store may use instead
         return saturated(self.k, value, self.reach, self.low, self.high)
 
     def _in_one_instruction(self, x: Expr, zero_point: int) -> Expr | None:
@@ -282,9 +285,10 @@ class Rescale:
         # The first rounding leans away from zero. After a ReLU the negative side does not matter.
         is_signed = is_double and self.low < self.op.attrs["output_zp"]
         has_room = int(multiplier.max()) + 2 * int(np.abs(offset).max()) + 2 <= _HIGHEST
-        if is_double and _multiplies_in_pairs(self.k, x) and (has_room or not is_signed):
+        is_paired = is_double and _multiplies_in_pairs(self.k, x) and (has_room or not is_signed)
+        if is_paired and isinstance(shared := self.fetch(offset, "offset"), Var | Const):
             edge = 31 if is_signed else 32
-            word = _product_plus(self.k, x, scale, self.fetch(offset, "offset"), edge)
+            word = _product_plus(self.k, x, scale, shared, edge)
             return (word + (x >> 31) if is_signed else word) >> self.fetch((shift - edge).astype(I32), "right")
         if is_signed:
             word = (_scaled(self.k, x, scale, True, 31) + (x >> 31)) >> 1
