@@ -347,6 +347,9 @@ class Product:
     def steps(self, parts: list[list[list[Var]]], stretch: _Stretch, block: Expr, spans: list[Span]) -> None:
         """Each step adds to the next of `parts`."""
         k, depth, ways = self.k, self.depth, len(parts)
+        if ways == 1 and self._can_share_inputs(stretch, spans):
+            self.shared_steps(parts[0], stretch, block, spans)
+            return
         count, size = stretch.length // depth, self.tile.rows * len(spans)
         most = 8 if self.dot and not self.dot.sums_in_vectors else 2
         stride = ways * max(1, min(most, 32 // (size * ways), count)) if k.policy.unrolls else ways
@@ -366,6 +369,30 @@ class Product:
             step(j, index(j * depth))
         if rest := stretch.length % depth:
             step(count, index(count * depth), rest)
+
+    def _can_share_inputs(self, stretch: _Stretch, spans: list[Span]) -> bool:
+        pitch, is_one_width = stretch.pitch, spans[0].lanes == spans[-1].lanes
+        if not (self.dot and self.form == "lanes" and self.rows_overlap and is_one_width and self.k.policy.unrolls):
+            return False
+        if not 0 < pitch < stretch.length or stretch.length % pitch or pitch % self.depth:
+            return False
+        return (self.tile.rows + stretch.length // pitch) * len(spans) + 2 <= self.k.target.registers
+
+    def shared_steps(self, sums: list[list[Var]], stretch: _Stretch, block: Expr, spans: list[Span]) -> None:
+        """A pixel's second tap is the next pixel's first. So with every tap's weights at hand, one load serves all."""
+        assert self.dot
+        k, pitch, taps = self.k, stretch.pitch, stretch.length // stretch.pitch
+        for i in k.range(pitch, "i", step=self.depth):
+            weights = [
+                [k.let(self.weights.load(k, block, spans, v, at, self.depth), "w") for v in range(len(spans))]
+                for at in (stretch.done + i + tap * pitch for tap in range(taps))
+            ]
+            first = k.let(Op(stretch.x.type, "pin", (stretch.x + i,)), "row")
+            for pixel in range(len(sums) + taps - 1):
+                x = k.let(splat(self.input(first + pixel * pitch), spans[0].lanes), "x")
+                for tap in (tap for tap in range(taps) if 0 <= pixel - tap < len(sums)):
+                    for total, weight in zip(sums[pixel - tap], weights[tap], strict=True):
+                        k.assign(total, apply(self.dot.primitive, total, x, weight))
 
     def step(self, sums: list[list[Var]], first: Expr, pitch: int, weights: list[Expr]) -> None:
         k = self.k

@@ -29,12 +29,15 @@ def case():
     full = c.b.op("conv2d", image, c.const((37, 3, 2, 19), I8), c.const(37, I32, -5000, 5000), **window)
     depthwise = c.b.op("depthwise_conv2d", image, c.const((3, 2, 19, 1), I8), c.const(19, I32, -5000, 5000), **window)
     residual = quantized_sum(c, requantized(full, 5), c.input(full.shape, I8))
+    # These two share each input among their taps.
+    wide, window = c.input((1, 2, 19, 8), I8), {"pad": (1, 0, 1, 2), "input_zp": 3}
+    shared = [c.b.op("conv2d", wide, c.const((n, 2, 3, 8), I8), c.const(n, I32, -99, 99), **window) for n in (13, 32)]
     short = c.given(edgy(c, (2, 21), I16))
     dense = c.b.op("linear", c.input((3, 21)), c.const((37, 21), low=-0.5, high=0.5), c.const(37))
     results = [c.b.pointwise("bitwise_xor", c.b.cast(residual, U8), 128), requantized(depthwise, -128)]
     results += [as_int32(c, layer(c, "linear", short, (19, 21), 19)), c.b.op("table", short, table=edgy(c, 513, I16))]
     results += [c.b.op("tanh", dense), c.b.op("sigmoid", dense), c.b.op("sqrt", c.input(45, low=0))]
-    return c.b.finish(results), c.inputs
+    return c.b.finish(results + shared), c.inputs
 
 
 @pytest.mark.parametrize("compiler", ["gcc", "llvm"])
