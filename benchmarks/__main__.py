@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import re
 import subprocess
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,8 +13,10 @@ from typing import Any
 
 from benchmarks import boards, distilgpt2, host, models, page, resnet50, rivals, threads
 from converter import Refusal
+from converter.measurement.profiling.limits import processor_name
 
-PARTS = ("host", "weights", "threads", "resnet50", "distilgpt2", "boards")
+_TIMED = ("host", "weights", "threads", "resnet50", "distilgpt2")
+PARTS = (*_TIMED, "boards")
 
 
 @dataclass(frozen=True)
@@ -73,9 +74,8 @@ def rows(args: argparse.Namespace) -> Iterator[Row]:
 
 
 def _machine() -> str:
-    processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or [os.uname().machine]
     compiler = subprocess.check_output(["cc", "--version"], text=True).splitlines()[0]
-    return f"{processor[0]}, {os.cpu_count()} cores, with `{compiler}`"
+    return f"{processor_name()}, {os.cpu_count()} cores, with `{compiler}`"
 
 
 def main(arguments: Sequence[str] | None = None, root: Path = models.ROOT) -> None:
@@ -87,6 +87,9 @@ def main(arguments: Sequence[str] | None = None, root: Path = models.ROOT) -> No
         if args.parts and not planned:
             raise SystemExit(f"No row of {', '.join(args.parts)} has a title like {' or '.join(args.only)}.")
         for row in planned:
+            if row.is_timed and page.processor(results) not in (None, processor_name()):
+                print(f"Dropping the timings from {page.processor(results)}: the pages name one processor.")
+                results = {key: item for key, item in results.items() if key not in (*_TIMED, "machine")}
             figures = results.setdefault(row.table, {})[row.title] = row.measure()
             print(f"{row.table}: {row.title}: {figures}", flush=True)
             results |= {"machine": _machine()} if row.is_timed else {"toolchain": boards.toolchain()}

@@ -8,10 +8,11 @@ _COLOURS = {"C": "#0072b2", "LLVM": "#56b4e9", "IREE": "#d55e00", "tract": "#009
 _WIDTH, _LEFT, _RIGHT, _TOP, _ROW = 780, 240, 750, 40, 20
 
 
-def draw(speedups: Mapping[str, Mapping[str, float]]) -> str:
+def draw(speedups: Mapping[str, Mapping[str, float]], processor: str) -> str:
     """`speedups` has each side's ratio for each model."""
     powers = [math.log10(ratio) for row in speedups.values() for ratio in row.values()]
     low, high = math.floor(min([-1, *powers])), max([1, *powers]) + 0.1
+    caption = f"Speed over onnxruntime or LiteRT on {processor}; left of 1x is slower"
     bottom = _TOP + _ROW * len(speedups)
 
     def x(power: float) -> int:
@@ -22,7 +23,7 @@ def draw(speedups: Mapping[str, Mapping[str, float]]) -> str:
         'font-size="12">',
         '<rect width="100%" height="100%" fill="#fff"/>',
         f'<rect x="{_LEFT}" y="{_TOP}" width="{x(0) - _LEFT}" height="{bottom - _TOP}" fill="#f4f4f4"/>',
-        _text((_LEFT + _RIGHT) // 2, bottom + 38, "Speed over onnxruntime or LiteRT; left of 1x is slower", "middle"),
+        _text((_LEFT + _RIGHT) // 2, bottom + 38, caption, "middle"),
     ]
     for index, side in enumerate(_COLOURS):
         left = _LEFT + 100 * index

@@ -22,6 +22,7 @@ class Model:
 
 
 _STREAM: dict[str, Any] = {"streaming": True}
+_BY_16 = _STREAM | {"frames_per_step": 16}
 _SILERO = _STREAM | {"input_shape": {"input": (1, 576)}, "fix": {"sr": 16000}}
 
 DTLN = [Model("DTLN stage 1", "dtln_1", _STREAM, 50), Model("DTLN stage 2", "dtln_2", _STREAM, 50)]
@@ -45,6 +46,9 @@ HOST = [
     Model("Okay Nabu, int8", "okay_nabu_int8", frames=50),
     Model("DTLN, int8", "dtln_int8", _STREAM, 20),
     Model("Streaming wake word, int8, hop 1", "sww_int8", _STREAM | {"hop": 1}, 90),
+    Model("Amplifier WaveNet, blocks of 64", "tests/data/amp_wavenet.onnx", _STREAM | {"frames_per_step": 64}, 4096),
+    Model("Denoising GRU, blocks of 16", "tests/data/torchscript_denoise_gru.onnx", _BY_16, 160),
+    Model("FireRed VAD, blocks of 16", "firered_vad", _BY_16, 2400),
 ]
 BOARDS = [
     Model("Keyword spotting, int8", "kws_int8"),

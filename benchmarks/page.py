@@ -13,6 +13,7 @@ from benchmarks.models import BOARDS, CYCLES, DTLN, HOST, ROOT, SPREADING, Model
 _Rows = dict[str, Any]
 _OURS, _USUAL = ("C", "LLVM"), rivals.NAMES[:2]
 _BOARD_MODELS = {model.title: model for model in BOARDS}
+_TIMED = ("host", "weights", "resnet50", "distilgpt2", "threads", "host-headline")
 _PACKAGES = ("onnxruntime", "ai-edge-litert", "iree-base-compiler", "tract", "emx-onnx-cgen")
 
 
@@ -40,12 +41,20 @@ def write(results: dict[str, Any], root: Path) -> None:
 
     def filled(match: re.Match[str]) -> str:
         show, figures = tables[match[1]]
-        return f"<!-- {match[1]} -->\n{show(figures) if figures else 'Not measured.'}\n<!-- end -->"
+        text = show(figures) if figures else "Not measured."
+        if figures and match[1] in _TIMED:
+            text += f"\n\nProcessor: {processor(results)}."
+        return f"<!-- {match[1]} -->\n{text}\n<!-- end -->"
 
     for page in (root / "docs/performance.md", root / "README.md"):
         text = re.sub(r"<!-- ([\w-]+) -->\n.*?<!-- end -->", filled, page.read_text("utf-8"), flags=re.DOTALL)
         page.write_text(text, "utf-8")
-    (root / "docs/performance.svg").write_text(chart.draw(speedups))
+    (root / "docs/performance.svg").write_text(chart.draw(speedups, processor(results) or ""))
+
+
+def processor(results: dict[str, Any]) -> str | None:
+    """The one that all timings are from."""
+    return re.split(r", \d+ cores", results["machine"])[0] if "machine" in results else None
 
 
 def _listed(results: dict[str, Any], table: str, models: Sequence[Model]) -> _Rows:

@@ -123,6 +123,19 @@ def test_counting_one_row_keeps_the_others_and_the_timed_machine(root, monkeypat
     assert "to 10.0x for whole models" in written["README.md"]
 
 
+def test_timings_from_two_processors_are_never_mixed(root, monkeypatch):
+    row = {"ns": {"C": 1000, "LLVM": 2000, "onnxruntime": 3000}, "problems": {}}
+    monkeypatch.setattr(command.host, "race", lambda *arguments: row)
+    monkeypatch.setattr(command, "processor_name", lambda: "Another (znver9)")
+    counted = json.loads((root / RESULTS).read_text())["cortex-m4"]
+    command.main(["--parts", "host", "--only", "Denoising GRU*"], root)
+    written = texts(root)
+    results = json.loads(written[RESULTS])
+    assert list(results["host"]) == ["Denoising GRU", "Denoising GRU, blocks of 16"]
+    assert "weights" not in results and results["cortex-m4"] == counted
+    assert all("Another (znver9)" in text for text in written.values())
+
+
 def test_estimates_stand_beside_the_records(root):
     (root / "README.md").write_text("<!-- cycles -->\n<!-- end -->\n<!-- cycles-headline -->\n<!-- end -->")
     figures = {"cycles": 243_000, "ram": 2, "flash": 3}
