@@ -1,4 +1,11 @@
-"""Depthwise convolution and pooling: a window slides over an image, and each channel keeps to itself."""
+"""Depthwise convolution and pooling: a window slides over an image, and each channel keeps to itself.
+
+One result at a time, each multiply-add needs two loads. So on an application processor a depthwise layer computes a
+*tile* of neighbouring results, such as the rows of a block. A few taps' weights stay in registers, and each input is
+loaded once for all the windows that hold it: 8 results by 5 taps take 17 loads for 40 multiply-adds.
+"""
+
+from itertools import groupby
 
 import numpy as np
 
@@ -38,6 +45,8 @@ from midlevel_tosa.ops.receptive_field import ReceptiveField, receptive_fields
 # Registers that the sum, the input and the chain need beside weights that are kept in registers.
 _WORKING_REGISTERS = 7
 _UNROLLED_TAPS = 3
+_FEWEST_RESULTS = 4  # that repay a tile
+_TILE_REGISTERS = 3  # beside a tile's sums and weights
 
 Taps = tuple[Expr, Expr, Expr]
 """The input position of tap 0, the first tap inside the image, and the tap after the last."""
@@ -68,6 +77,8 @@ def sliding(k: Kernel, task: Task) -> None:
         filters = strips.Strips(k, window.x, window.weights, window.bias, window.chain, window.rows, window.columns)
         for n, oy in k.positions_in_use(task, task.shape[:2]):
             filters.emit(n, oy, _taps(k, window.rows, oy, window.x.shape[1]))
+    elif window.suits_tiles:
+        window.emit_tiles()
     else:
         window.emit()
     if window.dtype == F32:
@@ -91,6 +102,7 @@ class _Sliding:
             receptive_fields(self.op),
         )
         self.dtype, self.is_padded = in_register(self.op.result.dtype), any(self.op.attrs["pad"])
+        self.widest = 1 if self.dtype.itemsize == 8 else k.target.lanes
         self.input_zp, self.weight_zp = self.op.attrs.get("input_zp", 0), self.op.attrs.get("weight_zp", 0)
         self.in_low_halves = self.in_words = False
         self.held: dict[tuple[Expr, Expr], Expr] = {}
@@ -130,12 +142,73 @@ class _Sliding:
         value = self.held.get((ky, kx)) or convert(self.k.read(pointer, self.weights.dtype, span, stride), self.dtype)
         return value - self.weight_zp if self.weight_zp and not self.held else value
 
+    @property
+    def holds_weights(self) -> bool:
+        """Whether all of a channel's weights stay in registers along a line."""
+        fits = self.rows.kernel * self.columns.kernel + _WORKING_REGISTERS <= self.k.target.registers
+        is_plain = self.weights is not None and not self.is_padded and self.k.policy.unrolls
+        return fits and is_plain and self.shape[2] > 1 and self.widest > 1
+
+    @property
+    def suits_tiles(self) -> bool:
+        is_plain = self.weights is not None and not (self.is_padded or self.x.ring) and self.widest > 1
+        return (
+            is_plain
+            and self.k.policy.spends_memory
+            and max(self.shape[:3]) >= _FEWEST_RESULTS
+            and not self.holds_weights
+        )
+
+    def emit_tiles(self) -> None:
+        """A tile is one vector of channels in a few neighbouring results, along the longest axis."""
+        k, task, x = self.k, self.chain.task, self.x
+        axis = max(range(3), key=self.shape.__getitem__)
+        length, pitch = self.shape[axis], x.strides[axis] * (1, self.rows.stride, self.columns.stride)[axis]
+        height = -(-length // -(-length // k.target.accumulators))
+        leading = next(i for i, size in enumerate(self.shape) if size > 1)
+        stops = [k.in_use(task, size) if i == leading else index(size) for i, size in enumerate(self.shape[:3])]
+        for others in k.positions(stops[:axis] + stops[axis + 1 :]):
+            for start in k.range(stops[axis], "m", step=height):
+                first = k.let(minimum(start, length - height), "first") if length % height else start
+                n, oy, ox = *others[:axis], first, *others[axis:]
+                for (span,) in k.spans(self.shape[3], "c"):
+                    corner = k.let(x.at(n, oy * self.rows.stride, ox * self.columns.stride, span.start), "corner")
+                    for i, total in enumerate(self.tile(corner, height, pitch, span, is_across=axis == 2)):
+                        self.chain.along(range(4), (*others[:axis], first + i, *others[axis:]), span, total)
+
+    def tile(self, corner: Expr, height: int, pitch: int, span: Span, is_across: bool) -> list[Var]:
+        """The sums of `height` windows, `pitch` apart. They take as many taps at a time as there are registers for."""
+        k, x, bias = self.k, self.x, self.inner_bias or self.bias
+        assert bias
+        zero_point = 0 if self.inner_bias else self.input_zp
+        start = k.let(k.read(bias.at(span.start), bias.dtype, span, bias.strides[0]), "b")
+        totals = [k.variable(start, "total") for _ in range(height)]
+        axes = [
+            (w.kernel, w.dilation * stride) for w, stride in zip((self.rows, self.columns), x.strides[1:3], strict=True)
+        ]
+        (taps, step), (lines, leap) = axes[::-1] if is_across else axes
+        group = -(-taps // -(-taps // max(1, k.target.registers - height - _TILE_REGISTERS)))
+
+        def add(line: Expr, first: Expr, count: int) -> None:
+            places = [(line, first + i) if is_across else (first + i, line) for i in range(count)]
+            weights = [k.let(self.weight(*place, span), "w") for place in places]
+            origin = k.let(corner + line * leap + first * step, "pixel")
+            products = sorted((i * pitch + tap * step, i, tap) for i in range(height) for tap in range(count))
+            for offset, sharing in groupby(products, lambda product: product[0]):
+                value = self.input(origin + offset, span, zero_point)
+                for _, i, tap in sharing:
+                    self.multiply_add(totals[i], value, weights[tap])
+
+        for line in k.range(lines, "line"):
+            for first in k.range(taps - taps % group, "tap", step=group):
+                add(line, first, group)
+            if taps % group:
+                add(line, index(taps - taps % group), taps % group)
+        return totals
+
     def emit(self) -> None:
-        k, (batch, height, width, channels) = self.k, self.shape
-        widest = 1 if self.dtype.itemsize == 8 else k.target.lanes
+        k, (batch, height, width, channels), widest, holds_weights = self.k, self.shape, self.widest, self.holds_weights
         taps = [(index(i), index(j)) for i, j in np.ndindex(self.rows.kernel, self.columns.kernel)]
-        holds_weights = self.weights and not self.is_padded and len(taps) + _WORKING_REGISTERS <= k.target.registers
-        holds_weights = holds_weights and width > 1 and widest > 1 and k.policy.unrolls
         k.slack = width - 1 if holds_weights else 0
         for n, oy in k.positions_in_use(self.chain.task, [batch, height]):
             rows = _taps(k, self.rows, oy, self.x.shape[1])
@@ -198,17 +271,23 @@ class _Sliding:
                     k.assign(total, apply(half, total, a, b))
             return
         for total, span in zip(totals, spans, strict=True):
-            value = convert(k.read(pixel + span.start * x.strides[3], x.dtype, span, x.strides[3]), self.dtype)
-            value = k.let(value - zero_point if zero_point else value, "x")
+            value = self.input(pixel + span.start * x.strides[3], span, zero_point)
             if self.op.name == "max_pool2d":
                 k.assign(total, operators.extreme("max", total, value))
             elif self.op.name == "avg_pool2d":
                 k.assign(total, total + value)
-            elif self.in_low_halves and span.lanes > 1:
-                k.assign(total, apply("dot_i16", total, value, self.weight(ky, kx, span)))
             else:
-                weight = self.weight(ky, kx, span)
-                k.accumulate(total, value, (weight << 16) >> 16 if self.in_low_halves else weight)
+                self.multiply_add(total, value, self.weight(ky, kx, span))
+
+    def input(self, pointer: Expr, span: Span, zero_point: int) -> Expr:
+        value = convert(self.k.read(pointer, self.x.dtype, span, self.x.strides[3]), self.dtype)
+        return self.k.let(value - zero_point if zero_point else value, "x")
+
+    def multiply_add(self, total: Var, value: Expr, weight: Expr) -> None:
+        if self.in_low_halves and total.type.lanes > 1:
+            self.k.assign(total, apply("dot_i16", total, value, weight))
+        else:
+            self.k.accumulate(total, value, (weight << 16) >> 16 if self.in_low_halves else weight)
 
 
 def _average(k: Kernel, total: Expr, count: Expr) -> Expr:
