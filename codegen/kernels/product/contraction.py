@@ -126,7 +126,7 @@ class Product:
         vectors = -(-self.channels // self.widest)
         is_paired = 0 < self.period < _RARE_CARRY or 8 * self.dtype.itemsize > k.target.pointer_bits
         type = Type(self.dtype, self.widest)
-        tiles = candidate_tiles(k.target, k.policy, self.line, vectors, type, self.dot, 1 + is_paired)
+        tiles = candidate_tiles(k.target, k.policy, self.line, vectors, type, self.dot, 1 + is_paired, bool(task.rows))
         self.is_scheduled = self.dtype == F32 and is_scheduled(k)
         tiles = scheduled_tiles(k.target, self.line, self.channels) if self.is_scheduled else tiles
         how = self.dot.primitive if self.dot else "unpacked" if known is None else "packed"

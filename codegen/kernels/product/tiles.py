@@ -15,6 +15,9 @@ from midlevel_tosa.ops.receptive_field import receptive_fields
 _MAX_ROWS, _MAX_VECTORS = 16, 8
 _CANDIDATES = 6
 _MIN_LOADS = 6
+# In a block of frames, tiles of these heights that leave half of the registers free are preferred by this factor.
+# Taller ones waste work on short calls, LLVM spills fuller ones, and GCC loads a weight again for each of two rows.
+_BLOCK_ROWS, _FRAGILE = range(4, 9), 1.2
 _LOOP_CYCLES = 6  # two pointers, a comparison and a taken branch
 
 
@@ -62,7 +65,14 @@ def scheduled_tiles(target: Target, rows: int, channels: int) -> list[Tile]:
 
 
 def candidate_tiles(
-    target: Target, policy: Policy, rows: int, vectors: int, type: Type, dot: Dot | None, words: int
+    target: Target,
+    policy: Policy,
+    rows: int,
+    vectors: int,
+    type: Type,
+    dot: Dot | None,
+    words: int,
+    in_block: bool = False,
 ) -> list[Tile]:
     """A few that fit the registers, cheapest first, for a result of `rows` by `vectors` sums of this type.
 
@@ -72,6 +82,12 @@ def candidate_tiles(
     def total(tile: Tile) -> tuple[float, int]:
         full, rest = divmod(vectors, tile.vectors)
         across = sum(cost.of_tile(target, tile.rows, n, type) for n in [tile.vectors] * full + [rest] * bool(rest))
+        if (
+            in_block
+            and policy.spends_memory
+            and not (tile.rows in _BLOCK_ROWS and 2 * tile.rows * tile.vectors <= registers)
+        ):
+            across *= _FRAGILE
         return -(-rows // tile.rows) * across, tile.rows * tile.vectors
 
     registers = target.float_registers if type.dtype == F32 else target.registers
