@@ -31,9 +31,9 @@ from codegen.loops.expr import (
 from codegen.loops.function import Call, Function, FunctionBuilder, Invoke
 from codegen.planning.bufferize import Places, step_tasks
 from codegen.planning.coalesce import coalesce
+from codegen.planning.layouts import assign_layouts
 from codegen.planning.legalize import legalize
 from codegen.planning.ordering import reorder
-from codegen.planning.slots import slot_views
 from codegen.policy import Policy
 from codegen.program import Program, Site
 from codegen.targets.description import Target
@@ -58,7 +58,7 @@ class Entries:
         self.inputs = [View.new(port.type, "input", f"input{i}") for i, port in enumerate(machine.inputs)]
         self.outputs = [View.new(port.type, "output", f"output{i}") for i, port in enumerate(machine.outputs)]
         self.frame, self.has_frame = Counter(machine.pacing.frames), View.new(CONDITION, "input")
-        self.slots = slot_views(self.machine, target)
+        self.slots = {slot: View.new(slot.type, "state") for slot in self.machine.slots}
         # An output that can get more than one tick's frames, or only some of them, has its count in the state.
         self.counts = {
             op.attrs["index"]: self.keep(f"frames_of_output{op.attrs['index']}", np.zeros((), I32))
@@ -101,6 +101,11 @@ class Entries:
 
     def optimized(self, tick: list[Item]) -> list[Item]:
         coalesce(tick)
+        own = {slot: self.slots[slot] for slot in self.machine.slots if slot in self.slots}
+        is_whole = self.library.policy.arena_bytes is None  # stripes are rows of an image as it lies now
+        if relocate := assign_layouts(tick, own.values(), self.library.target.lanes, temporaries=is_whole):
+            self.slots |= {slot: relocate(view) for slot, view in own.items()}
+            coalesce(tick)
         if not self.library.policy.spends_memory:
             reorder(tick)
         return fitted(tick, self.library)

@@ -202,7 +202,7 @@ class Relocation:
         units = [math.prod(counts[i + 1 :]) for i in range(len(counts))]
         low = [view.offset // unit % count for unit, count in zip(units, counts, strict=True)]
         offset = self.new.offset + sum(digit * stride for digit, (_, stride) in zip(low, self.digits, strict=True))
-        high, moved = list(low), {0: 0}
+        high, moved = list(low), dict[int, int]()
         for count, stride in view.axes:
             place = next(i for i, unit in enumerate(units) if unit <= abs(stride))
             step, rest = divmod(stride, units[place])
@@ -211,5 +211,5 @@ class Relocation:
                 return None
             moved[stride] = step * self.digits[place][1]
         shifts = (*self.new.shifts, *((counter, moved.get(stride, 0)) for counter, stride in view.shifts))
-        strides = tuple(moved[stride] for stride in view.strides)
+        strides = tuple(moved.get(stride, 0) for stride in view.strides)
         return replace(view, buffer=self.new.buffer, strides=strides, offset=offset, shifts=shifts)
