@@ -27,6 +27,7 @@ from midlevel_tosa.passes.parallel import to_recurrent
 from midlevel_tosa.passes.rolling import roll_loops
 from midlevel_tosa.passes.straightening import straighten
 from reactive import sync
+from reactive.lockstep import with_lockstep
 from reactive.machine import Machine
 from reactive.machine.lowering import to_machine
 from reactive.rings import Room, shifts_to_rings
@@ -121,6 +122,12 @@ def _prune(unit: Unit) -> Streamed:
     return unit.streamed
 
 
+def _lockstep(unit: Unit) -> Streamed:
+    """Two vectors of state take little longer than one, as a turn mostly waits."""
+    unit.streamed = replace(unit.streamed, program=with_lockstep(unit.streamed.program, 2 * unit.target.lanes))
+    return unit.streamed
+
+
 def _schedule(unit: Unit) -> Machine:
     unit.machine = to_machine(unit.streamed.program)
     if unit.streamed.plan.mode == Mode.PROGRAM:
@@ -195,6 +202,7 @@ PASSES = (
     Pass("quantize", _quantize, lambda unit: unit.options.quantize),
     Pass("rings", _rings, lambda unit: not {"mlir", "tosa"} & set(unit.options.emit)),
     Pass("prune", _prune),
+    Pass("lockstep", _lockstep, lambda unit: unit.policy.spends_memory and unit.target.lanes > 1),
     Pass("schedule", _schedule),
     Pass("sync", _sync, _is_automaton),
     Pass("expand", _expand, _is_automaton),

@@ -15,10 +15,10 @@ from midlevel_tosa.rewrite import inline, rebuild
 
 def hoist_from_scans(graph: Graph) -> Graph:
     """Run it after folding, which would join the products that this splits."""
-    return rebuild(graph, lambda b, op, operands: _hoisted(b, op, operands) if op.name == "scan" else None)
+    return rebuild(graph, lambda b, op, operands: hoisted(b, op, operands) if op.name == "scan" else None)
 
 
-def _hoisted(b: Builder, scan: Operation, operands: list[Value]) -> list[Value] | None:
+def hoisted(b: Builder, scan: Operation, operands: list[Value]) -> list[Value] | None:
     carries, sequences, captures = scan_parts(scan, operands)
     body, length = _split_products(scan), scan.attrs["length"]
     states, elements, captured = scan_parts(scan, body.arguments)

@@ -5,7 +5,7 @@ each frame alone, such as a change of scale or padding at the sides, is done onc
 """
 
 from dataclasses import dataclass, replace
-from graphlib import CycleError, TopologicalSorter
+from graphlib import CycleError
 
 import numpy as np
 
@@ -14,9 +14,8 @@ from midlevel_tosa.dims import replaced
 from midlevel_tosa.interpreter import run
 from midlevel_tosa.ir import Array, Graph, Operation, TensorType, Value
 from midlevel_tosa.ops import Trait, definition, has
-from midlevel_tosa.ordering import post_order
-from midlevel_tosa.rewrite import inline
 from reactive.lus import NodeBuilder
+from reactive.lus.substitution import substituted
 from reactive.rings.elements import Cut, Elements
 from reactive.rings.lines import Line, Part, Rest, Unpacking, lines_in, shifted_states
 
@@ -42,9 +41,9 @@ def with_rings(graph: Graph, room: Room) -> Graph:
         if unpacking.stuck:
             lines = unpacking.without(unpacking.stuck)
             continue
-        rewriter = _Rewriter(graph, states, unpacking, room)
+        rewriter = _Rewriter(states, unpacking, room)
         try:
-            return rewriter.finish()
+            return substituted(graph, rewriter.b.graph.ops, rewriter.new)
         except CycleError as error:  # a line's new rows are computed from its old ones
             looped = {rewriter.rings.get(op) for op in error.args[1]}
             assert looped != {None}
@@ -55,8 +54,8 @@ def with_rings(graph: Graph, room: Room) -> Graph:
 class _Rewriter:
     """Adds equations that use the old graph's values. `new` says which of those they replace."""
 
-    def __init__(self, graph: Graph, states: list[Operation], unpacking: Unpacking, room: Room) -> None:
-        self.graph, self.room, self.b = graph, room, NodeBuilder()
+    def __init__(self, states: list[Operation], unpacking: Unpacking, room: Room) -> None:
+        self.room, self.b = room, NodeBuilder()
         self.elements, self.users = unpacking.elements, unpacking.users
         self.initials = {state: np.asarray(state.operands[0].constant) for state in states}
         self.new: dict[Value, Value] = {}
@@ -154,31 +153,6 @@ class _Rewriter:
             work, times, x = [*work, op], [*times, time], op.result
             kept = len(work) if x.dtype.itemsize <= size else kept
         return work[:kept], times[: kept + 1]
-
-    def finish(self) -> Graph:
-        """Raises CycleError."""
-
-        def final(value: Value) -> Value:
-            while value in self.new:
-                value = self.new[value]
-            return value
-
-        def needs(op: Operation) -> list[Operation]:
-            operands = op.operands[:1] if op.name == "lus.fby" else [] if op.name == "lus.copy" else op.operands
-            return [source for x in operands if (source := final(x).op)]
-
-        ops = [*self.graph.ops, *self.b.graph.ops]
-        TopologicalSorter({op: needs(op) for op in ops}).prepare()
-        ordered = post_order(ops, lambda op: needs(op)[::-1])
-        b, defined = NodeBuilder(), [result for op in ordered for result in op.results]
-        arguments = [b.argument(x.type, x.name) for x in self.graph.arguments]
-        equations = [replace(op, operands=list(map(final, op.operands))) for op in ordered]
-        results = [*map(final, self.graph.results), *defined]
-        built = inline(b, Graph(self.graph.arguments, equations, results), arguments)
-        later = dict(zip(defined, built[len(self.graph.results) :], strict=True))
-        for op in b.graph.ops:  # what a fby is fed may come further down
-            op.operands = [later.get(operand, operand) for operand in op.operands]
-        return b.finish(built[: len(self.graph.results)])
 
 
 def _on_frames(b: Builder, op: Operation, x: Value, time: int) -> Value:
