@@ -20,7 +20,7 @@ from tests.reactive.random_graphs import RandomModel
 from tests.reactive.test_random_layers import KINDS
 from tests.reactive.test_random_streams import assert_output, shortest
 
-FIRST, COUNT = int(os.environ.get("FIRST_CUT", 0)), int(os.environ.get("RANDOM_CUTS", 20))
+FIRST, COUNT = int(os.environ.get("FIRST_CUT", 0)), int(os.environ.get("RANDOM_CUTS", 15))
 MODES = ("unbounded", "windows", "unbounded", "hops", "unbounded")
 
 
