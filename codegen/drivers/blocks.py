@@ -15,6 +15,7 @@ from codegen.planning.blocks.stages import stages_of
 from codegen.planning.blocks.tally import Tally
 from codegen.planning.blocks.tapes import tapes_of
 from codegen.planning.bufferize import Places
+from codegen.planning.turning import turn_narrow
 from codegen.policy import Policy
 from codegen.program import Program
 from codegen.targets.description import Target
@@ -55,6 +56,7 @@ class _Blocks(Entries):
         tally = Tally.of(clocks, self.ticks, self.has_frame if self.machine.pacing.flushes else None, self.keep)
         tapes = tapes_of(graph, stages, tally, tape_pieces(self.library.policy), self.keep)
         self.tick = self.optimized(Assembly(graph, stages, tally, tapes, places).tasks(self.progress))
+        turn_narrow(self.tick, self.slots, self.library.target, self.library.policy)
         self.scratch = Scratch.plan(self.library, self.tick)
         self.scratch_bytes = self.scratch.nbytes
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from codegen.kernels import sliding
+from codegen.kernels import narrow, sliding
 from codegen.kernels.dsp import layers as dsp
 from codegen.kernels.kernel import Kernel
 from codegen.kernels.product import winograd
@@ -30,7 +30,7 @@ def _prepared(target: Target, b: Builder, op: Operation, operands: list[Value]) 
 @kernel("linear", parts=_MAX_PARTS, prepare=_prepared, first_read=lambda task, x, rows: rows * x.shape[-1])
 @kernel("matmul")
 def _product(k: Kernel, task: Task) -> Callable[[], None] | None:
-    return None if dsp.product(k, task) else Product(k, task).emit
+    return None if narrow.layer(k, task) or dsp.product(k, task) else Product(k, task).emit
 
 
 @kernel("conv2d", reads_rings=True, prepare=_prepared, first_read=sliding.first_read)

@@ -9,7 +9,7 @@ from itertools import groupby
 
 import numpy as np
 
-from codegen.kernels import strips
+from codegen.kernels import narrow, strips
 from codegen.kernels.dsp import layers as dsp
 from codegen.kernels.kernel import Kernel, Span, Tensor, in_register
 from codegen.kernels.pointwise import operators
@@ -69,7 +69,7 @@ def _padded(target: Target, b: Builder, op: Operation, operands: list[Value]) ->
 @kernel("depthwise_conv2d", "max_pool2d", reads_rings=True, first_read=first_read, prepare=_padded)
 @kernel("avg_pool2d", reads_rings=True, first_read=first_read)  # its padding must not count
 def sliding(k: Kernel, task: Task) -> None:
-    if dsp.sliding(k, task):
+    if narrow.layer(k, task) or dsp.sliding(k, task):
         return
     window = _Sliding(k, task)
     if strips.suit(k, window.op, window.x):
@@ -170,9 +170,11 @@ class _Sliding:
         for others in k.positions(stops[:axis] + stops[axis + 1 :]):
             for start in k.range(stops[axis], "m", step=height):
                 first = k.let(minimum(start, length - height), "first") if length % height else start
-                n, oy, ox = *others[:axis], first, *others[axis:]
+                at = [*others[:axis], first, *others[axis:]]
                 for (span,) in k.spans(self.shape[3], "c"):
-                    corner = k.let(x.at(n, oy * self.rows.stride, ox * self.columns.stride, span.start), "corner")
+                    corner = k.let(
+                        x.at(at[0], at[1] * self.rows.stride, at[2] * self.columns.stride, span.start), "corner"
+                    )
                     for i, total in enumerate(self.tile(corner, height, pitch, span, is_across=axis == 2)):
                         self.chain.along(range(4), (*others[:axis], first + i, *others[axis:]), span, total)
 

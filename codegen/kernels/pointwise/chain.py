@@ -5,7 +5,6 @@ The anchor's kernel never stores a result. It hands each vector of results to th
 gets every activation, residual connection and requantization without knowing of them.
 """
 
-import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -177,8 +176,7 @@ def _uniform(array: Array) -> float | None:
 def elementwise(k: Kernel, task: Task) -> None:
     """Walks the result in memory order, with vectors along the innermost run that every operand shares."""
     chain, written = Chain(k, task), task.writes[0][1]
-    order = sorted(range(len(task.shape)), key=lambda axis: -abs(written.strides[axis]))
-    runs, stops = _loops(k, task, order)
+    stops = _stops(k, task, runs := loop_axes(task))
     if task.is_copy and runs and written.dtype.itemsize < 4 and written.strides[runs[-1][0]] == 1:
         source = task.reads[0][1]
         fill = None if source.constant is None else _uniform(source.constant)
@@ -198,18 +196,25 @@ def elementwise(k: Kernel, task: Task) -> None:
                 chain.along([axis for axis, _ in runs], position, span)
 
 
-def _loops(k: Kernel, task: Task, order: list[int]) -> tuple[list[tuple[int, int]], list[Expr]]:
-    """As `joined_axes`, and where each loop may stop. The axis of a block's rows begins a loop, so that it can."""
-    views = [view for _, view in task.reads + task.writes]
-    if not task.rows or math.prod(task.shape) == 1:
-        runs = joined_axes(task.shape, order, views)
-        return runs, [index(count) for _, count in runs]
-    leading = next(axis for axis, size in enumerate(task.shape) if size > 1)
-    cut, size = order.index(leading), task.shape[leading]
-    outer, inner = joined_axes(task.shape, order[:cut], views), joined_axes(task.shape, order[cut:], views)
-    stops = [index(count) for _, count in outer + inner]
-    stops[len(outer)] = k.in_use(task, size) * (inner[0][1] // size)
-    return outer + inner, stops
+def loop_axes(task: Task) -> list[tuple[int, int]]:
+    """As `joined_axes`, in the result's memory order. A block's rows begin a loop, which can stop early."""
+    order = sorted(range(len(task.shape)), key=lambda axis: -abs(task.writes[0][1].strides[axis]))
+    views, leading = [view for _, view in task.reads + task.writes], _leading_axis(task)
+    cut = 0 if leading is None else order.index(leading)
+    return joined_axes(task.shape, order[:cut], views) + joined_axes(task.shape, order[cut:], views)
+
+
+def _leading_axis(task: Task) -> int | None:
+    return next((axis for axis, size in enumerate(task.shape) if size > 1 and task.rows), None)
+
+
+def _stops(k: Kernel, task: Task, runs: list[tuple[int, int]]) -> list[Expr]:
+    """Where each of those loops stops."""
+    stops, strides = [index(count) for _, count in runs], task.writes[0][1].strides
+    if (leading := _leading_axis(task)) is not None:
+        loop = next(i for i, (axis, _) in enumerate(runs) if abs(strides[axis]) <= abs(strides[leading]))
+        stops[loop] = k.in_use(task, task.shape[leading]) * (runs[loop][1] // task.shape[leading])
+    return stops
 
 
 def _interleaved(k: Kernel, chain: Chain, runs: list[tuple[int, int]], stops: list[Expr]) -> None:

@@ -30,15 +30,15 @@ class InRows(Entries):
 class Block(Case):
     def __init__(self):
         super().__init__()
-        self.reaches = []  # for each input: how many of its leading elements so many rows read
+        self.unread = []  # for each input: the part of it that so many rows do not read
 
     def rows(self, *shape, dtype=F32):
-        self.reaches.append(lambda count: count)
+        self.unread.append(lambda count: slice(count, None))
         return self.input((MOST, *shape), dtype)
 
     def windows(self, span, *shape, dtype=F32, stride=1):
         """Overlapping ones, on a tape."""
-        self.reaches.append(lambda count: (count - 1) * stride + span)
+        self.unread.append(lambda count: slice((count - 1) * stride + span, None))
         tape = self.input(((MOST - 1) * stride + span, *shape), dtype)
         return self.b.op(
             "take", tape, self.b.const(np.add.outer(np.arange(MOST) * stride, np.arange(span)), I32), axis=0
@@ -59,8 +59,8 @@ class Block(Case):
 
     def with_count(self, count):
         inputs = [array.copy() for array in self.inputs[:-1]]
-        for array, reach in zip(inputs, self.reaches, strict=True):
-            array[reach(min(max(count, 1), MOST)) :] = np.nan if array.dtype == F32 else -128
+        for array, unread in zip(inputs, self.unread, strict=True):
+            array[unread(min(max(count, 1), MOST))] = np.nan if array.dtype == F32 else -128
         return [*inputs, np.array(count, I32)]
 
 
@@ -88,17 +88,45 @@ def layers(c):
     ]
 
 
-@pytest.mark.parametrize("back_end", BACK_ENDS, ids="-".join)
-def test_only_the_rows_in_use_are_computed(back_end):
+def check_rows(layers, back_end):
     c = Block()
     graph, entries = c.program(layers(c), back_end[0])
-    step, expected = runnable(entries.program(), graph, back_end[1]), run(graph, c.inputs)
+    step, expected = runnable(program := entries.program(), graph, back_end[1]), run(graph, c.inputs)
     for count in (-1, 0, 1, 5, 16, MOST - 1, MOST, 1000):
         for result, ours, theirs in zip(graph.results, step(c.with_count(count)), expected, strict=True):
             used, limit = slice(max(count, 0)), 5e-6 * np.abs(theirs).max() if theirs.dtype == F32 else 0
             np.testing.assert_allclose(ours[used], theirs[used], 0, limit, err_msg=f"{count} of {result}")
             if count <= 5:
                 assert (ours[-1:].view(np.uint8) == 0xFF).all(), f"{count} of {result}"
+    return program
+
+
+@pytest.mark.parametrize("back_end", BACK_ENDS, ids="-".join)
+def test_only_the_rows_in_use_are_computed(back_end):
+    check_rows(layers, back_end)
+
+
+def narrow_layers(c):
+    """Their inputs are tapes with time innermost."""
+
+    def windows(span, *shape):
+        c.unread.append(lambda count: (..., slice(count - 1 + span, None)))
+        tape = c.b.transpose(c.input((*shape, MOST - 1 + span)), [len(shape), *range(len(shape))])
+        return c.b.op("take", tape, c.b.const(np.add.outer(np.arange(MOST), np.arange(span)), I32), axis=0)
+
+    head = c.layer("conv2d", windows(5, 1, 7), (1, 3, 1, 7), dilation=(2, 1))
+    return [
+        c.b.op("tanh", c.b.add(head, c.rows(1, 1, 1))),
+        c.layer("conv2d", windows(3, 5, 9), (2, 3, 3, 9), stride=(1, 2)),
+        c.b.op("sigmoid", c.b.mul(c.layer("linear", windows(1, 2, 40), (3, 40)), c.const((1, 1, 1, 3)))),
+        c.layer("depthwise_conv2d", windows(9, 2, 3), (5, 2, 3, 1), dilation=(2, 1)),
+    ]
+
+
+@pytest.mark.parametrize("back_end", [*BACK_ENDS[:2], ("x86-64-v4", "plain"), ("aarch64", "plain")], ids="-".join)
+def test_narrow_layers_run_along_the_rows(back_end):
+    program = check_rows(narrow_layers, back_end)
+    assert sum("along rows" in key for key in program.candidates) == 4
 
 
 def test_the_cost_model_counts_a_full_block():
