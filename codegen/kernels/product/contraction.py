@@ -352,6 +352,8 @@ class Product:
             return
         count, size = stretch.length // depth, self.tile.rows * len(spans)
         most = 8 if self.dot and not self.dot.sums_in_vectors else 2
+        if self.chain.task.rows and k.policy.spends_memory and len(spans) == 1 and size >= k.target.accumulators:
+            most = 1  # over two steps, LLVM moves each sum into its input's register, and runs out of them
         stride = ways * max(1, min(most, 32 // (size * ways), count)) if k.policy.unrolls else ways
         looped = 0 if count * size <= _UNROLLED and k.policy.unrolls else count - count % stride
         if self.is_scheduled:
