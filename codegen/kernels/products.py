@@ -33,7 +33,7 @@ def _product(k: Kernel, task: Task) -> Callable[[], None] | None:
     return None if narrow.layer(k, task) or dsp.product(k, task) else Product(k, task).emit
 
 
-@kernel("conv2d", reads_rings=True, prepare=_prepared, first_read=sliding.first_read)
+@kernel("conv2d", reads_rings=True, prepare=_prepared, first_read=sliding.first_read, most_touched=sliding.most_touched)
 def _convolution(k: Kernel, task: Task) -> Callable[[], None] | None:
     if size := winograd.tile_size(k, task):
         winograd.convolution(k, task, size)

@@ -5,6 +5,7 @@ One result at a time, each multiply-add needs two loads. So on an application pr
 loaded once for all the windows that hold it: 8 results by 5 taps take 17 loads for 40 multiply-adds.
 """
 
+import sys
 from itertools import groupby
 
 import numpy as np
@@ -60,14 +61,32 @@ def first_read(task: Task, x: View, pixels: Array) -> Array:
     return np.asarray(((n * x.shape[1] + top) * x.shape[2] + left) * x.shape[3])
 
 
+def most_touched(task: Task) -> int:
+    """A block's windows overlap, and a dilated one skips most of its span."""
+    assert task.anchor
+    x, rows = task.sources[0], receptive_fields(task.anchor)[0]
+    if not task.rows:
+        return sys.maxsize
+    steps = (x.strides[0], x.strides[1] * rows.stride, x.strides[1] * rows.dilation)
+    lines = np.unique(np.tensordot(steps, np.indices((*task.shape[:2], rows.kernel)), 1)).size
+    return max(lines * x.shape[2] * x.shape[3], task.writes[0][1].size, *(view.size for view in task.sources[1:]))
+
+
 def _padded(target: Target, b: Builder, op: Operation, operands: list[Value]) -> Value:
     pad_value = definition(op).pad_value
     assert pad_value
     return on_padded_input(b, op.name, operands, op.attrs, pad_value(op))
 
 
-@kernel("depthwise_conv2d", "max_pool2d", reads_rings=True, first_read=first_read, prepare=_padded)
-@kernel("avg_pool2d", reads_rings=True, first_read=first_read)  # its padding must not count
+@kernel(
+    "depthwise_conv2d",
+    "max_pool2d",
+    reads_rings=True,
+    first_read=first_read,
+    most_touched=most_touched,
+    prepare=_padded,
+)
+@kernel("avg_pool2d", reads_rings=True, first_read=first_read, most_touched=most_touched)  # padding must not count
 def sliding(k: Kernel, task: Task) -> None:
     if narrow.layer(k, task) or dsp.sliding(k, task):
         return

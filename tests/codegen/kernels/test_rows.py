@@ -129,6 +129,13 @@ def test_narrow_layers_run_along_the_rows(back_end):
     assert sum("along rows" in key for key in program.candidates) == 4
 
 
+def test_the_profile_counts_overlapping_windows_once():
+    c = Block()
+    layer = c.layer("depthwise_conv2d", c.windows(201, 1, 16), (3, 1, 16, 1), dilation=(100, 1))
+    (site,) = c.program([layer], "generic")[1].program().sites
+    assert site.nbytes == 4 * (3 * MOST * 16 + MOST * 16 + 3 * 16 + 16 + 1)
+
+
 def test_the_cost_model_counts_a_full_block():
     c = Block()
     graph, entries = c.program(layers(c), "cortex-m4")
