@@ -2,21 +2,22 @@
 reversed. After the first pass, runs of 4, 16, 64 ... neighbours share their twiddles, and vectors go along the runs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
 
 from codegen.kernels.kernel import Kernel, Span, Tensor
 from codegen.kernels.rules import kernel
-from codegen.loops.expr import Expr, Operand, fma, index
+from codegen.loops.expr import Const, Expr, Operand, Type, fma, index, select, shuffle
 from codegen.tasks.tree import Task
 from codegen.tasks.views import View
-from midlevel_tosa.ir import F32
+from midlevel_tosa.ir import F32, I32
 
 Complex: TypeAlias = tuple[Expr, Expr]
 Planes: TypeAlias = Sequence[tuple[Expr, int]]
 """The address and the stride of the real parts, and of the imaginary ones."""
+_SHUFFLED_LANES = 8  # narrower vectors take their lanes from memory as fast as from a shuffle
 
 
 @kernel("fft", fuses=False)
@@ -27,6 +28,8 @@ def fft(k: Kernel, task: Task) -> None:
     # All passes but the last, which needs no twiddles and has radix 2 or 4.
     passes = (n.bit_length() - 2) // 2
     transform = _Transform(k, n, _twiddles(k, n) if passes else None)
+    transform.is_paired = task.sources[1] == replace(task.sources[0], offset=task.sources[0].offset + 1)
+    transform.is_paired &= real.strides[-1] == 2
     work = k.workspace(F32, 2 * n, "work") if passes else None
     spare = k.workspace(F32, 2 * n, "spare") if passes > 1 and out.strides[-2:] != (n, 1) else None
     for row in k.positions(real.shape[:-1]):
@@ -50,6 +53,8 @@ class _Transform:
     k: Kernel
     n: int
     twiddles: Tensor | None
+    is_paired: bool = False
+    """Whether the input's parts alternate in memory, as a real signal's do."""
 
     def planes(self, buffer: Expr) -> Planes:
         """Scalar code keeps both parts of a number together, which halves the registers for addresses."""
@@ -59,9 +64,20 @@ class _Transform:
         """They write to the two buffers in turn."""
         k, quarter = self.k, self.n // 4
         for (span,) in k.spans(quarter, "i"):
-            x = self.read(source, span.start, span, 4)
+            shuffles = span.count == span.lanes >= _SHUFFLED_LANES
+            x = (
+                self.pairs(source[0][0], span)
+                if shuffles and self.is_paired
+                else self.read(source, span.start, span, 4)
+            )
             y = self.turned(self.butterfly(x), self.factors(span.start, span, shared=False))
-            self.write(self.planes(first), span.start * 4, 1, y, span, spread=4)
+            if shuffles:
+                real, imaginary = (self.interleaved([number[part] for number in y]) for part in (0, 1))
+                self.write(
+                    self.planes(first), span.start * 4, span.lanes, list(zip(real, imaginary, strict=True)), span
+                )
+            else:
+                self.write(self.planes(first), span.start * 4, 1, y, span, spread=4)
         run = 4
         if count > 1 and k.target.lanes > run:
             self.middle_pass(first, second, index(run), index(quarter // run), k.target.lanes_for(run), run)
@@ -103,6 +119,36 @@ class _Transform:
             return self.k.let(self.k.read(pointer + at * stride, F32, span, stride), "x")
 
         return [(part(0, first + at), part(1, first + at)) for at in range(0, self.n, self.n // radix)]
+
+    def pairs(self, pointer: Expr, span: Span) -> list[Complex]:
+        """As `read` for the first pass, from whole vectors of alternating parts."""
+        k, lanes, numbers = self.k, span.lanes, []
+        is_low = Const(Type(I32, lanes), tuple(range(lanes))) < lanes // 2
+        for at in range(0, self.n, self.n // 4):
+            low, high = (k.let(k.read(pointer + (span.start + at) * 2 + i, F32, span), "x") for i in (0, lanes))
+            picks = ([(2 * lane + part) % lanes for lane in range(lanes)] for part in (0, 1))
+            real, imaginary = (k.let(select(is_low, shuffle(low, pick), shuffle(high, pick)), "x") for pick in picks)
+            numbers.append((real, imaginary))
+        return numbers
+
+    def interleaved(self, vectors: list[Expr]) -> list[Expr]:
+        """Four vectors with the lanes of these four in turn: a0 b0 c0 d0 a1 b1 and so on.
+
+        Result m wants quarter m of each. Rotated by m within each group of four lanes, no two of its elements or of
+        one vector's share a lane. So each vector is shuffled once, and each result is a blend that is rotated back.
+        """
+        k, lanes = self.k, vectors[0].type.lanes
+        places, results = range(lanes), []
+        skewed = [
+            k.let(shuffle(k.let(vector), [(lane - j) % 4 * (lanes // 4) + lane // 4 for lane in places]))
+            for j, vector in enumerate(vectors)
+        ]
+        for m in range(4):
+            owners, blend = Const(Type(I32, lanes), tuple((lane - m) % 4 for lane in places)), skewed[3]
+            for j in (2, 1, 0):
+                blend = select(owners < j + 1, skewed[j], blend)
+            results.append(shuffle(k.let(blend), [lane // 4 * 4 + (lane + m) % 4 for lane in places]))
+        return results
 
     def write(self, planes: Planes, first: Expr, gap: Operand, y: list[Complex], span: Span, spread: int = 1) -> None:
         """The results lie `gap` apart, and each one's lanes `spread` apart."""

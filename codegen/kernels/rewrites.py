@@ -2,12 +2,18 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from codegen.kernels.rules import rewrite
 from midlevel_tosa.builder import Builder
+from midlevel_tosa.dims import replaced
 from midlevel_tosa.ir import F32, I32, Attrs, Operation, Value
+from midlevel_tosa.ops.receptive_field import receptive_fields
 from midlevel_tosa.passes.polyphase import transposed_as_convolution
 
 _MAX_POWER = 4
+# A convolution is taken tap by tap if that skips this share, and more products than its partial sums cost.
+_MAX_TAPS, _LEAST_SKIPPED, _PARTIAL_SUM = 7, 1 / 8, 64
 _EXACT = 1 << 24  # a float holds every integer up to this
 
 
@@ -89,3 +95,35 @@ def _known_power(b: Builder, op: Operation, operands: list[Value]) -> Value | No
     for _ in range(int(exponent) - 1):
         result = b.mul(result, x)
     return result
+
+
+@rewrite("conv2d")
+def _tap_by_tap(b: Builder, op: Operation, operands: list[Value]) -> Value | None:
+    """A float convolution along a few positions, as a product for each tap that leaves out what meets padding.
+
+    With 4 positions and 3 taps that is 10 rows of products for 12, and each weight is still read once.
+    """
+    (x, weights, bias), fields = operands, receptive_fields(op)
+    if x.dtype != F32 or weights.constant is None or weights.dtype != F32 or op.attrs["groups"] > 1:
+        return None
+    axis = 1 if x.shape[2] == 1 and fields[1].is_trivial else 2
+    field, length, count = fields[axis - 1], x.type.static_shape[axis], op.result.type.static_shape[axis]
+    if x.shape[3 - axis] != 1 or not fields[2 - axis].is_trivial or field.kernel > _MAX_TAPS:
+        return None
+    starts = np.arange(count) * field.stride - field.before
+    places = starts + np.arange(field.kernel)[:, None] * field.dilation
+    inside = (places >= 0) & (places < length)
+    skipped, rows = int((~inside).sum()), inside.sum(1).tolist()
+    if skipped < inside.size * _LEAST_SKIPPED or skipped * x.type.static_shape[3] < _PARTIAL_SUM * (field.kernel - 1):
+        return None
+    if min(rows) == 0 or max(rows) < count:
+        return None
+    total, taps = None, sorted(range(field.kernel), key=rows.__getitem__)
+    for tap in taps:  # the last covers all positions, so it takes the bias and what follows the layer
+        first = int(inside[tap].argmax())
+        part = b.slice(x, axis, int(places[tap, first]), rows[tap], field.stride)
+        matrix = b.reshape(b.slice(weights, axis, tap, 1), (weights.shape[0], -1))
+        y = b.op("linear", part, matrix, bias if tap == taps[-1] else b.const(np.zeros(bias.type.size, F32)))
+        y = _padded(b, y, replaced(((0, 0),) * 4, axis, (first, count - first - rows[tap])), 0)
+        total = b.add(y, total) if total else y
+    return total
