@@ -14,6 +14,7 @@ from midlevel_tosa.dims import replaced
 from midlevel_tosa.interpreter import run
 from midlevel_tosa.ir import Array, Graph, Operation, TensorType, Value
 from midlevel_tosa.ops import Trait, definition, has
+from midlevel_tosa.ops.receptive_field import receptive_fields
 from reactive.lus import NodeBuilder
 from reactive.lus.substitution import substituted
 from reactive.rings.elements import Cut, Elements
@@ -120,11 +121,12 @@ class _Rewriter:
         self.new[work[-1].result if work else reader] = window
 
     def ring(self, line: Line, chunk: Value, past: Array, name: str) -> Value:
-        """It holds whole chunks, so it may begin with some rows that nothing reads."""
+        """It holds whole chunks, so it may begin with rows that nothing reads. If that is no gain, it still shifts."""
         if not len(past):
             return chunk
         b, spare = self.b, line.chunk + -len(past) % line.chunk
-        if spare > self.room.growth * len(past):
+        gathered = sum(self.gathered(reader, cut.axes[0]) for reader, cut in line.readers.items() if 0 in cut.axes)
+        if spare > self.room.growth * len(past) or gathered > 2 * line.old.size:  # a shift moves each element twice
             old = b.fby(b.const(past), name=name)
             ring = b.concat([old, chunk], 0)
             b.feed(old, b.slice(ring, 0, line.chunk, len(past)))
@@ -133,6 +135,17 @@ class _Rewriter:
             ring.name = name
         self.rings[ring.op] = line
         return ring
+
+    def gathered(self, reader: Value, time: int) -> int:
+        """How many elements a sliding layer would fetch round the ring: each window anew, where it has several."""
+        work, times = self.work_on_frames(reader, time)
+        x, total = next((op.result for op in reversed(work) if not has(op, Trait.SLIDING)), reader), 0
+        for op in (op for op in self.users[x] if op and has(op, Trait.SLIDING) and times[-1] in (1, 2)):
+            fields, (batch, height, width, _) = receptive_fields(op), op.result.type.static_shape
+            # Only a full convolution copies its windows. The others find each row once.
+            taps = fields[0].kernel * fields[1].kernel if op.name == "conv2d" else fields[times[-1] - 1].kernel
+            total += batch * height * width * taps * x.type.static_shape[3]
+        return total
 
     def work_on_frames(self, x: Value, time: int) -> tuple[list[Operation], list[int]]:
         """The operations that alone read x in turn, each frame on its own, and the axis of time before and after each.

@@ -161,3 +161,8 @@ def test_first_contents_come_back_on_a_restart(rows, chunk, width, rings):
         x, restarts = rng.integers(-128, 128, (width, chunk), I8), tick in (0, 4, 5)
         expected = np.hstack([initial if restarts else expected[:, chunk:], x])
         np.testing.assert_array_equal(machine.step([x, np.array(restarts)])[0], ~expected)
+
+
+@pytest.mark.parametrize(("dilation", "rings"), [(1, 0), (4, 1)])
+def test_a_cache_that_a_convolution_would_gather_many_times_is_shifted(dilation, rings):
+    assert len(pushes(Packed(0, ["convolution"], dilations=[dilation]).convert())) == rings
