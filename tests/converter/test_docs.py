@@ -34,7 +34,7 @@ def test_the_excerpts_are_from_the_dumps_of_their_passes():
     blocks, dumps = dict(re.findall(r"(?s)```(\w+)\n(.*?)```", page_of("architecture.md"))), {}
     model = onnx.parser.parse_model(blocks["onnx"])
     converter.convert(model, name="tiny", streaming=True, target="generic", dump_ir=dumps.__setitem__)
-    assert dumps.keys() - blocks.keys() == {"roll", "recur", "prune"}
+    assert dumps.keys() - blocks.keys() == {"roll", "recur", "rings", "prune"}
     for name in dumps.keys() & blocks.keys():
         assert [line for line in blocks[name].splitlines() if line.strip() not in dumps[name]] == []
 
