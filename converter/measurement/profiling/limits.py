@@ -16,7 +16,7 @@ from codegen.targets.description import Target
 from converter.measurement.profiling.native import Loops, aligned
 from midlevel_tosa.ir import F32, I32
 
-WORKING_SETS = tuple(1 << shift for shift in (14, 17, 20, 23, 26))
+WORKING_SETS = tuple(1 << shift for shift in (14, 16, 20, 23, 26))
 _CHAINS = 12  # enough to hide any latency, and few enough for 16 registers
 _LOADS = 8
 _ROUNDS = 3
