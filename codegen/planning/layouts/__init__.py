@@ -6,7 +6,7 @@ as [128, 2], every access has a stride of 2. Laid out as [2, 128], each is whole
 A ring of attention's keys gets time innermost in the same way: one strided write is cheaper than many strided reads.
 
 `orders` lists the ways in which a buffer could lie, `costs` estimates a task by its strides, and `search` chooses.
-Only addresses change: no task is added, and none computes anything else. The ports lie as the caller has them.
+No task is added, and only the order of a float sum can change with the addresses. The ports lie as the caller has them.
 """
 
 from codegen.planning.layouts.search import assign_layouts
