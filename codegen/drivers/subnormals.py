@@ -6,11 +6,12 @@ turn on flush-to-zero, which makes every subnormal result 0, and put the caller'
 
 That takes some nanoseconds, so it is done only where a value that may *vanish* feeds back into itself. Inputs may
 vanish, and so may a product of one. A sum with a bias does not, so an LSTM with biases settles away from zero and is
-left alone. So is a model that divides by a value that may vanish or takes its logarithm, as 0 would not be close there.
+left alone. So is a model that divides by a value or takes its logarithm with no epsilon, as 0 would not be close there.
 """
 
+import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
 
@@ -61,7 +62,8 @@ def decays(machine: Machine) -> bool:
         for node, flow in flows.items():
             if node not in lasting and not flow.rule([source not in lasting for source in flow.sources]):
                 lasting.add(node)
-    if any(_is_singular(op, lasting) for op in ops):
+    floors = _floors(ops)
+    if any(_is_singular(op, floors) for op in ops):
         return False
     try:
         TopologicalSorter({node: flow.sources for node, flow in flows.items() if node not in lasting}).prepare()
@@ -124,11 +126,35 @@ def _is_far_from_zero(value: Value) -> bool:
     return value.constant is not None and value.dtype == F32 and bool((np.abs(value.constant) >= _TINY).all())
 
 
-def _is_singular(op: Operation, lasting: set[_Node]) -> bool:
+def _floors(ops: list[Operation]) -> defaultdict[Value, float]:
+    """The size below which a float falls only by cancelling, as an epsilon sees to. 0 where none is known."""
+    floors = defaultdict[Value, float](float)
+    for op in (op for op in ops if len(op.results) == 1 and op.result.dtype == F32):
+        given = [floors[operand] for operand in op.operands]
+        if (constant := op.result.constant) is not None:
+            floors[op.result] = float(np.abs(constant).min(initial=1))
+        elif has(op, Trait.ADDITIVE, Trait.WEIGHTED):
+            floors[op.result] = given[-1] if has(op, Trait.WEIGHTED) else max(given)
+        elif op.name == "maximum":
+            floors[op.result] = max(min(_least(x), 1) for x in op.operands)
+        elif op.name == "clamp":
+            floors[op.result] = min(max(op.attrs["min"], -op.attrs["max"], 0), 1)
+        elif op.name == "mul":
+            floors[op.result] = math.prod(given)
+        elif op.name == "pow" and (power := op.operands[1].constant) is not None and (power > 0).all():
+            floors[op.result] = given[0] ** float(power.max())
+        elif op.name in ("abs", "negate", "sqrt", "reduce_sum", "reduce_mean") or has(op, Trait.VIEW):
+            floors[op.result] = given[0]
+    return floors
+
+
+def _least(value: Value) -> float:
+    return 0 if value.constant is None else float(value.constant.min())
+
+
+def _is_singular(op: Operation, floors: Mapping[Value, float]) -> bool:
     if op.name not in _SINGULAR or op.result.dtype != F32:
         return False
     if op.name == "pow" and (power := op.operands[1].constant) is not None and (power >= _LEAST_POWER).all():
         return False
-    operand = op.operands[_SINGULAR[op.name]]
-    # A probability does not vanish on silence, but it can be tiny at any time.
-    return operand not in lasting or bool(operand.made_by("sigmoid", "exp", "softmax"))
+    return floors[op.operands[_SINGULAR[op.name]]] < _TINY

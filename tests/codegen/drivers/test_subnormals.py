@@ -67,6 +67,9 @@ def is_subnormal(x):
         ("m = 0.0^11 fby x; y = m * x;", False),
         (f"{AVERAGE} y = x / m;", False),
         (f"{AVERAGE} y = log(m);", False),
+        (f"{AVERAGE} y = log(0.5 * exp(m));", False),
+        (f"{AVERAGE} y = log((abs(m) + 1e-20) * (abs(m) + 1e-20));", False),
+        (f"{AVERAGE} y = log((abs(m) + 1e-6) * (abs(m) + 1e-6));", True),
     ],
 )
 def test_only_state_that_can_safely_sink_to_zero_is_flushed(tmp_path, equations, expected):
