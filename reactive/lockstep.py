@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from midlevel_tosa.ir import ancestors
 from midlevel_tosa.passes.lockstep import in_lockstep
 from reactive.lus import NodeBuilder, Program
 from reactive.lus.clocks import Calculus
@@ -10,9 +11,16 @@ from reactive.lus.substitution import substituted
 
 
 def with_lockstep(program: Program, width: int) -> Program:
-    """Joins scans on the same clock, into carries of up to `width` elements."""
+    """Joins scans into carries of up to `width` elements. They have one clock, and reach the same outputs, so that a
+    NaN in one spoils no further output."""
     b, graph = NodeBuilder(), program.main.graph
     if sum(op.name == "scan" for op in graph.ops) < 2:
         return program
-    new = in_lockstep(b, graph, width, Calculus().of(program.main).values)
+    clocks, sources = Calculus().of(program.main).values, [ancestors([output]) for output in graph.results]
+    kinds = {
+        op: (clocks.get(op.results[0]), *(not its.isdisjoint(op.results) for its in sources))
+        for op in graph.ops
+        if op.name == "scan"
+    }
+    new = in_lockstep(b, graph, width, kinds)
     return replace(program, main=Node(program.main.name, substituted(graph, b.graph.ops, new))) if new else program

@@ -26,8 +26,8 @@ from midlevel_tosa.ops.control import scan_parts
 from midlevel_tosa.passes.hoisting import hoisted
 
 
-def in_lockstep(b: Builder, graph: Graph, width: int, clocks: Mapping[Value, Hashable]) -> dict[Value, Value]:
-    """Builds joined scans with carries of up to `width` elements. Gives what replaces the results of the graph's."""
+def in_lockstep(b: Builder, graph: Graph, width: int, kinds: Mapping[Operation, Hashable]) -> dict[Value, Value]:
+    """Joins scans of one kind, with carries of up to `width` elements. Gives what replaces the graph's results."""
     depths: dict[Value, int] = {}  # scans at one depth do not need each other
     alike = defaultdict[Hashable, list[tuple[Operation, Operation]]](list)
     for op in graph.ops:
@@ -37,7 +37,7 @@ def in_lockstep(b: Builder, graph: Graph, width: int, clocks: Mapping[Value, Has
             with b.at(op.location):
                 scan = results[0].op if (results := hoisted(b, op, op.operands)) else op
             if scan and scan.name == "scan" and (signature := _signature(scan)):
-                alike[depth, clocks.get(op.results[0]), signature].append((op, scan))
+                alike[depth, kinds.get(op), signature].append((op, scan))
     new: dict[Value, Value] = {}
     for pairs in alike.values():
         most = width // _width(pairs[0][0])
