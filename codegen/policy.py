@@ -25,6 +25,8 @@ class Policy:
     floats. What the compiler makes of plain loops is slower, and often smaller."""
     runs_blocks: bool = True
     """Whether a step of several frames may run them layer by layer, which takes memory for each layer's results."""
+    makes_rings: bool = True
+    """Whether a cache that the model shifts may become a ring buffer, which holds the new frames too."""
     arena_bytes: int | None = None
     """If set, layers run in stripes of rows as far as the arena needs that to stay within this."""
     calls: int = 1

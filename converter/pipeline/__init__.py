@@ -111,15 +111,17 @@ def _under(old: Compiled, options: Options, policy: Policy) -> Compiled:
     if old.imported and may_hoist and policy.spends_memory != old.program.policy.spends_memory:
         return _compiled(passes.run(passes.PASSES, Unit(options, old.imported, policy)), old.imported)
     unit = Unit(options, old.model, policy)
-    unit.streamed = old.streamed
-    passes.run(passes.PROGRAM_PASSES, unit)
-    return replace(old, machine=unit.machine, program=unit.program)
+    shifting = None if policy.makes_rings else old.shifting
+    unit.streamed = shifting or old.streamed
+    passes.run(passes.PASSES_FROM_RINGS if shifting else passes.PROGRAM_PASSES, unit)
+    return replace(old, streamed=unit.streamed, machine=unit.machine, program=unit.program)
 
 
 def as_program(compiled: Compiled) -> Compiled:
     """The same code, as if its nodes had been the source."""
     program = compiled.streamed.program
-    return replace(compiled, model=_as_model(program), streamed=Streamed(program, Plan(Mode.PROGRAM)), imported=None)
+    streamed = Streamed(program, Plan(Mode.PROGRAM))
+    return replace(compiled, model=_as_model(program), streamed=streamed, imported=None, shifting=None)
 
 
 def _as_model(program: lus.Program) -> Model:
@@ -129,4 +131,6 @@ def _as_model(program: lus.Program) -> Model:
 
 def _compiled(unit: Unit, imported: Model | None) -> Compiled:
     levels = unit.model, unit.streamed, unit.machine, unit.program
-    return Compiled(*levels, unit.target, imported, unit.narrowed, unit.policy.half_weights, unit.quantized)
+    return Compiled(
+        *levels, unit.target, imported, unit.narrowed, unit.policy.half_weights, unit.quantized, shifting=unit.shifting
+    )

@@ -53,6 +53,8 @@ class Compiled:
     quantized: Quantized | None = None
     quantized_imports: Mapping[str, Quantized] = field(default_factory=dict)
     """Those of a Lustre program, by their names in it."""
+    shifting: Streamed | None = None
+    """If caches became ring buffers: the nodes from before, for a budget that those miss."""
 
     @property
     def warnings(self) -> list[str]:

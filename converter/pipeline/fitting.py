@@ -50,6 +50,8 @@ def _attempts(ordinary: Compiled, options: Options, compile: Compile) -> Iterato
     yield ordinary
     if ordinary.program.block_ticks:
         yield (ordinary := compile(replace(ordinary.program.policy, runs_blocks=False)))
+    if ordinary.shifting:
+        yield (ordinary := compile(replace(ordinary.program.policy, makes_rings=False)))
     limit, policies = options.max_ram, _policies(ordinary.program, options.max_flash is not None)
     if limit is None:
         yield from map(compile, policies[1:])

@@ -45,6 +45,7 @@ class Unit:
     policy: Policy
     narrowed: int = 0
     quantized: Quantized | None = None
+    shifting: Streamed | None = None
     streamed: Streamed = field(init=False)
     machine: Machine = field(init=False)
     automaton: Func = field(init=False)
@@ -111,9 +112,10 @@ def _quantize(unit: Unit) -> Streamed:
 
 def _rings(unit: Unit) -> Streamed:
     """An export keeps the model's caches: its state is in ports, which are copied whole in any case."""
-    is_tight = unit.options.quantize or unit.options.max_ram is not None
+    is_tight = unit.options.quantize or unit.options.optimize == "size"
     room = Room(growth=1 / 8) if is_tight else Room(pads=unit.policy.spends_memory)
-    unit.streamed = replace(unit.streamed, program=shifts_to_rings(unit.streamed.program, room))
+    if (program := shifts_to_rings(unit.streamed.program, room)) is not unit.streamed.program:
+        unit.shifting, unit.streamed = unit.streamed, replace(unit.streamed, program=program)
     return unit.streamed
 
 
@@ -200,7 +202,7 @@ PASSES = (
     Pass("narrow", _narrow, lambda unit: unit.options.weights != "float32"),
     Pass("stream", _stream),
     Pass("quantize", _quantize, lambda unit: unit.options.quantize),
-    Pass("rings", _rings, lambda unit: not {"mlir", "tosa"} & set(unit.options.emit)),
+    Pass("rings", _rings, lambda unit: unit.policy.makes_rings and not {"mlir", "tosa"} & set(unit.options.emit)),
     Pass("prune", _prune),
     Pass("lockstep", _lockstep, lambda unit: unit.policy.spends_memory and unit.target.lanes > 1),
     Pass("schedule", _schedule),
@@ -209,9 +211,10 @@ PASSES = (
     Pass("lower", _lower),
     Pass("checksum", _checksum, lambda unit: unit.options.self_test),
 )
-_STREAMED = [item.name for item in PASSES].index("schedule")
+_RINGS, _STREAMED = map([item.name for item in PASSES].index, ("rings", "schedule"))
 MODEL_PASSES, PROGRAM_PASSES = PASSES[:_STREAMED], PASSES[_STREAMED:]
 """From a model to lus nodes, where a Lustre program joins; and from there to code."""
+PASSES_FROM_RINGS = PASSES[_RINGS:]
 
 
 def run(passes: Sequence[Pass], unit: Unit, suffix: str = "") -> Unit:

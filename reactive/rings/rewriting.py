@@ -43,6 +43,9 @@ def with_rings(graph: Graph, room: Room) -> Graph:
             lines = unpacking.without(unpacking.stuck)
             continue
         rewriter = _Rewriter(states, unpacking, room)
+        if copied := [line for line in lines if rewriter.is_copied_out(line)]:
+            lines = [line for line in lines if line not in copied]
+            continue
         try:
             return substituted(graph, rewriter.b.graph.ops, rewriter.new)
         except CycleError as error:  # a line's new rows are computed from its old ones
@@ -136,14 +139,27 @@ class _Rewriter:
         self.rings[ring.op] = line
         return ring
 
+    def is_copied_out(self, line: Line) -> bool:
+        """Only a sliding layer reads a ring in place. For others, most of it put in order costs more than a shift."""
+        copied = 0
+        for reader, cut in line.readers.items():
+            x, layers, _ = self.sliding_over(reader, cut.axes[0]) if 0 in cut.axes else (reader, [], 0)
+            copied += reader.type.size * (cut.size[0] > line.chunk and len(layers) < len(self.users[x]))
+        return 2 * copied > line.old.size
+
+    def sliding_over(self, reader: Value, time: int) -> tuple[Value, list[Operation], int]:
+        """What the reader is after the work on its frames, the layers that slide over that, and its axis of time."""
+        work, times = self.work_on_frames(reader, time)
+        x = next((op.result for op in reversed(work) if not has(op, Trait.SLIDING)), reader)
+        return x, [op for op in self.users[x] if op and has(op, Trait.SLIDING) and times[-1] in (1, 2)], times[-1]
+
     def gathered(self, reader: Value, time: int) -> int:
         """How many elements a sliding layer would fetch round the ring: each window anew, where it has several."""
-        work, times = self.work_on_frames(reader, time)
-        x, total = next((op.result for op in reversed(work) if not has(op, Trait.SLIDING)), reader), 0
-        for op in (op for op in self.users[x] if op and has(op, Trait.SLIDING) and times[-1] in (1, 2)):
+        (x, layers, time), total = self.sliding_over(reader, time), 0
+        for op in layers:
             fields, (batch, height, width, _) = receptive_fields(op), op.result.type.static_shape
             # Only a full convolution copies its windows. The others find each row once.
-            taps = fields[0].kernel * fields[1].kernel if op.name == "conv2d" else fields[times[-1] - 1].kernel
+            taps = fields[0].kernel * fields[1].kernel if op.name == "conv2d" else fields[time - 1].kernel
             total += batch * height * width * taps * x.type.static_shape[3]
         return total
 

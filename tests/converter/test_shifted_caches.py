@@ -13,7 +13,7 @@ from reactive.lus import NodeBuilder, Program
 from reactive.machine.interpreter import MachineInterpreter
 from reactive.machine.lowering import to_machine
 from reactive.rings import Room, shifts_to_rings
-from tests.frontends.onnx_support import compare, ints, reference
+from tests.frontends.onnx_support import compare, floats, ints, parse, reference
 
 WIDTH, CHANNELS = 7, 11
 READERS = ["depthwise", "convolution", "scaled", "halves", "flat", "oldest"]
@@ -151,7 +151,10 @@ def test_first_contents_come_back_on_a_restart(rows, chunk, width, rings):
     cache = b.fby(b.const(initial))
     window = b.concat([cache, b.argument(TensorType(I8, (width, chunk)))], 1)
     b.feed(cache, b.slice(window, 1, chunk, rows))
-    inner = shifts_to_rings(Program.of(b.node("inner", [b.op("bitwise_not", window)])), Room()).main
+    copied = Program.of(b.node("copied", [b.op("bitwise_not", window)]))
+    assert shifts_to_rings(copied, Room()) is copied  # only a sliding layer reads a ring in place
+    pooled = b.op("max_pool2d", b.reshape(window, (1, width, -1, 1)), kernel=(1, 1))
+    inner = shifts_to_rings(Program.of(b.node("inner", [b.reshape(pooled, window.shape)])), Room()).main
     assert sum(op.name == "lus.history" for op in inner.graph.ops) == rings
     b = NodeBuilder()
     results = b.instance(inner, [b.argument(TensorType(I8, (width, chunk)))], b.argument(CONDITION))
@@ -160,9 +163,31 @@ def test_first_contents_come_back_on_a_restart(rows, chunk, width, rings):
     for tick in range(12):
         x, restarts = rng.integers(-128, 128, (width, chunk), I8), tick in (0, 4, 5)
         expected = np.hstack([initial if restarts else expected[:, chunk:], x])
-        np.testing.assert_array_equal(machine.step([x, np.array(restarts)])[0], ~expected)
+        np.testing.assert_array_equal(machine.step([x, np.array(restarts)])[0], expected)
 
 
 @pytest.mark.parametrize(("dilation", "rings"), [(1, 0), (4, 1)])
 def test_a_cache_that_a_convolution_would_gather_many_times_is_shifted(dilation, rings):
     assert len(pushes(Packed(0, ["convolution"], dilations=[dilation]).convert())) == rings
+
+
+def test_a_budget_that_rings_miss_is_met_with_the_models_own_caches():
+    """Each ring holds one more frame, where the shifts of six layers share their scratch memory."""
+    names, nodes = range(6), []
+    for i in names:
+        nodes += [f"w{i} = Concat <axis = 2> (c{i}, x{i}) x{i + 1} = Conv <group = 90> (w{i}, k)"]
+        nodes += [f"n{i} = Slice(w{i}, first, end, axis)"]
+    inputs, outputs = (", ".join(f"float[1, 90, 2] {stem}{i}" for i in names) for stem in "cn")
+    text = f"g (float[1, 90, 1] x0, {inputs}) => (x6, {outputs}) {{ {' '.join(nodes)} }}"
+    model = parse(text, k=floats(90, 1, 3), first=ints(1), end=ints(3), axis=ints(2))
+    options = {"streaming": True, "target": "generic", "state": {f"c{i}": f"n{i}" for i in names}}
+    ringed = converter.convert(model, **options)
+    taken = ringed.compiled.program.state_bytes + ringed.compiled.program.scratch_bytes
+    assert len(pushes(converter.convert(model, max_ram=taken, **options))) == len(pushes(ringed)) == 6
+    fitted = converter.convert(model, max_ram=taken - 500, **options)
+    assert not pushes(fitted)
+    loaded, caches = fitted.load(), [np.zeros((1, 90, 2), np.float32)] * 6
+    for seed in range(5):
+        x = floats(1, 90, 1, seed=seed)
+        y, *caches = reference(model, {"x0": x} | {f"c{i}": cache for i, cache in enumerate(caches)})
+        compare(loaded.step(x), [y])
