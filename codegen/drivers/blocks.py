@@ -48,7 +48,7 @@ class _Blocks(Entries):
             raise _NoGain
         self.ticks = block_ticks(graph, clocks, self.library.policy)
         stages = stages_of(graph, clocks, self.ticks)
-        if not gains(graph, clocks, stages):
+        if not gains(graph, clocks, stages, self.library.policy):
             raise _NoGain
         frame, count = (View.new(TensorType(I32, ()), "input", name) for name in ("frame", "frames"))
         self.progress = Progress(self.frame, frame, count, View.new(CONDITION, "input", "drains"))

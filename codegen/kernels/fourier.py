@@ -32,7 +32,7 @@ def fft(k: Kernel, task: Task) -> None:
     transform.is_paired &= real.strides[-1] == 2
     work = k.workspace(F32, 2 * n, "work") if passes else None
     spare = k.workspace(F32, 2 * n, "spare") if passes > 1 and out.strides[-2:] != (n, 1) else None
-    for row in k.positions(real.shape[:-1]):
+    for row in k.positions_in_use(task, real.shape[:-1]):
         source: Planes = [(x.at(*row), x.strides[-1]) for x in (real, imaginary)]
         if work:
             other = spare or out.at(*row)

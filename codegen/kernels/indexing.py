@@ -27,7 +27,7 @@ def gather(k: Kernel, task: Task) -> None:
     shape, is_indexed = task.shape or (1,), op.name != "dynamic_slice" and axis == len(x.shape) - 1
     widest = 1 if is_indexed or x.dtype.itemsize == 8 else chain.widest
 
-    for outer in k.positions(shape[:-1]):
+    for outer in k.positions_in_use(task, shape[:-1]):
         for spans in k.spans(shape[-1], "j", widest=widest):
             for span in spans:
                 at = [*outer, span.start][: len(task.shape)]

@@ -79,7 +79,9 @@ def reduce(name: str, k: Kernel, task: Task) -> None:
         return across_lanes(k, result, combine)
 
     is_along = stride == 1 and widest > 1 and length >= 4
-    for position in k.positions([count for _, count in runs[:-1]]):
+    if is_along and task.rows:  # the last run too is then a loop that can stop early
+        runs, axes = [*runs, (axis, 1)], [*axes, axis]
+    for position in k.positions_in_use(task, [count for _, count in runs[:-1]]):
         for spans in k.spans(runs[-1][1], "j", widest=1 if is_along else min(widest, chain.widest)):
             for span in spans:
                 first = k.let(x.on(axes, [*position, span.start]), "first")
@@ -105,7 +107,7 @@ def argmax(k: Kernel, task: Task) -> None:
     assert task.anchor
     axis, x, chain = task.anchor.attrs["axis"], k.tensor(task.sources[0], "x"), Chain(k, task)
     one = Span(index(0))
-    for position in k.positions(task.shape):
+    for position in k.positions_in_use(task, task.shape):
         first = k.let(x.at(*position[:axis], 0, *position[axis:]), "first")
         best, winner = k.variable(k.read(first, x.dtype, one), "best"), k.variable(const(0, Type(I32)), "winner")
         for i in k.range(x.shape[axis], "r", start=1):

@@ -22,7 +22,7 @@ def top_k(k: Kernel, task: Task) -> None:
     count, length = out.shape[-1], x.shape[-1]
     type = Type(I32 if x.dtype == F32 else in_register(x.dtype))
     keys = k.workspace(type.dtype, count, "keys")
-    for row in k.positions(x.shape[:-1]):
+    for row in k.positions_in_use(task, x.shape[:-1]):
         heap = _Heap(k, keys, out.at(*row), out.strides[-1])
         for i in k.range(count, "i"):
             heap.put(i, (const(np.iinfo(type.dtype).min, type), const(length, WORD)))  # worse than any element

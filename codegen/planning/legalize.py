@@ -9,7 +9,7 @@ from codegen.policy import Policy
 from codegen.targets.description import Target
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.ir import Graph, Operation, Value
-from midlevel_tosa.ops import Trait, definition, maker
+from midlevel_tosa.ops import behind_views, definition
 from midlevel_tosa.rewrite import everywhere, inline, rebuild
 from reactive.machine import Guard, Machine
 
@@ -46,10 +46,8 @@ def _legal(target: Target, policy: Policy, b: Builder, op: Operation, operands: 
         if isinstance(rule, RewriteRule) and (result := rule.apply(b, op, operands)):
             return result
     if (kernel := rule_for(op, KernelRule)) and kernel.prepare and policy.spends_memory:
-        source = op.operands[0]
-        while view := maker(source, Trait.VIEW):
-            source = view.operands[0]
-        is_ring = operands[0].made_by("cyclic_slice") or source.made_by("step.line")  # which is read where it lies
+        # The kernel reads a ring or a tape where it lies.
+        is_ring = operands[0].made_by("cyclic_slice") or behind_views(op.operands[0]).made_by("step.line")
         return None if is_ring else kernel.prepare(target, b, op, operands)
     if (expansion := definition(op).expansion) and all(isinstance(rule, RewriteRule) for rule in rules):
         inner = b.nested()  # its operations may need rewriting in their turn

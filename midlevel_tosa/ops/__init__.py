@@ -13,7 +13,7 @@ from midlevel_tosa.ops import (
     sorting,
 )
 from midlevel_tosa.ops.attributes import optional, required
-from midlevel_tosa.ops.definition import OpDef, define, definition, has, maker
+from midlevel_tosa.ops.definition import OpDef, behind_views, define, definition, has, maker
 from midlevel_tosa.ops.rules import Rules
 from midlevel_tosa.ops.traits import Trait
 
@@ -21,6 +21,7 @@ __all__ = [
     "OpDef",
     "Rules",
     "Trait",
+    "behind_views",
     "contraction",
     "control",
     "custom",

@@ -82,3 +82,10 @@ def has(op: Operation | None, *traits: Trait) -> bool:
 def maker(value: Value, *traits: Trait) -> Operation | None:
     """The operation that gives `value`, if its operator has any of these traits."""
     return value.op if has(value.op, *traits) else None
+
+
+def behind_views(value: Value) -> Value:
+    """The value whose memory this one shows."""
+    while view := maker(value, Trait.VIEW):
+        value = view.operands[0]
+    return value

@@ -7,7 +7,7 @@ import numpy as np
 
 from codegen.planning.blocks.batching import Batch
 from codegen.planning.blocks.clocks import Clock
-from codegen.planning.blocks.dependencies import Dependencies, behind_views
+from codegen.planning.blocks.dependencies import Dependencies
 from codegen.planning.blocks.stages import Stage, Stages
 from codegen.planning.blocks.tally import Cursor, Tally, chosen, computed
 from codegen.planning.blocks.tapes import Tape
@@ -17,7 +17,7 @@ from codegen.tasks.views import Counter, View
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import NOWHERE, Location
 from midlevel_tosa.ir import Graph, Operation, Value, ancestors
-from midlevel_tosa.ops import Trait, has
+from midlevel_tosa.ops import Trait, behind_views, has
 from midlevel_tosa.ops.control import CONDITION
 from reactive.machine import Slot
 
@@ -107,8 +107,7 @@ class Assembly:
         for value in results:
             slot = Slot(value.name, np.broadcast_to(np.zeros((), value.dtype), value.type.static_shape))
             slots[slot] = self._stack(value).view.element(cursor.row)
-            store = Operation("step.store", [value], {"slot": slot}, [], value.op.location) if value.op else None
-            store = store or Operation("step.store", [value], {"slot": slot})
+            store = Operation("step.store", [value], {"slot": slot}, [], _where(value))
             guards[store] = machine.guard(value.op) if value.op else ()
             stores.setdefault(value.op, []).append(store)
         step.ops = stores.get(None, [])

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from midlevel_tosa.ir import Operation, Value
-from midlevel_tosa.ops import Trait, definition, has
+from midlevel_tosa.ops import Trait, behind_views, definition, has
 from midlevel_tosa.ordering import post_order
 from reactive.machine import Machine, Slot
 
@@ -33,18 +33,13 @@ class Dependencies:
 
     def needs(self, op: Operation) -> list[Operation]:
         """All the accesses of one slot need each other, as they must take turns tick by tick."""
-        return [*(value.op for value in self.sources(op) if value.op), *self.accesses.get(op.attrs.get("slot"), [])]  # type: ignore[arg-type]
+        peers = self.accesses[op.attrs["slot"]] if "slot" in op.attrs else []
+        return [value.op for value in self.sources(op) if value.op] + peers
 
     def cycles(self) -> dict[Operation, list[Operation]]:
         """For each placed operation, those that both need it and are needed by it. It is among them."""
         groups = components(self.placed, {op: self.needs(op) for op in self.placed})
         return {op: group for group in groups for op in group}
-
-
-def behind_views(value: Value) -> Value:
-    while value.op and has(value.op, Trait.VIEW):
-        value = value.op.operands[0]
-    return value
 
 
 def components(ops: Sequence[Operation], needs: Mapping[Operation, list[Operation]]) -> list[list[Operation]]:

@@ -9,8 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from codegen.planning.blocks.dependencies import Dependencies, behind_views
+from codegen.planning.blocks.dependencies import Dependencies
 from midlevel_tosa.ir import Graph, Operation, TensorType, Value
+from midlevel_tosa.ops import behind_views
 from reactive.machine import Machine
 
 # With fewer inputs than this, storing and loading the sums costs as much as making them.
@@ -24,10 +25,7 @@ def with_split_products(machine: Machine) -> Machine:
         joined = op.operands[0].made_by("concat") if op.name == "linear" else None
         parts = [op]
         if joined and joined.attrs["axis"] == op.result.rank - 1 and len(cycles.get(op, [])) > 1:
-            waits = [cycles.get(behind_views(part).op or joined) is cycles[op] for part in joined.operands]
-            waits = [
-                wait and behind_views(part).op is not None for wait, part in zip(waits, joined.operands, strict=True)
-            ]
+            waits = [behind_views(part).op in cycles[op] for part in joined.operands]
             parts = _split(op, joined.operands, waits) or parts
         ops += parts
         guards |= {part: machine.guard(op) for part in parts if part.name != "const"}

@@ -13,16 +13,17 @@ from midlevel_tosa.ops import Trait, has
 # The rows that the slowest product should get, and the bytes of the largest stack: with memory to spend, and without.
 _AMPLE, _SCARCE = (64, 256 << 10), (8, 8 << 10)
 _HIDDEN_MACS = 768  # behind each product of a recurrence
+_LEAST_MACS = 384  # for each tick, to repay a small core for keeping count of the rows
 
 
-def gains(graph: Dependencies, clocks: Clocks, stages: Stages) -> bool:
+def gains(graph: Dependencies, clocks: Clocks, stages: Stages, policy: Policy) -> bool:
     """Not beside tiny recurrences. A large core runs the next frame's products while it waits for those, and in blocks
     it would only wait. A small core would save a few cycles, for many times the memory."""
     at_once = [op for stage in stages.others if not stage.is_loop for op in stage.ops if op.name != "step.line"]
     looped = [op for stage in stages.others if stage.is_loop for op in stage.ops if has(op, Trait.WEIGHTED)]
     macs = sum(at(op_macs(op), 0) * clock_of(graph, clocks, op).rate for op in at_once)
     hidden = _HIDDEN_MACS * sum(clock_of(graph, clocks, op).rate for op in looped)
-    return bool(at_once) and macs >= hidden
+    return bool(at_once) and macs >= hidden + _LEAST_MACS * (not policy.spends_memory)
 
 
 def tape_pieces(policy: Policy) -> int:

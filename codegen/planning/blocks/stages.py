@@ -11,9 +11,9 @@ from dataclasses import dataclass
 
 from codegen.planning.blocks.batching import can_batch
 from codegen.planning.blocks.clocks import Clock, Clocks, covering
-from codegen.planning.blocks.dependencies import Dependencies, behind_views, components
+from codegen.planning.blocks.dependencies import Dependencies, components
 from midlevel_tosa.ir import Operation, Value
-from midlevel_tosa.ops import Trait, has
+from midlevel_tosa.ops import Trait, behind_views, has
 from midlevel_tosa.ops.receptive_field import field_of
 from midlevel_tosa.ordering import post_order
 from reactive.machine.ir import line_guards

@@ -111,6 +111,17 @@ def test_a_recurrence_over_frequency_takes_all_the_frames_at_once():
     assert_close(streamed(conversion, x, 9), onnxruntime_outputs(model, {"x": x})[0])
 
 
+def test_reductions_and_rankings_stop_after_the_rows_in_use():
+    body = """h = MatMul(x, w) p = Softmax(h) k = Constant<value_ints=[3]>() best, at = TopK(p, k)
+              most = ArgMax<axis=2>(h) number = Cast<to=1>(most) y = Add(best, number)"""
+    model, x = parsed("(float[1,T,7] x) => (float[1,T,3] y)", body, w=(7, 21)), floats(1, 60, 7)
+    conversion = convert(model, frames_per_step=9)
+    sites = [site for site in conversion.compiled.program.sites if "Softmax" in str(site.location) or site.macs]
+    sites += [site for site in conversion.compiled.program.sites if site.location.kind in ("TopK", "ArgMax")]
+    assert len(sites) > 5 and all(site.rows and site.rows.count in site.arguments for site in sites)
+    assert_close(streamed(conversion, x, 9), onnxruntime_outputs(model, {"x": x})[0])
+
+
 def test_weights_are_stored_once():
     sizes = [convert(lstm(), frames_per_step=n).compiled.program.weight_bytes for n in (1, 16)]
     assert sizes[1] < 1.05 * sizes[0]
@@ -139,6 +150,7 @@ def test_a_budget_that_blocks_would_miss_is_met_without_them():
 @pytest.mark.parametrize("name", ["keras3_tcn_causal_int8.tflite", "keras2_lstm_seq_int8.tflite"])
 def test_integers_keep_their_bits_on_a_microcontroller(monkeypatch, name):
     monkeypatch.setattr(sizing, "_HIDDEN_MACS", 0)
+    monkeypatch.setattr(sizing, "_LEAST_MACS", 0)
     conversion = convert(DATA / name, frames_per_step=7, target="cortex-m4", emit="c")
     assert conversion.compiled.program.block_ticks == 7
     assert converter.check(conversion).passed
