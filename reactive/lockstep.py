@@ -14,8 +14,6 @@ def with_lockstep(program: Program, width: int) -> Program:
     """Joins scans into carries of up to `width` elements. They have one clock, and reach the same outputs, so that a
     NaN in one spoils no further output."""
     b, graph = NodeBuilder(), program.main.graph
-    if sum(op.name == "scan" for op in graph.ops) < 2:
-        return program
     clocks, sources = Calculus().of(program.main).values, [ancestors([output]) for output in graph.results]
     kinds = {
         op: (clocks.get(op.results[0]), *(not its.isdisjoint(op.results) for its in sources))

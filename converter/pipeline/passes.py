@@ -124,6 +124,11 @@ def _prune(unit: Unit) -> Streamed:
     return unit.streamed
 
 
+def _may_join_loops(unit: Unit) -> bool:
+    scans = sum(op.name == "scan" for op in unit.streamed.program.main.graph.ops)
+    return scans > 1 and unit.policy.spends_memory and unit.target.lanes > 1
+
+
 def _lockstep(unit: Unit) -> Streamed:
     """Two vectors of state take little longer than one, as a turn mostly waits."""
     unit.streamed = replace(unit.streamed, program=with_lockstep(unit.streamed.program, 2 * unit.target.lanes))
@@ -204,7 +209,7 @@ PASSES = (
     Pass("quantize", _quantize, lambda unit: unit.options.quantize),
     Pass("rings", _rings, lambda unit: unit.policy.makes_rings and not {"mlir", "tosa"} & set(unit.options.emit)),
     Pass("prune", _prune),
-    Pass("lockstep", _lockstep, lambda unit: unit.policy.spends_memory and unit.target.lanes > 1),
+    Pass("lockstep", _lockstep, _may_join_loops),
     Pass("schedule", _schedule),
     Pass("sync", _sync, _is_automaton),
     Pass("expand", _expand, _is_automaton),

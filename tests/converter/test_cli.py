@@ -57,7 +57,10 @@ def test_help_does_not_load_the_compiler():
 def test_dump_ir(run):
     status, _, err = run("my-net.onnx", "--streaming", "--dump-ir", "--verify-ir")
     passes = [line.split()[3] for line in err.splitlines() if line.startswith("// ----- after")]
-    assert (status, passes) == (0, ["import", "roll", "recur", "optimize", "stream", "prune", "schedule", "lower"])
+    assert (status, passes) == (
+        0,
+        ["import", "roll", "recur", "optimize", "stream", "rings", "prune", "schedule", "lower"],
+    )
     assert "fby" in err
 
 

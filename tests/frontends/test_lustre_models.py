@@ -172,5 +172,7 @@ def test_an_import_goes_through_the_named_passes(tmp_path):
     names = []
     options = 'with streaming, weights = "int8"'
     program(tmp_path, LSTM, options, GATED, dump_ir=lambda name, text: names.append(name), verify_ir=True)
-    of_model = [f"{name} of {LSTM}" for name in ("import", "roll", "recur", "optimize", "narrow", "stream", "prune")]
+    of_model = [
+        f"{name} of {LSTM}" for name in ("import", "roll", "recur", "optimize", "narrow", "stream", "rings", "prune")
+    ]
     assert names == [*of_model, "import", "schedule", "lower"]

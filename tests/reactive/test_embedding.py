@@ -16,6 +16,7 @@ from reactive.lus import NodeBuilder, Program
 from reactive.lus.interpreter import ProgramInterpreter
 from reactive.lus.words import PeriodicWord
 from reactive.machine.lowering import to_machine
+from reactive.streaming import Mode, Plan, Streamed
 from tests.reactive.paced import MASKED, random_program
 
 SEEDS = sorted({*range(int(os.environ.get("RANDOM_NODES", 16))), *MASKED})
@@ -24,7 +25,8 @@ SEEDS = sorted({*range(int(os.environ.get("RANDOM_NODES", 16))), *MASKED})
 def compiled(program):
     machine, target = to_machine(program), targets.resolve("generic")
     code = lower(machine, "m", target)
-    return LoadedModel("m", Compiled(None, None, machine, code, target), llvm.Jit(llvm_printer.module(code), target))
+    levels = Compiled(None, Streamed(program, Plan(Mode.PROGRAM)), machine, code, target)
+    return LoadedModel("m", levels, llvm.Jit(llvm_printer.module(code), target))
 
 
 def caller(node):

@@ -39,5 +39,5 @@ def test_memory_is_spent_only_for_speed_and_where_there_is_plenty():
     assert (
         Policy.of(large, "size")
         == Policy.of(small, "size")
-        == Policy(unrolls=False, spends_flash=False, spends_workspace=False)
+        == Policy(unrolls=False, spends_flash=False, spends_workspace=False, runs_blocks=False)
     )
