@@ -58,11 +58,12 @@ def time_kernel(program: Program, site: Site, seconds: float = 0.05) -> float:
 def profile(conversion: Conversion, stream: Stream, seconds: float) -> Profile:
     program = conversion.compiled.program
     runner, timer = HostRunner("LLVM", conversion.load()), KernelTimer(program, program.sites, conversion.options.link)
-    share = seconds / 2 / _ROUNDS / max(len(program.sites), 1)
-    rounds = [
-        [runner.time(stream, seconds / 4 / _ROUNDS), *(timer.time(site, share) for site in program.sites)]
-        for _ in range(_ROUNDS)
-    ]
+    rounds, weights = [], [1.0] * len(program.sites)
+    for _ in range(_ROUNDS):
+        shares = [seconds / 2 / _ROUNDS * weight / sum(weights) for weight in weights]
+        rounds.append([runner.time(stream, seconds / 4 / _ROUNDS), *map(timer.time, program.sites, shares)])
+        # The dearest kernels get most of the time: after scalar code, vector units take a while to reach their speed.
+        weights = rounds[-1][1:]
     whole, *times = map(min, zip(*rounds, strict=True))
     limits = measure_limits(seconds / 4, program.target)
     kernels = [
