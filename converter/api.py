@@ -9,6 +9,7 @@ from typing import Any
 from codegen import targets
 from converter.artifacts import budgets, tuning_file
 from converter.artifacts.bundle import SelfTest, default_name, naming_file
+from converter.artifacts.provenance import provenance_of
 from converter.options import SCHEMA, Options, UsageError
 from converter.pipeline import Source, compile_model
 from converter.pipeline.views import policy_for
@@ -67,7 +68,9 @@ def convert(
         budgets.enforce(conversion.usages)
         if options.tune and (found or not os.path.exists(options.tuning)):
             tuning_file.add_choices(*tuned_for, found)
-    return conversion
+            read.append(Path(options.tuning).absolute())
+    arguments = replace(options, tune=False).arguments(schedule=keywords.get("schedule"))
+    return conversion.traced_to(provenance_of(path_or_model, arguments, read))
 
 
 def _quantize(*arguments: Any) -> Any:

@@ -1,5 +1,6 @@
 """All that a conversion writes."""
 
+import copy
 import json
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +18,7 @@ from converter.artifacts.depfile import make_rule
 from converter.artifacts.exporting import Exported, export_machine
 from converter.artifacts.files import write_all
 from converter.artifacts.leftovers import RANGES, written_before
+from converter.artifacts.provenance import Provenance
 from converter.options import Options, identifier
 from converter.pipeline import Compiled, Source, recompile
 from converter.pipeline.compiled import Quantized
@@ -69,6 +71,7 @@ class Bundle:
     """Every file that the conversion read."""
     self_tester: Callable[[Any], SelfTest] | None = None
     """Takes this bundle, and asks a reference for expected values. Running models is for the layers above."""
+    provenance: Provenance | None = None
 
     @property
     def name(self) -> str:
@@ -99,6 +102,7 @@ class Bundle:
             None if "c" in self.options.emit else self._stack,
         )
         description["files"] = self._file_names
+        description["provenance"] = self.provenance.to_json() if self.provenance else None
         return description | {"tosa": self._exported.interface} if self._exports else description
 
     @property
@@ -136,13 +140,22 @@ class Bundle:
             return self
         return replace(self, compiled=recompile(self.compiled, self.options, self._self_test.nbytes))
 
+    def traced_to(self, provenance: Provenance) -> Self:
+        """Unlike `replace`, this keeps what has been worked out, such as the self-test's vectors."""
+        traced = copy.copy(self)
+        vars(traced)["provenance"] = provenance
+        return traced
+
     def files(self) -> dict[str, bytes]:
         """What `save` writes, by file name."""
         with naming_file(self.source):
             program, declarations, tests = self.compiled.program, [], {}
             if test := self._self_test:
                 declarations, tests = test.declaration, {f"{self.name}_self_test.c": test.source.encode()}
-            files = {f"{self.name}.h": header.header(program, declarations + runtime.declarations(program)).encode()}
+            origin = self.provenance.lines if self.provenance else []
+            files = {
+                f"{self.name}.h": header.header(program, declarations + runtime.declarations(program), origin).encode()
+            }
             files |= runtime.runtime_files(program)
             for kind, suffix in _SUFFIXES.items():
                 if kind in self.options.emit:

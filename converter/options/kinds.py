@@ -9,6 +9,8 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+from converter.options import spelling
+
 # With the output folder on the include path, NAME.h would hide the system header of the same name.
 _SYSTEM_HEADERS = (
     "alloca|assert|complex|ctype|endian|errno|features|fenv|float|inttypes|limits|locale|malloc|math|memory|setjmp"
@@ -46,6 +48,8 @@ class Kind(NamedTuple):
     from_words: Callable[[Any], Any] = lambda words: words
     in_folder: Callable[[Path, Any], Any] = _unchanged
     """A literal with the files that it names taken relative to a folder."""
+    to_words: Callable[[Any], list[str]] = spelling.plain
+    """From what `Options` holds back to a command line."""
 
 
 def _is(kind: type) -> _Test:
@@ -97,7 +101,8 @@ def some_of(*choices: str) -> Kind:
             raise UsageError(f"{flag} needs at least one of {', '.join(choices)}.")
         return tuple(one.normalized(flag, item) for item in chosen)
 
-    return Kind(f"{one.wanted}, or a list", _either(one.fits, _list_of(one.fits)), normalized, _Words)
+    fits = _either(one.fits, _list_of(one.fits))
+    return Kind(f"{one.wanted}, or a list", fits, normalized, _Words, to_words=spelling.unordered)
 
 
 def _schedule(flag: str, schedule: Any) -> tuple[tuple[str, ...], ...]:
@@ -234,7 +239,7 @@ def _files(suffix: str, wanted: str, normalized: Callable[[str, Any], Any]) -> K
     def in_folder(folder: Path, items: Sequence[str]) -> list[str | Path]:
         return [folder / item if item.endswith(suffix) else item for item in items]
 
-    return Kind(wanted, _list_of(_is(str)), normalized, _Words, in_folder=in_folder)
+    return Kind(wanted, _list_of(_is(str)), normalized, _Words, in_folder=in_folder, to_words=spelling.files)
 
 
 def _data(flag: str, value: Any) -> tuple[Any, ...]:
@@ -265,8 +270,15 @@ TEXT = Kind("a name in quotes", _is(str))
 IDENTIFIER = Kind("a name in quotes", _is(str), lambda flag, text: text and identifier(text))
 SECTION = Kind("a section's name", _is(str), _section)
 SIZE = Kind('bytes, or a size such as "64K"', lambda value: bool(_size(value)), parse_size)
-FILE = Kind("a file's name", _is(str), lambda flag, path: os.fspath(path), Path | None, in_folder=Path.joinpath)
-C_CODE = _files(".c", "a list of C files", _c_code)
+FILE = Kind(
+    "a file's name",
+    _is(str),
+    lambda flag, path: os.fspath(path),
+    Path | None,
+    in_folder=Path.joinpath,
+    to_words=spelling.file,
+)
+C_CODE = _files(".c", "a list of C files", _c_code)._replace(to_words=lambda items: sorted(spelling.files(items)))
 PYTHON_CODE = _files(".py", "a list of Python files or modules", _code)
 _RECORDING = _either(_is(str), _by_input(_is(str)))
 DATA = Kind(
@@ -275,6 +287,7 @@ DATA = Kind(
     _data,
     _Words,
     in_folder=_data_in_folder,
+    to_words=spelling.data,
 )
 DECIBELS = Kind("a number of decibels", _either(_is(int), _is(float)), _decibels, float | None)
 SCHEDULE = Kind(
@@ -283,6 +296,7 @@ SCHEDULE = Kind(
     _schedule,
     Path | None,
     in_folder=lambda folder, value: folder / value if isinstance(value, str) else value,
+    to_words=spelling.file,
 )
 AXES = Kind(
     "an axis, or one for each input",
@@ -290,14 +304,23 @@ AXES = Kind(
     lambda flag, axes: {None: axes} if isinstance(axes, int) else dict(axes),
     _Words,
     parse_time_axes,
+    to_words=spelling.pairs,
 )
-PAIRS = Kind("an output's name for each input", _by_input(_is(str)), lambda flag, x: dict(x), _Words, parse_states)
+PAIRS = Kind(
+    "an output's name for each input",
+    _by_input(_is(str)),
+    lambda flag, x: dict(x),
+    _Words,
+    parse_states,
+    to_words=spelling.pairs,
+)
 SHAPES = Kind(
     'positive dimensions or "T" for each input',
     _by_input(_list_of(lambda dim: dim == "T" or _is_count(dim))),
     _shapes,
     _Words,
     parse_input_shapes,
+    to_words=spelling.shapes,
 )
 VALUES = Kind(
     "a number or a list for each input",
@@ -305,5 +328,6 @@ VALUES = Kind(
     lambda flag, values: dict(values),
     _Words,
     parse_fixed,
+    to_words=spelling.arrays,
 )
 IR_READER = Kind("a function", callable, words=bool, from_words=lambda given: _print_ir if given else None)

@@ -301,6 +301,17 @@ class Options:
         """Whether it differs from its default."""
         return bool((value := getattr(self, option.name)) and value != option.default)
 
+    def arguments(self, **given: Any) -> list[str]:
+        """The command line for those that differ from their defaults. `given` holds values to show in their place."""
+        words = []
+        for option in filter(self.has, SCHEMA.values()):
+            if option.kind.words is bool:
+                words.append(option.flag)
+                continue
+            values = option.kind.to_words(given.get(option.name, getattr(self, option.name)))
+            words += [word for value in values for word in (option.flag, value)]
+        return words
+
     def __post_init__(self) -> None:
         for option in SCHEMA.values():
             if option.needs and self.has(option) and not self.has(SCHEMA[option.needs]):

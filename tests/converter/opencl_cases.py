@@ -12,6 +12,7 @@ import converter
 from converter.cli import main
 from converter.execution.loaded import DeviceError
 from midlevel_tosa.errors import Refusal
+from tests.converter.untraced import untraced
 
 EXAMPLE = Path(__file__).parents[2] / "models" / "examples" / "offload.lus"
 KERNEL = """// "Quoted", \\ é and ??/ must survive as a C string.
@@ -136,7 +137,7 @@ def test_check_says_when_there_is_no_body(tmp_path, capsys):
 def test_a_printed_program_keeps_its_kernels(tmp_path):
     files = converter.convert(written(tmp_path, PROGRAM.replace("__cldim 1;", BODY)), emit=["c", "lus"]).files()
     (tmp_path / "printed.lus").write_bytes(files["p.lus"])
-    assert converter.convert(tmp_path / "printed.lus", name="p", emit=["c", "lus"]).files() == files
+    assert untraced(converter.convert(tmp_path / "printed.lus", name="p", emit=["c", "lus"]).files()) == untraced(files)
 
 
 def test_the_c_interface_with_and_without_a_platform(tmp_path):

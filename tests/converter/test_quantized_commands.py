@@ -15,6 +15,7 @@ from converter.zoo.jobs import Job, Places, Result
 from converter.zoo.manifest import Entry
 from converter.zoo.verdict import failures
 from converter.zoo.worker import work
+from tests.converter.untraced import untraced
 
 RNG = np.random.default_rng(0)
 WEIGHTS = {"w": (5, 3, 3), "b": (5,), "v": (3, 5, 1), "c": (3,)}
@@ -154,7 +155,7 @@ def test_saved_ranges_serve_where_they_lie_and_outlast_a_float_conversion(folder
     assert "data.npy" in (folder / "m.d").read_text()
     before = {path.name: path.read_bytes() for path in (folder / "out").iterdir()}
     converter.convert("m.onnx", calibration="out/m.ranges", **options).save("out", depfile="m.d")
-    assert {path.name: path.read_bytes() for path in (folder / "out").iterdir()} == before
+    assert untraced({path.name: path.read_bytes() for path in (folder / "out").iterdir()}) == untraced(before)
     targets, _, needed = (folder / "m.d").read_text().partition(":")
     assert "m.ranges" in needed and "m.ranges" not in targets
     converter.convert("m.onnx", streaming=True).save("out")
@@ -176,7 +177,7 @@ def test_an_import_is_quantized_and_builds_again_from_its_ranges(folder, quantiz
     assert np.array_equal(converter.run(first, DATA[0, 0].T).outputs["y"], alone[:-1])
     first.save(folder / "out")
     (folder / "data.npy").unlink()
-    assert program("out/app.net.ranges").files() == first.files()
+    assert untraced(program("out/app.net.ranges").files()) == untraced(first.files())
     with pytest.raises(converter.Refusal, match=r"data\.npy"):
         program("data.npy")
 

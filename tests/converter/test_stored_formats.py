@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import converter
+from tests.converter.untraced import untraced
 
 ROOT = Path(__file__).parents[2]
 DATA = ROOT / "tests/data"
@@ -42,4 +43,6 @@ def test_a_stored_tuning_file_still_chooses_a_kernel(tmp_path):
     tuned = converter.convert(model, tuning=DATA / "tuning_format_1.json", **options)
     assert "holds 1 of 1 choices" in tuned.summary
     (tmp_path / "other.json").write_text((DATA / "tuning_format_1.json").read_text().replace("4x5", "4x3"))
-    assert tuned.files() != converter.convert(model, tuning=tmp_path / "other.json", **options).files()
+    assert untraced(tuned.files()) != untraced(
+        converter.convert(model, tuning=tmp_path / "other.json", **options).files()
+    )

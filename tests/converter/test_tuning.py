@@ -9,6 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import converter
 from converter.measurement import tuning
+from tests.converter.untraced import untraced
 
 
 def network(seed=0):
@@ -56,7 +57,7 @@ def test_the_file_gives_the_same_bytes_and_serves_other_models(tuned):
     for tune in (False, True):
         assert converter.convert(network(), tuning=path, tune=tune, emit="llvm").files() == conversion.files()
     assert path.read_bytes() == saved
-    assert converter.convert(network(), emit="llvm").files() != conversion.files()
+    assert untraced(converter.convert(network(), emit="llvm").files()) != untraced(conversion.files())
     other = converter.convert(network(seed=1), tuning=path, tune=True, emit="llvm")
     assert "0 not the default" not in other.summary and converter.check(other).passed
     assert "holds 0 of" in converter.convert(network(), tuning=path, target="cortex-m4").summary
@@ -70,9 +71,11 @@ def test_damaged_entries_are_ignored_and_tuned_again(tuned, junk, monkeypatch):
     section.update(dict.fromkeys([*section, *plain.compiled.program.candidates], junk))
     path.write_text(json.dumps(content))
     damaged = converter.convert(network(), tuning=path, emit="llvm")
-    assert damaged.files() == plain.files() and "stale or damaged" in damaged.summary
+    assert untraced(damaged.files()) == untraced(plain.files()) and "stale or damaged" in damaged.summary
     monkeypatch.setattr(tuning, "_meter_for", lambda _: meter([80]))
-    assert converter.convert(network(), tuning=path, tune=True, emit="llvm").files() == conversion.files()
+    assert untraced(converter.convert(network(), tuning=path, tune=True, emit="llvm").files()) == untraced(
+        conversion.files()
+    )
 
 
 @pytest.mark.parametrize("text", ["", "[1]", '{"format": 2, "targets": {}}', '{"format": 1, "name": "m"}'])

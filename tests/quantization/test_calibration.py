@@ -13,6 +13,7 @@ import soundfile
 import converter
 from converter import Refusal, cli
 from converter.options import UsageError
+from tests.converter.untraced import untraced
 from tests.frontends.onnx_support import floats, parse, reference
 from tests.quantization.support import snr, streamed
 
@@ -41,7 +42,9 @@ def test_the_data_and_its_saved_ranges_give_the_same_bytes(mode, tmp_path):
     first = quantized(quantize=mode, name="m")
     first.save(tmp_path)
     assert first.files() == quantized(quantize=mode, name="m").files()
-    assert first.files() == quantized(quantize=mode, name="m", calibration=tmp_path / "m.ranges").files()
+    assert untraced(first.files()) == untraced(
+        quantized(quantize=mode, name="m", calibration=tmp_path / "m.ranges").files()
+    )
     assert accuracy(GRU, first, UNSEEN) > 30
 
 

@@ -18,6 +18,7 @@ from reactive.lus.interpreter import ProgramInterpreter
 from reactive.lus.printer import to_text
 from reactive.lus.reading import parse
 from reactive.machine.lowering import to_machine
+from tests.converter.untraced import untraced
 from tests.reactive.paced import MASKED, random_program
 
 DATA = Path(__file__).parents[1] / "data"
@@ -43,7 +44,7 @@ def test_a_printed_model_gives_the_same_files(file, options, tmp_path):
     model = converter.convert(DATA / file, **common, **options)
     unwarned = json.dumps(model.manifest | {"warnings": []}, indent=2) + "\n"  # the text leaves nothing to guess
     expected = model.files() | {"m.json": unwarned.encode()}
-    assert converter.convert(written(model, tmp_path), **common).files() == expected
+    assert untraced(converter.convert(written(model, tmp_path), **common).files()) == untraced(expected)
 
 
 def test_a_printed_program_gives_the_same_files(tmp_path):
@@ -57,7 +58,7 @@ def test_a_printed_program_gives_the_same_files(tmp_path):
     )
     common = {"name": "m", "emit": ["c", "lus"], "target": "generic"}
     program = converter.convert(tmp_path / "p.lus", **common)
-    assert converter.convert(written(program, tmp_path), **common).files() == program.files()
+    assert untraced(converter.convert(written(program, tmp_path), **common).files()) == untraced(program.files())
 
 
 def test_check_takes_a_printed_model_with_a_flush(tmp_path):
