@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import frontends
@@ -69,7 +68,7 @@ def compile_model(source: Source, options: Options) -> Compiled:
         from frontends import lustre
 
         _require_program_options(options)
-        importer = Importer(options, Path(source).parent)
+        importer = Importer(options)
         cost = partial(node_cost, targets.resolve(options.target), policy_for(replace(options, choices={})))
         program = lustre.load(source, options.node, options.fix, importer, cost)
         compiled = compile_program(program, options, importer.half_weights)

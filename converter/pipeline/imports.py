@@ -23,26 +23,25 @@ _OPTIONS = {name: option for name, option in SCHEMA.items() if Place.IMPORT in o
 class Importer:
     outer: Options
     """Those of the whole conversion. Only they can allow a model's code to run."""
-    folder: Path = Path()
-    """The program's. Files that the options name start there."""
     half_weights: bool = False
     """Whether any model so far wants its weights stored in 16 bits."""
     quantized: dict[str, Quantized] = field(default_factory=dict)
 
-    def __call__(self, name: str, file: Path, keywords: Mapping[str, Any]) -> ModelNode:
+    def __call__(self, name: str, file: Path, keywords: Mapping[str, Any], folder: Path) -> ModelNode:
+        """Files that the options name start in `folder`, that of the Lustre file."""
         try:
-            return self._node(name, file, self._options(keywords))
+            return self._node(name, file, self._options(keywords, folder))
         except Refusal as refusal:
             refusal.problem, refusal.remedy = _respelt(refusal.problem, ""), _respelt(refusal.remedy)
             raise
 
-    def _options(self, keywords: Mapping[str, Any]) -> Options:
+    def _options(self, keywords: Mapping[str, Any], folder: Path) -> Options:
         for key, value in keywords.items():
             if key not in _OPTIONS:
                 raise Refusal(f"{key} is no option of an import", f"Use any of {', '.join(_OPTIONS)}.")
             if not _OPTIONS[key].kind.fits(value):
                 raise Refusal(f"{key} cannot be {value!r}", f"Give {_OPTIONS[key].kind.wanted}.")
-        placed = {key: _OPTIONS[key].kind.in_folder(self.folder, value) for key, value in keywords.items()}
+        placed = {key: _OPTIONS[key].kind.in_folder(folder, value) for key, value in keywords.items()}
         try:
             return replace(self.outer, fix={}).updated(placed)
         except Conflict as conflict:

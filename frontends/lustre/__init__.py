@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from frontends.lustre.elaboration import Importing, Module
+from frontends.lustre.elaboration import Importing, Modules
 from frontends.lustre.fixing import with_fixed
-from frontends.lustre.parser import parse
+from frontends.lustre.sources import Source, in_library, read_sources
 from frontends.lustre.syntax import NodeDeclaration, SourceError
 from midlevel_tosa.errors import Refusal
 from reactive.lus import MAX_OUTPUTS, Node, Program, reading
@@ -47,25 +47,39 @@ def read(
 ) -> Program:
     """The program whose main node is `node`, or the last one. Files that it names are relative to `file`.
 
-    Every declaration is checked, used or not. The inputs in `fixed` become constants, and `cost` weighs tasks whose
-    phases are open. Raises Refusal.
+    Every declaration is checked, used or not, but for generic nodes and the standard library. The inputs in `fixed`
+    become constants, and `cost` weighs tasks whose phases are open. Raises Refusal.
     """
-    declarations = parse(text, file)
-    nodes = {item.name: item for item in declarations if isinstance(item, NodeDeclaration)}
-    if not nodes:
-        raise Refusal("the file has no node", "Write one: node f(x: int) returns (y: int) let y = x; tel")
-    if node is not None and node not in nodes:
-        raise Refusal(f"there is no node {node}", f"Give --node one of {', '.join(nodes)}.")
-    module, main = Module(declarations, Path(file).parent, importing, cost), nodes[node or list(nodes)[-1]]
-    for item in declarations:
-        module.build(item.name)
+    source = read_sources(text, file)
+    modules, main = Modules(source, importing, cost), _main_node(source, node)
+    built: list[Node] = []
+    for own, module in modules.of.items():
+        for item in own.declarations.values():
+            is_node = isinstance(item, NodeDeclaration)
+            if not in_library(item.place) and not (isinstance(item, NodeDeclaration) and item.parameters):
+                result = module.build(item.name)
+                built += [result] if is_node else []
+    built.append(top := modules.of[source].build(main.name))
     if len(main.outputs) > MAX_OUTPUTS:
         problem = f"{main.name} has {len(main.outputs)} outputs, over the limit of {MAX_OUTPUTS}"
         raise SourceError(problem, "Put some of them in a tensor.", main.place)
-    built: list[Node] = [module.build(name) for name in nodes]
     called = {op.attrs["node"] for item in built for op in item.graph.ops if op.name == "lus.instance"}
-    for root in built:
+    for root in dict.fromkeys(built):
         if root not in called:  # the others are checked as its parts
             ordered(flatten(root))
-    program = Program.of(with_fixed(module.build(main.name), fixed or {}))
-    return replace(program, warnings=tuple(module.warnings))
+    program = Program.of(with_fixed(top, fixed or {}))
+    return replace(program, warnings=tuple(modules.warnings))
+
+
+def _main_node(source: Source, name: str | None) -> NodeDeclaration:
+    """Only `--node` chooses one that is included. A generic one runs with its defaults."""
+    nodes = [item for item in source.declarations.values() if isinstance(item, NodeDeclaration)]
+    if name is not None and (owner := source.owner(name)):
+        named = owner.declarations[name]
+        if isinstance(named, NodeDeclaration):
+            return named
+    if not nodes:
+        raise Refusal("the file has no node", "Write one: node f(x: int) returns (y: int) let y = x; tel")
+    if name is not None:
+        raise Refusal(f"there is no node {name}", f"Give --node one of {', '.join(item.name for item in nodes)}.")
+    return ([item for item in nodes if not item.parameters] or nodes)[-1]

@@ -1,19 +1,19 @@
 """Turns expressions into lus operations, and checks their types."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import numpy as np
 
-from frontends.lustre import multirate, operators
+from frontends.lustre import generics, multirate, operators, tables
 from frontends.lustre.functions import FUNCTIONS
 from frontends.lustre.kernels import Offloaded
-from frontends.lustre.scope import Scope
-from frontends.lustre.syntax import Expr
+from frontends.lustre.scope import Scope, Static
+from frontends.lustre.syntax import Expr, NodeDeclaration
 from frontends.lustre.typing_rules import alike, fitted, mistyped, require_kind, same, spelled, whole
-from midlevel_tosa.errors import Refusal
-from midlevel_tosa.ir import BOOL, F32, I32, I64, Array, Value
+from midlevel_tosa.errors import Place, Refusal
+from midlevel_tosa.ir import BOOL, F32, I32, I64, Array, TensorType, Value
 from midlevel_tosa.ops.control import CONDITION
 from midlevel_tosa.ops.pointwise import LOGICAL, NUMBER
 from reactive.lus import Node
@@ -23,9 +23,14 @@ from reactive.lus.words import PeriodicWord
 class Globals(Protocol):
     """What a file declares."""
 
-    def constant(self, name: str) -> Array: ...
+    def constant(self, name: str) -> Static: ...
 
-    def node(self, name: str) -> Node | None: ...
+    def text(self, name: str) -> str | None: ...
+
+    def node(self, name: str) -> Node | NodeDeclaration | None:
+        """A generic node stays a declaration."""
+
+    def instance(self, name: str, bound: generics.Bindings, call: Place) -> Node: ...
 
     def kernel(self, name: str) -> Offloaded: ...
 
@@ -38,7 +43,26 @@ class Expressions(Scope):
     def __init__(self, globals: Globals) -> None:
         super().__init__()
         self.globals = globals
+        self.local: Callable[[str], Static | TensorType | None] = lambda name: None
+        """Looks up the node's parameters, constants and types."""
+        self.is_generic = False
         self._words: dict[PeriodicWord, Value] = {}
+
+    def text(self, expr: Expr) -> str | None:
+        if expr.kind == "name" and expr.text not in self.variables:
+            value = self.local(expr.text)
+            return self.globals.text(expr.text) if value is None else value if isinstance(value, str) else None
+        if expr.kind == "if" and _may_be_text(expr):
+            test = self.one(as_word(expr.operands[0]))
+            if (side := self._chosen(test, *expr.operands[1:])) is not None:
+                return self.text(side)
+        return super().text(expr)
+
+    def _chosen(self, test: Value, chosen: Expr, other: Expr) -> Expr | None:
+        """The only side of an `if` that is built, where a generic node's parameters decide it."""
+        if not self.is_generic or test.type != CONDITION or test.constant is None:
+            return None
+        return chosen if test.constant else other
 
     def condition(self, expr: Expr) -> Value:
         with self.at(expr.place):
@@ -76,7 +100,13 @@ class Expressions(Scope):
         raise mistyped("a text is no value", 'To read a tensor, write load("file.npy").')
 
     def _name(self, expr: Expr) -> Value:
-        return self.variables.get(expr.text) or self.b.const(self.globals.constant(expr.text))
+        if expr.text in self.variables:
+            return self.variables[expr.text]
+        if (value := self.local(expr.text)) is None or isinstance(value, TensorType):
+            value = self.globals.constant(expr.text)
+        if isinstance(value, str):
+            raise mistyped(f"{expr.text} is a text, which is no value", "Compare it, or pass it on by name.")
+        return self.b.const(value)
 
     def _tuple(self, expr: Expr, *parts: Expr) -> list[Value]:
         if (word := as_word(expr)).text.startswith(("(00", "(01")):  # no number is written so
@@ -119,6 +149,8 @@ class Expressions(Scope):
         b, symbol = self.b, expr.text
         if symbol in ("and", "or", "xor", "=>"):
             left, right = as_word(left), as_word(right)
+        if symbol in ("=", "<>") and any(isinstance(x, str) for x in (self.text(left), self.text(right))):
+            return b.const((self.text(left) == self.text(right)) == (symbol == "="), BOOL)
         if symbol not in ("fby", "->"):
             return operators.infix(b, symbol, self.one(left), self.one(right))
         what = f"`{symbol}`"
@@ -135,6 +167,8 @@ class Expressions(Scope):
 
     def _if(self, expr: Expr, condition: Expr, chosen: Expr, other: Expr) -> list[Value]:
         b, test = self.b, require_kind(self.one(as_word(condition)), LOGICAL, "the condition of `if`")
+        if side := self._chosen(test, chosen, other):
+            return self.values(side)
         return [b.pointwise("select", test, *alike(b, pair, "`if`")) for pair in self.pairs(chosen, other, "`if`")]
 
     def _when(self, expr: Expr, operand: Expr, condition: Expr) -> list[Value]:
@@ -151,21 +185,25 @@ class Expressions(Scope):
         return [b.merge(clock, *same(b, pair, "`merge`")) for pair in self.pairs(chosen, other, "`merge`")]
 
     def _call(self, expr: Expr, *operands: Expr) -> Value | Sequence[Value]:
-        if node := self.globals.node(expr.text):
-            return self.b.instance(node, self._arguments(node, self.all(operands)))
+        if self.globals.node(expr.text):
+            node, given = self._callee(expr, operands)
+            return self.b.instance(node, self._arguments(node, given))
+        if expr.text in tables.TABLES:
+            arguments = [self.static(x, f"an argument of {expr.text}") for x in operands]
+            return tables.computed(self.b, expr.text, arguments)
         if expr.text == "load" and [operand.kind for operand in operands] == ["string"]:
             return self.b.const(self.globals.load(operands[0].text))
         if expr.text in multirate.CALLS:
             return self._rate(expr, *operands)
         if expr.text not in FUNCTIONS:
             raise Refusal(f"there is no node or function {expr.text}", "Declare it, or see docs/lustre.md.")
-        function, arguments = FUNCTIONS[expr.text], self.all(operands)
+        function, given = FUNCTIONS[expr.text], self.all(operands)
         try:
-            inspect.signature(function).bind(self.b, *arguments)
+            inspect.signature(function).bind(self.b, *given)
         except TypeError:
             names = ", ".join(list(inspect.signature(function).parameters)[1:])
-            raise mistyped(f"{expr.text} cannot take {len(arguments)} values", f"Write {expr.text}({names}).") from None
-        return function(self.b, *arguments)
+            raise mistyped(f"{expr.text} cannot take {len(given)} values", f"Write {expr.text}({names}).") from None
+        return function(self.b, *given)
 
     def _offload(self, expr: Expr, *parts: Expr) -> list[Value]:
         *given, call = parts
@@ -174,11 +212,11 @@ class Expressions(Scope):
         return self.b.instance(node, self._arguments(node, self.all(call.operands)))
 
     def _reset(self, expr: Expr, call: Expr, condition: Expr) -> list[Value]:
-        node = self._node(call, "reset")
-        return self.b.instance(node, self._arguments(node, self.all(call.operands)), self.condition(condition))
+        node, given = self._callee(call, call.operands, "reset")
+        return self.b.instance(node, self._arguments(node, given), self.condition(condition))
 
     def _condact(self, expr: Expr, condition: Expr, name: Expr, *operands: Expr) -> list[Value]:
-        b, node, clock, given = self.b, self._node(name, "condact"), self.condition(condition), self.all(operands)
+        b, clock, (node, given) = self.b, self.condition(condition), self._callee(name, operands, "condact")
         inputs, outputs = len(node.graph.arguments), len(node.graph.results)
         if len(given) != inputs + outputs:
             problem = f"condact has {len(given)} values for {node.name}"
@@ -191,11 +229,17 @@ class Expressions(Scope):
             b.feed(held, results[-1])
         return results
 
-    def _node(self, name: Expr, what: str) -> Node:
+    def _callee(self, name: Expr, operands: Sequence[Expr], what: str = "") -> tuple[Node, list[Value]]:
+        """The node, made for this call if it is generic, and the values of the operands that are streams."""
         with self.at(name.place):
-            if node := self.globals.node(name.text):
-                return node
-            raise Refusal(f"`{what}` needs a node, and there is none named {name.text}", "Declare it as a node.")
+            if not (node := self.globals.node(name.text)):
+                raise Refusal(f"`{what}` needs a node, and there is none named {name.text}", "Declare it as a node.")
+            if isinstance(node, Node):
+                return node, self.all(operands)
+            streams, named = generics.split_arguments(self, node, operands)
+            given = self.all(streams)
+            bound = generics.inferred(node, given[: len(node.inputs)] if what == "condact" else given, named)
+            return self.globals.instance(name.text, bound, name.place), given
 
     def _arguments(self, node: Node, given: list[Value]) -> list[Value]:
         wanted = node.graph.arguments
@@ -204,6 +248,10 @@ class Expressions(Scope):
             raise mistyped(f"{node.name} cannot take {len(given)} values", f"Its inputs are ({inputs}).")
         pairs = zip(given, wanted, strict=True)
         return [fitted(self.b, x, port.type, f"the input {port.name} of {node.name}") for x, port in pairs]
+
+
+def _may_be_text(expr: Expr) -> bool:
+    return expr.kind in ("name", "string") or (expr.kind == "if" and any(map(_may_be_text, expr.operands[1:])))
 
 
 def as_word(expr: Expr) -> Expr:

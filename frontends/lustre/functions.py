@@ -146,6 +146,12 @@ def _matmul(b: NodeBuilder, x: Value, y: Value) -> Value:
 
 
 @_function
+def _size(b: NodeBuilder, x: Value, axis: Value | None = None) -> Value:
+    """A constant, also for a stream."""
+    return b.const(x.type.size if axis is None else x.type.static_shape[_axis(b, x, axis)], I32)
+
+
+@_function
 def _range(b: NodeBuilder, count: Value) -> Value:
     length = whole(b, count, "the length", 1)
     check_tensor((length,))

@@ -1,5 +1,6 @@
 """From text to the syntax tree."""
 
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -10,7 +11,7 @@ from frontends.lustre.syntax import Declaration, Expr, SourceError
 from midlevel_tosa.errors import Place
 
 _MAX_SUGGESTED = 6
-_TERMINALS = {"NAME": "a name", "STRING": "a text in quotes", "$END": "the end of the file"}
+_TERMINALS = {"NAME": "a name", "STRING": "a text in quotes", "INCLUDE": "`include`", "$END": "the end of the file"}
 
 
 @cache
@@ -18,7 +19,7 @@ def _parser() -> Lark:
     return Lark.open("lustre.lark", __file__, parser="lalr", lexer="basic", propagate_positions=True)
 
 
-def parse(text: str, file: str) -> list[Declaration]:
+def parse(text: str, file: str) -> list[Declaration | syntax.Include]:
     reader = _Reader(text, file)
     try:
         tree = _parser().parse(text)
@@ -56,8 +57,20 @@ class _Reader:
         match str(tree.data), parts:
             case "start" | "equations", _:
                 return parts
-            case "inputs" | "variables" | "locals", _:
-                return [variable for group in parts for variable in group]
+            case "inputs" | "variables" | "locals" | "node_inputs" | "node_locals", _:
+                return [item for part in parts for item in (part if isinstance(part, list) else [part])]
+            case "parameters", [names, type, default]:
+                return [syntax.Parameter(name.text, name.place, type, default) for name in names]
+            case "type_parameters", [names]:
+                return [syntax.Parameter(name.text, name.place, is_type=True) for name in names]
+            case "include", [_, path]:
+                return syntax.Include(path[1:-1], self.place(path))
+            case "assertion", [call]:
+                return syntax.Equation((), call)
+            case "node", [name, inputs, outputs, declared, equations]:
+                (inputs, parameters), (variables, definitions) = _variables_first(inputs), _variables_first(declared)
+                head = str(name), self.place(name), inputs, outputs
+                return syntax.NodeDeclaration(*head, variables, equations, parameters, definitions)
             case "names", _:
                 return tuple(Expr("name", self.place(name), text=str(name)) for name in parts)
             case "group", [names, type, clock]:
@@ -73,7 +86,7 @@ class _Reader:
                 return Expr("rate", self.place(operator), tuple(x for x in parts if x is not operator), str(operator))
             case "equation", _:
                 return syntax.Equation(*parts)
-            case "node" | "external" | "constant" | "alias" as kind, [name, *rest]:
+            case "external" | "constant" | "alias" as kind, [name, *rest]:
                 return _DECLARATIONS[kind](str(name), self.place(name), *rest)
             case "launch" | "meaning", _:
                 return parts
@@ -99,7 +112,7 @@ class _Reader:
             case "binary", [left, operator, right]:
                 return Expr("binary", self.place(operator), (left, right), str(operator))
             case "tuple", [only] if only.kind != "int":  # a number's brackets may make it a periodic word
-                return only
+                return replace(only, bracketed=True)
         return Expr(str(tree.data), self.place(tree.meta), tuple(parts))
 
     def settings(self, pairs: list[tuple[Token, Any]]) -> dict[str, Any]:
@@ -112,11 +125,15 @@ class _Reader:
 
 
 _DECLARATIONS: dict[str, Any] = {
-    "node": syntax.NodeDeclaration,
     "external": syntax.External,
     "constant": syntax.Constant,
     "alias": syntax.Alias,
 }
+
+
+def _variables_first(items: list[Any]) -> tuple[list[syntax.Variable], list[Any]]:
+    variables = [x for x in items if isinstance(x, syntax.Variable)]
+    return variables, [x for x in items if not isinstance(x, syntax.Variable)]
 
 
 def _setting(item: Any) -> Any:

@@ -3,12 +3,16 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import TypeAlias
 
 from frontends.lustre.syntax import Expr
-from frontends.lustre.typing_rules import mistyped, whole
+from frontends.lustre.typing_rules import known, mistyped, whole
 from midlevel_tosa.errors import InvalidOperation, Place
-from midlevel_tosa.ir import Value
+from midlevel_tosa.ir import Array, Value
 from reactive.lus import NodeBuilder
+
+Static: TypeAlias = Array | str
+"""A value at compile time. A text exists only then."""
 
 
 class Scope:
@@ -43,6 +47,14 @@ class Scope:
 
     def all(self, exprs: Sequence[Expr]) -> list[Value]:
         return [value for expr in exprs for value in self.values(expr)]
+
+    def text(self, expr: Expr) -> str | None:
+        """The text that the expression stands for, if it is one."""
+        return expr.text if expr.kind == "string" else None
+
+    def static(self, expr: Expr, what: str) -> Static:
+        with self.at(expr.place):
+            return known(self.b, self.one(expr), what) if (text := self.text(expr)) is None else text
 
     def number(self, expr: Expr, what: str, least: int | None = None) -> int:
         with self.at(expr.place):

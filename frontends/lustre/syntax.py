@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from midlevel_tosa.errors import Location, Place, Refusal
@@ -23,6 +23,7 @@ class Expr:
     place: Place
     operands: tuple[Expr, ...] = ()
     text: str = ""
+    bracketed: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,20 +41,35 @@ class Variable:
 
 @dataclass(frozen=True)
 class Equation:
-    """A latency bound has no targets."""
+    """A latency bound and an assertion have no targets."""
 
     targets: tuple[Expr, ...]
     value: Expr
 
 
 @dataclass(frozen=True)
+class Parameter:
+    """A `const` or a `type` among a node's inputs."""
+
+    name: str
+    place: Place
+    type: Expr | None = None
+    default: Expr | None = None
+    is_type: bool = False
+
+
+@dataclass(frozen=True)
 class NodeDeclaration:
+    """It is generic if it has parameters. `definitions` are its own constants and types."""
+
     name: str
     place: Place
     inputs: list[Variable]
     outputs: list[Variable]
     locals: list[Variable]
     equations: list[Equation]
+    parameters: list[Parameter] = field(default_factory=list)
+    definitions: list[Constant | Alias] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -101,6 +117,12 @@ class Alias:
     name: str
     place: Place
     type: Expr
+
+
+@dataclass(frozen=True)
+class Include:
+    path: str
+    place: Place
 
 
 Declaration: TypeAlias = NodeDeclaration | Kernel | External | Import | Constant | Alias

@@ -119,7 +119,7 @@ def looking_ahead(folder):
 @needs_board("cortex-m4")
 def test_a_model_in_a_node_runs_within_three_percent_of_the_model_alone(file, tmp_path):
     path = DATA / file if file else looking_ahead(tmp_path)
-    graph = Importer(Options())("m", path, {"streaming": True}).graph
+    graph = Importer(Options())("m", path, {"streaming": True}, path.parent).graph
     names = [f"y{i}" for i in range(len(graph.results))]
     outputs = "; ".join(f"{name}: {spelled(y.type)}" for name, y in zip(names, graph.results, strict=True))
     nodes = f"node f(x: {spelled(graph.arguments[0].type)}) returns ({outputs}) let ({', '.join(names)}) = m(x); tel"
