@@ -67,6 +67,7 @@ def _path_option(flag: str, path: Path, what: str) -> Any:
 
 def _run(
     action: Callable[["Conversion"], Outcome],
+    if_refused: dict[str, Any],
     model: Annotated[
         Path,
         Argument(
@@ -82,14 +83,22 @@ def _run(
     ] = False,
     **words: Any,
 ) -> None:
-    """Converts the model, hands it to `action` and reports. `words` are those given for the schema's options."""
+    """Converts the model, hands it to `action` and reports. `words` are those given for the schema's options.
+
+    `if_refused` holds further options, for a model that does not convert without them.
+    """
     try:
         if report_file:
             from converter import report
 
             report.require_writable(report_file)
         keywords = {name: SCHEMA[name].kind.from_words(given) for name, given in words.items() if given is not None}
-        conversion = converter.convert(model, **keywords)
+        try:
+            conversion = converter.convert(model, **keywords)
+        except converter.Refusal:
+            if not if_refused:
+                raise
+            conversion = converter.convert(model, **keywords, **if_refused)
         result = {"manifest": conversion.manifest, "summary": conversion.summary}
         outcome = action(conversion)
         warnings = [*conversion.warnings, *outcome.warnings]
@@ -139,14 +148,19 @@ def _parameter(name: str) -> inspect.Parameter:
 
 
 def _command(action: Callable[..., Outcome]) -> typer.Typer:
-    """A command with the options of `action`, whose first parameter is the conversion, and the shared ones."""
+    """A command with the options of `action`, whose first parameter is the conversion, and the shared ones.
+
+    One of its own stands in for a shared one of that name, and reaches the conversion only as a last resort.
+    """
     _, *own = inspect.signature(action).parameters.values()
-    _, model, *shared, _ = inspect.signature(_run).parameters.values()
+    _, _, model, *shared, _ = inspect.signature(_run).parameters.values()
 
     def command(**values: Any) -> None:
-        _run(functools.partial(action, **{option.name: values.pop(option.name) for option in own}), **values)
+        given = {option.name: values.pop(option.name) for option in own}
+        if_refused = {name: value for name, value in given.items() if name in SCHEMA and value}
+        _run(functools.partial(action, **given), if_refused, **values)
 
-    parameters = [model, *own, *map(_parameter, SCHEMA), *shared]
+    parameters = [model, *own, *(_parameter(name) for name in SCHEMA if name not in [x.name for x in own]), *shared]
     command.__dict__["__signature__"] = inspect.Signature(parameters)
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -224,7 +238,7 @@ def _run_on_data(
     output: Annotated[
         Path | None, Option("-o", "--output", metavar="FILE", help=".npy, .npz or .wav. By default, NAME_outputs.npz.")
     ] = None,
-    only: Annotated[str | None, Option(metavar="OUTPUT", help="Save only this output.")] = None,
+    only: Annotated[Texts, Option(metavar="OUTPUT", help="Save only this output. Repeatable.")] = None,
     dequantize: Annotated[bool, Option("--dequantize", help="Save quantized outputs as real values.")] = False,
     rate: Annotated[int | None, Option(min=1, metavar="HZ", help="The sample rate of a .wav output.")] = None,
 ) -> Outcome:
@@ -234,7 +248,7 @@ def _run_on_data(
     output = output or Path(f"{conversion.name}_outputs.npz")
     suffix_of(output)  # before a long run
     result = converter.run(conversion, _inputs(conversion, files) or (), dequantize=dequantize)
-    path = result.save(output, only=only, rate=rate)
+    path = result.save(output, only=only or None, rate=rate)
     return Outcome(f"{result}\nWrote {path}", {"run": result.to_json(), "files": [str(path)]})
 
 

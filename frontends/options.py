@@ -17,6 +17,11 @@ class ImportOptions:
     """--time-axis. The key None stands for any input."""
     state_inputs: tuple[str, ...] = ()
     """The inputs that --state feeds. Their free dimensions are 1."""
+    state_outputs: tuple[str, ...] = ()
+    """The outputs that --state feeds back."""
+    no_state: bool = False
+    only: tuple[str, ...] = ()
+    """--only. An importer may leave out the other outputs."""
     allow_code: bool = False
     """--allow-code. Whether code that the file holds may run."""
     custom_objects: tuple[str | Mapping[str, object], ...] = ()

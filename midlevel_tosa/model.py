@@ -67,3 +67,4 @@ class Model:
     warnings: list[str] = field(default_factory=list)  # what the import had to guess; --strict fails on these
     free_axes: dict[str, int] = field(default_factory=dict)  # by input: the axis that the file leaves unbounded
     shortest: Shortest = field(default_factory=Shortest)  # the graph may differ from the file on shorter streams
+    omitted: dict[int, str] = field(default_factory=dict)  # by position: the file's outputs that were not imported

@@ -47,15 +47,19 @@ class RunResult:
     def ticks(self) -> int:
         return sum(map(len, self._data.streams))
 
-    def save(self, path: str | os.PathLike[str], *, only: str | None = None, rate: int | None = None) -> Path:
-        """Writes a .npz of all outputs, or a .npy or .wav of one. `only` picks it, and `rate` is a WAV file's."""
+    def save(
+        self, path: str | os.PathLike[str], *, only: str | Sequence[str] | None = None, rate: int | None = None
+    ) -> Path:
+        """Writes a .npz of all outputs, or a .npy or .wav of one. `only` chooses, and `rate` is a WAV file's."""
         path, listed = Path(path), ", ".join(map(repr, self.outputs))
         suffix = suffix_of(path)
         outputs = self.outputs
         if only is not None:
-            if (index := port_index([port.port for port in self._ports], only)) is None:
-                raise UsageError(f"--only {only!r} names no output. The outputs are {listed}.")
-            outputs = dict([[*outputs.items()][index]])
+            ports = [port.port for port in self._ports]
+            found = {name: port_index(ports, name) for name in ([only] if isinstance(only, str) else only)}
+            for name in (name for name, index in found.items() if index is None):
+                raise UsageError(f"--only {name!r} names no output. The outputs are {listed}.")
+            outputs = dict(item for index, item in enumerate(outputs.items()) if index in found.values())
         if suffix == ".npz":
             content = recordings.npz_bytes(outputs)
         elif len(outputs) != 1:

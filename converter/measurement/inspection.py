@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from converter.pipeline.selecting import imported_part
 from converter.result import Conversion
 from midlevel_tosa.cost import op_macs
 from midlevel_tosa.dims import at
@@ -72,7 +73,7 @@ def inspect(conversion: Conversion) -> Inspection:
 
 
 def _layers(conversion: Conversion) -> list[Layer]:
-    machine, model = conversion.compiled.machine, conversion.compiled.imported
+    machine, model = conversion.compiled.machine, imported_part(conversion.compiled)
     stepped, counted = _by_layer(machine.step.ops), set[Value]()
     marked: defaultdict[Location, list[Value]] = defaultdict(list)
     for result in model.layers if model else ():

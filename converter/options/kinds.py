@@ -267,6 +267,13 @@ def _print_ir(pass_name: str, text: str) -> None:
 
 FLAG = Kind("true or false", _is(bool), lambda flag, value: bool(value), bool)
 TEXT = Kind("a name in quotes", _is(str))
+NAMES = Kind(
+    "a name in quotes, or a list",
+    _either(_is(str), _list_of(_is(str))),
+    lambda flag, names: (names,) if isinstance(names, str) else tuple(names),
+    _Words,
+    to_words=spelling.unordered,
+)
 IDENTIFIER = Kind("a name in quotes", _is(str), lambda flag, text: text and identifier(text))
 SECTION = Kind("a section's name", _is(str), _section)
 SIZE = Kind('bytes, or a size such as "64K"', lambda value: bool(_size(value)), parse_size)

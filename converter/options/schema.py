@@ -193,6 +193,13 @@ class Options:
         "Which [signature](formats.md#signatures) of a TFLite file or SavedModel to convert",
         _MODEL,
     )
+    only: tuple[str, ...] = _option(
+        (),
+        kinds.NAMES,
+        "OUTPUT",
+        "Repeatable: [keeps these outputs](usage.md#leaving-outputs-out), and drops all that only the others need",
+        _MODEL,
+    )
     input_shape: dict[str, tuple[int | str, ...]] = _option(
         dict,
         kinds.SHAPES,

@@ -18,6 +18,7 @@ from converter.pipeline.compiled import Compiled
 from converter.pipeline.fitting import fit
 from converter.pipeline.imports import Importer
 from converter.pipeline.passes import Unit
+from converter.pipeline.selecting import with_outputs
 from converter.pipeline.views import import_options, policy_for
 from converter.pipeline.watching import watch
 from midlevel_tosa.model import Model
@@ -45,7 +46,9 @@ def is_program(source: Source) -> bool:
 
 def _require_program_options(options: Options) -> None:
     for option in SCHEMA.values():
-        if Place.IMPORT in option.places and options.has(option) and option.name != "fix":  # a node has inputs too
+        if (
+            Place.IMPORT in option.places and options.has(option) and option.name not in ("fix", "only")
+        ):  # a node has ports
             raise UsageError(
                 f"{option.flag} has no meaning for a Lustre program. A model's options follow its `import`."
             )
@@ -71,6 +74,7 @@ def compile_model(source: Source, options: Options) -> Compiled:
         importer = Importer(options)
         cost = partial(node_cost, targets.resolve(options.target), policy_for(replace(options, choices={})))
         program = lustre.load(source, options.node, options.fix, importer, cost)
+        program = with_outputs(program, options.only) if options.only else program
         compiled = compile_program(program, options, importer.half_weights)
         return _fitted(replace(compiled, quantized_imports=importer.quantized), options)
     if options.node:

@@ -60,6 +60,12 @@ class Compiled:
     def warnings(self) -> list[str]:
         return [*self.model.warnings, *self.streamed.program.warnings, *self.streamed.plan.warnings]
 
+    @property
+    def dropped_outputs(self) -> set[str]:
+        """The source model's outputs that --only has left out."""
+        source = self.imported or self.model
+        return {*source.omitted.values(), *(x.name for x in source.outputs)} - {x.name for x in self.model.outputs}
+
     @cached_property
     def work(self) -> Work:
         return work_of(self.machine, self.streamed.plan)

@@ -43,7 +43,7 @@ class Importer:
                 raise Refusal(f"{key} cannot be {value!r}", f"Give {_OPTIONS[key].kind.wanted}.")
         placed = {key: _OPTIONS[key].kind.in_folder(folder, value) for key, value in keywords.items()}
         try:
-            return replace(self.outer, fix={}).updated(placed)
+            return replace(self.outer, fix={}, only=()).updated(placed)
         except Conflict as conflict:
             raise Refusal(_respelt(conflict.problem, ""), conflict.remedy) from None
         except UsageError as error:

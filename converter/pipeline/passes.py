@@ -15,6 +15,7 @@ from converter.pipeline.compiled import Quantized
 from converter.pipeline.pruning import pruned
 from converter.pipeline.views import stream_options
 from converter.pipeline.watching import watch
+from frontends.outputs import named
 from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import Graph
 from midlevel_tosa.model import Model
@@ -32,6 +33,7 @@ from reactive.machine import Machine
 from reactive.machine.lowering import to_machine
 from reactive.rings import Room, shifts_to_rings
 from reactive.streaming import Mode, Streamed, to_program
+from reactive.streaming.selection import Selection, select
 from reactive.sync.ir import Func
 from reactive.sync.periods import timed_outputs
 
@@ -46,6 +48,7 @@ class Unit:
     narrowed: int = 0
     quantized: Quantized | None = None
     shifting: Streamed | None = None
+    selection: Selection | None = None
     streamed: Streamed = field(init=False)
     machine: Machine = field(init=False)
     automaton: Func = field(init=False)
@@ -77,6 +80,13 @@ def _recur(unit: Unit) -> Model:
     return unit.rewritten(to_recurrent(unit.model.graph, overlapping=bool(unit.options.hop)))
 
 
+def _select(unit: Unit) -> Model:
+    """A value that is no longer an output may now be folded away."""
+    unit.selection = select(unit.model, named(unit.model.outputs, unit.options.only), stream_options(unit.options))
+    unit.model = unit.selection.model
+    return unit.rewritten(optimize(unit.model.graph))
+
+
 def _hoisting_pays(unit: Unit) -> object:
     """Overlapping windows share the products. A stream has only one frame at a time to multiply.
 
@@ -98,7 +108,8 @@ def _narrow(unit: Unit) -> Model:
 
 
 def _stream(unit: Unit) -> Streamed:
-    unit.streamed = to_program(unit.model, stream_options(unit.options))
+    stream = unit.selection.streamed if unit.selection else to_program
+    unit.streamed = stream(unit.model, stream_options(unit.options))
     return unit.streamed
 
 
@@ -203,6 +214,7 @@ PASSES = (
     Pass("recur", _recur, lambda unit: unit.options.streaming),
     Pass("angles", _on_graph(exact_angles), _streams_sines),
     Pass("optimize", _on_graph(optimize)),
+    Pass("select", _select, lambda unit: unit.options.only),
     Pass("hoist", _on_graph(hoist_from_scans), _hoisting_pays),
     Pass("narrow", _narrow, lambda unit: unit.options.weights != "float32"),
     Pass("stream", _stream),

@@ -22,6 +22,7 @@ def import_options(options: Options) -> ImportOptions:
         fixed=options.fix,
         time_axes=options.time_axis,
         state_inputs=tuple(options.state),
+        state_outputs=tuple(options.state.values()),
         **_namesakes(ImportOptions, options),
     )
 

@@ -11,6 +11,7 @@ from converter.artifacts.bundle import naming_file
 from converter.execution.runners import runners_for
 from converter.execution.signals import Inputs
 from converter.pipeline import compile_imported
+from converter.pipeline.selecting import imported_part
 from converter.result import Conversion
 from converter.validation.comparing import difference, expectation, given_frames
 from converter.validation.quantized import typical_workload
@@ -67,7 +68,7 @@ def _result_errors(conversion: Conversion, trials: Sequence[Trial], seed: int) -
     model = conversion.compiled.imported
     if model is None or (room := MAX_OUTPUTS - len(conversion.compiled.machine.outputs)) < 1:
         return
-    results = _computed_results(model)
+    results = _computed_results(imported_part(conversion.compiled) or model)
     for start in range(0, len(results), room):
         batch = results[start : start + room]
         reference = reference_for(conversion, taps=[result.key for result in batch])
@@ -116,8 +117,10 @@ def _tapped(conversion: Conversion, model: Model, results: list[LayerResult]) ->
     values = [*model.graph.results[:count], *(x.value for x in results), *model.graph.results[count:]]
     graph = Graph(model.graph.arguments, _in_order(values), values)
     model = replace(model, graph=graph, outputs=[*model.outputs, *(Port(tap_name(x.key)) for x in results)])
-    pairs = dict(old.streamed.plan.state_pairs)  # a further output must not be taken for state
-    options = replace(conversion.options, state=pairs, no_state=True, self_test=False)
+    plan, only = old.streamed.plan, conversion.options.only
+    pairs = dict(plan.state_pairs + plan.dropped_pairs)  # a further output must not be taken for state
+    only = only and (*only, *(port.name for port in model.outputs[count:]))
+    options = replace(conversion.options, state=pairs, no_state=True, self_test=False, only=only)
     options = replace(options, max_ram=None, max_flash=None)
     try:
         new = compile_imported(model, options)

@@ -204,8 +204,8 @@ def variety(trials: Sequence[Trial], names: Sequence[str] = ()) -> float:
 def _trial(conversion: Conversion, reference: Reference, blocks: list[Stream]) -> Trial:
     """Calls the source model from its initial state, with explicit state fed back from zeros."""
     compiled = conversion.compiled
-    model, plan = compiled.model, compiled.streamed.plan
-    pairs = dict(plan.state_pairs)
+    model, plan, dropped = compiled.imported or compiled.model, compiled.streamed.plan, compiled.dropped_outputs
+    pairs = dict(plan.state_pairs + plan.dropped_pairs)
     state = {
         port.name: np.full(resolve(argument.shape, 0), port.zero_point or 0, argument.dtype)
         for port, argument in zip(model.inputs, model.graph.arguments, strict=False)
@@ -219,8 +219,8 @@ def _trial(conversion: Conversion, reference: Reference, blocks: list[Stream]) -
         for name in (plan.caches.keys() - pairs.keys()) if calls else ():
             inputs[name] = np.concatenate([calls[-1].feed[name], inputs[name]], plan.caches[name])
         results = reference.call(inputs | state)
-        calls.append(Call(inputs | state, results))
-        state = {name: _as_input(model, results[output], output, name) for name, output in pairs.items()}
+        calls.append(Call(inputs | state, {name: y for name, y in results.items() if name not in dropped}))
+        state |= {name: _as_input(model, results[new], new, name) for name, new in pairs.items() if new in results}
     if isinstance(reference, TickInterpreter):
         calls += [Call(calls[-1].feed, results) for results in reference.flush()]
     return Trial(blocks, calls)

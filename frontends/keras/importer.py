@@ -1,6 +1,7 @@
 """Walks Sequential and functional models, and lowers their layers."""
 
 from collections import defaultdict
+from dataclasses import replace
 from graphlib import TopologicalSorter
 from typing import Any
 
@@ -27,6 +28,7 @@ from frontends.keras.layer import (
 from frontends.keras.provenance import ACTIVATIONS, MODELS, Origin, function_of
 from frontends.layers.tensors import convert
 from frontends.options import ImportOptions
+from frontends.outputs import importable
 from midlevel_tosa import limits
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.errors import Refusal, require
@@ -44,20 +46,45 @@ def supported() -> list[str]:
 def import_model(model: Layer, options: ImportOptions, is_live: bool = False) -> Model:
     """`is_live`: the file was saved just now, from a model that is known to have no code of its own."""
     try:
-        _check_policies(model)
-        _check_origins(model, options)
-        _check_layers(model)
-        limits.check_expansion(model, lambda layer: (1, [x for x in layer.children for _ in x.nodes or [None]]))
-        layers = _input_layers(model)
-        keys = _keys(model.config.get("input_layers"), [layer.name for layer in layers])
-        declared = [_declared(layer, keys.get(layer.name)) for layer in layers]
-        return inputs.resolve(
-            declared,
-            options,
-            lambda binding: _build(model, binding, keys, States(streaming=options.streaming, is_live=is_live)),
-        )
+        if not options.only or model.kind not in MODELS or model.kind == "Sequential":
+            return _imported(model, options, is_live)
+        references = flatten(decode(model.config["output_layers"]))
+        ports = [Port(name) for name in _output_names(model, len(references))]
+
+        def attempt(kept: list[int]) -> Model:
+            part = model if len(kept) == len(ports) else _with_outputs(model, [references[index] for index in kept])
+            return replace(_imported(part, options, is_live), outputs=[ports[index] for index in kept])
+
+        return importable(ports, options, attempt)
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise NeedsTensorFlow(f"the model's description has a form that is not supported ({error!r})", TRACE) from error
+
+
+def _with_outputs(model: Layer, outputs: list[Reference]) -> Layer:
+    """A functional model without the layers that only its other outputs need."""
+    layers, needed = {layer.name: layer for layer in model.children}, set()
+    waiting = [*outputs, *flatten(decode(model.config["input_layers"]))]
+    while waiting:
+        if (name := waiting.pop().layer) not in needed:
+            needed.add(name)
+            waiting += [x for node in layers[name].nodes for x in flatten(arguments(node)) if isinstance(x, Reference)]
+    config = model.config | {"output_layers": [[x.layer, x.node, x.output] for x in outputs]}
+    return replace(model, config=config, children=[layer for layer in model.children if layer.name in needed])
+
+
+def _imported(model: Layer, options: ImportOptions, is_live: bool) -> Model:
+    _check_policies(model)
+    _check_origins(model, options)
+    _check_layers(model)
+    limits.check_expansion(model, lambda layer: (1, [x for x in layer.children for _ in x.nodes or [None]]))
+    layers = _input_layers(model)
+    keys = _keys(model.config.get("input_layers"), [layer.name for layer in layers])
+    declared = [_declared(layer, keys.get(layer.name)) for layer in layers]
+    return inputs.resolve(
+        declared,
+        options,
+        lambda binding: _build(model, binding, keys, States(streaming=options.streaming, is_live=is_live)),
+    )
 
 
 def _build(model: Layer, binding: inputs.Binding, keys: dict[str, str], states: States) -> Model:

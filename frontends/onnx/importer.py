@@ -1,12 +1,12 @@
 """Walks an ONNX graph and lowers its nodes. Of the file's shape annotations, only the inputs' are read."""
 
 from collections import ChainMap
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import onnx
 
-from frontends import inputs
+from frontends import inputs, outputs
 from frontends.declared import Declared
 from frontends.onnx import (  # noqa: F401
     attention,
@@ -62,6 +62,28 @@ def import_model(model: onnx.ModelProto, options: ImportOptions) -> Model:
     if model.functions:
         model = inline_functions(model)
     model, label_notes = with_tensor_outputs(model)
+    names = [output.name for output in model.graph.output]
+
+    def attempt(kept: Collection[int]) -> Model:
+        part = without_outputs(model, set(names) - {names[index] for index in kept})
+        return _imported(part, opset, function_notes + label_notes, options)
+
+    return outputs.importable([*map(Port, names)], options, attempt)
+
+
+def without_outputs(model: onnx.ModelProto, dropped: Collection[str]) -> onnx.ModelProto:
+    """A copy without them and the nodes that only they need; or the model itself, if there are none."""
+    if not dropped:
+        return model
+    part = onnx.ModelProto()
+    part.CopyFrom(model)
+    del part.graph.output[:], part.graph.node[:]
+    part.graph.output.extend(output for output in model.graph.output if output.name not in dropped)
+    part.graph.node.extend(_live(onnx.GraphProto(node=model.graph.node, output=part.graph.output))[0])
+    return part
+
+
+def _imported(model: onnx.ModelProto, opset: int, remarks: list[str], options: ImportOptions) -> Model:
     graph = model.graph
     _check_operators(graph)
     weights = _weights(graph)
@@ -80,11 +102,11 @@ def import_model(model: onnx.ModelProto, options: ImportOptions) -> Model:
                 raise Refusal(f"{refusal.problem} as outputs", "Cast the output to float32.", result.location)
             if code := output.type.tensor_type.elem_type:
                 dtype_of(code)
-        outputs = [_port(b, output.name, result) for output, result in zip(graph.output, results, strict=True)]
+        given = [_port(b, output.name, result) for output, result in zip(graph.output, results, strict=True)]
         notes, warnings = precision.remarks(b.facts.halves)
-        notes += function_notes + label_notes + [dynamic.NOTE] * b.facts.dynamic
+        notes += remarks + [dynamic.NOTE] * b.facts.dynamic
         warnings += [*newer_format(model), *dict.fromkeys(b.facts.warnings)]
-        return Model(b.finish(results), ports, outputs, [], notes, b.layers, warnings, shortest=b.shortest)
+        return Model(b.finish(results), ports, given, [], notes, b.layers, warnings, shortest=b.shortest)
 
     return inputs.resolve(declared, options, build)
 

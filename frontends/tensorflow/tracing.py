@@ -42,7 +42,7 @@ def trace(function: Function, options: ImportOptions) -> Model:
         # TFLite's interpreter lacks the operators that are no builtins.
         runner = _imported_runner(function, file) if complex_operators.has_any(traced) else _runner(function, content)
         _require_same_results(function, runner)
-    model = _imported(function, file, replace(function.by_own_names(options), signature=None))
+    model = _imported(function, file, replace(function.by_own_names(options), signature=None, only=()))
     _name_ports(model, function)
     model.layers = []  # the source runtime knows none of the traced file's tensors
     model.warnings += function.warnings

@@ -1,12 +1,14 @@
 """Walks a TFLite model and lowers its operators. Of the file's shapes, only the inputs' and the variables' count."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from frontends import inputs
 from frontends.declared import Declared
 from frontends.options import ImportOptions
+from frontends.outputs import importable
 from frontends.tflite import signals, signatures
 from frontends.tflite.coverage import check_operators
 from frontends.tflite.files import DAMAGED, File, Operator, Signature, Subgraph
@@ -23,6 +25,21 @@ from midlevel_tosa.model import Model, Port, Variable
 
 def import_model(file: File, options: ImportOptions) -> Model:
     signature = signatures.choose(file, options.signature)
+    if not options.only:
+        return _imported(file, signature, options)
+    main = file.subgraphs[signature.subgraph]
+    ports = _ports(main.outputs, signature.outputs)
+
+    def attempt(kept: list[int]) -> Model:
+        subgraphs = list(file.subgraphs)
+        subgraphs[signature.subgraph] = replace(main, outputs=[main.outputs[index] for index in kept])
+        model = _imported(replace(file, subgraphs=subgraphs), signature, options)
+        return replace(model, outputs=[ports[index] for index in kept])
+
+    return importable(ports, options, attempt)
+
+
+def _imported(file: File, signature: Signature, options: ImportOptions) -> Model:
     graphs = tidied(file.subgraphs, signature.subgraph)
     main = graphs[signature.subgraph]
     if not main.outputs:

@@ -10,16 +10,16 @@ from reactive.streaming.attention.caches import CachedCall, Caches
 from reactive.streaming.detection.state_pairs import Pairs, detected_pairs, given_pairs
 from reactive.streaming.detection.time_axis import unbounded_axes
 from reactive.streaming.memories import memories_of
-from reactive.streaming.plan import Plan
+from reactive.streaming.plan import Plan, StreamOptions
 from reactive.streaming.reach import last_frame, note_context
 
 
-def cached_call_per_step(model: Model, caches: Caches, states: tuple[tuple[str, str], ...], plan: Plan) -> Program:
+def cached_call_per_step(model: Model, caches: Caches, options: StreamOptions, plan: Plan) -> Program:
     """Any other state, such as a convolution's, is fed back as usual."""
     if not plan.max_context:
         problem = "its cache grows with each call, and an endless one does not fit in static memory"
         raise Refusal(problem, "Keep the last N frames with --max-context N.", caches.appends[0].location)
-    graph, b, pairs = model.graph, NodeBuilder(), _all_pairs(model, caches, states, plan)
+    graph, b, pairs = model.graph, NodeBuilder(), all_pairs(model, caches, options, plan)
     ports = list(zip(model.inputs, graph.arguments, strict=False))
     plan.caches = {port.name: axes[0] for port, x in ports if (axes := unbounded_axes(x))}
     note_context(plan, [plan.max_context // caches.chunk])
@@ -45,10 +45,11 @@ def cached_call_per_step(model: Model, caches: Caches, states: tuple[tuple[str, 
     )
 
 
-def _all_pairs(model: Model, caches: Caches, states: tuple[tuple[str, str], ...], plan: Plan) -> Pairs:
+def all_pairs(model: Model, caches: Caches, options: StreamOptions, plan: Plan) -> Pairs:
     growing = {(model.inputs[i].name, model.outputs[o].name) for i, o in caches.pairs.items()}
-    pairs = given_pairs(model, tuple(pair for pair in states if pair not in growing)) | caches.pairs
-    pairs |= detected_pairs(model, None, pairs, plan)
+    pairs = given_pairs(model, tuple(pair for pair in options.states if pair not in growing)) | caches.pairs
+    if not options.knows_pairs:
+        pairs |= detected_pairs(model, None, pairs, plan)
     plan.state_pairs = [(model.inputs[i].name, model.outputs[o].name) for i, o in sorted(pairs.items())]
     plan.state_reasons |= {name: "the output is the input and the new frames" for name, _ in growing}
     return pairs

@@ -14,6 +14,8 @@ class StreamOptions:
     states: tuple[tuple[str, str], ...] = ()
     """(input, output) names."""
     detect_state: bool = True
+    knows_pairs: bool = False
+    """Whether detection has been done, and `states` holds all that it found."""
     hop: int | None = None
     continuous: bool = False
     frames_per_step: int = 1
@@ -65,6 +67,8 @@ class Plan:
     """By input name. With STATE_IO, only axes that are unbounded in the source."""
     state_pairs: list[tuple[str, str]] = field(default_factory=list)
     """(input, output) names. With UNBOUNDED, the source's one call on the whole stream gets zeros for these."""
+    dropped_pairs: list[tuple[str, str]] = field(default_factory=list)
+    """Those of the source that no output of --only needs."""
     caches: dict[str, int] = field(default_factory=dict)
     """The inputs that hold all the frames so far, with their time axes. Those that are not state give the new ones."""
     state_reasons: dict[str, str] = field(default_factory=dict)

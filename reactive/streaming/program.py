@@ -44,13 +44,13 @@ def _streamed(model: Model, options: StreamOptions) -> Streamed:
         model = without_variables(model)
     if options.streaming and options.detect_state and (caches := growing_caches(model)):
         plan.mode = _adjusted(Mode.STATE_IO, model, None, options)
-        program = cached_call_per_step(model, caches, options.states, plan)
+        program = cached_call_per_step(model, caches, options, plan)
         _require_fixed_sizes(program)
         plan.warnings += [too_short(model.shortest)] * (model.shortest.frames > 1)
         return Streamed(program, plan)
     time = find_time(model, options.time_axes) if options.streaming else None
     pairs = given_pairs(model, options.states)
-    if options.streaming and options.detect_state:
+    if options.streaming and options.detect_state and not options.knows_pairs:
         pairs |= detected_pairs(model, time, pairs, plan)
     plan.state_pairs = [(model.inputs[i].name, model.outputs[o].name) for i, o in sorted(pairs.items())]
     if len(set(pairs.values())) == len(model.outputs) > 0:

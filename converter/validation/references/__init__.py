@@ -31,15 +31,18 @@ def reference_for(conversion: Conversion, *, fastest: bool = False, taps: Sequen
 
         return Interpreted(conversion)
     source, kind = conversion.source, _kind(conversion)
+    dropped = conversion.compiled.dropped_outputs
     if kind == "onnx":
         from converter.validation.references.onnx_runtime import OnnxRuntime
 
-        return OnnxRuntime(source, conversion.options, taps)
+        return OnnxRuntime(source, conversion.options, taps, dropped)
     if kind == "pt2" and taps:  # the layers are those of the ONNX export
         from converter.validation.references.onnx_runtime import OnnxRuntime
         from frontends.pytorch.opening import export_of
 
-        return OnnxRuntime(export_of(source, import_options(conversion.options)).model, conversion.options, taps)
+        return OnnxRuntime(
+            export_of(source, import_options(conversion.options)).model, conversion.options, taps, dropped
+        )
     if kind == "pt2":
         from converter.validation.references.pytorch_runtime import PyTorchRuntime
 
@@ -69,7 +72,7 @@ def other_references(conversion: Conversion) -> list[Reference]:
     if kind == "onnx":
         from converter.validation.references.onnx_evaluator import OnnxEvaluator
 
-        return [OnnxEvaluator(conversion.source, conversion.options)]
+        return [OnnxEvaluator(conversion.source, conversion.options, compiled.dropped_outputs)]
     if kind == "tflite":
         from converter.validation.references.tflite_choice import other_tflite_references
 

@@ -1,6 +1,7 @@
 """ONNX's own NumPy evaluator, as a second opinion on what a model computes. It shares no code with onnxruntime."""
 
 import warnings
+from collections.abc import Collection
 from functools import cached_property, partial
 from typing import Any
 
@@ -22,8 +23,8 @@ _ROUNDING = "ONNX's evaluator requantizes in float, where the code uses integers
 class OnnxEvaluator:
     name = f"the reference evaluator of onnx {onnx.__version__}"
 
-    def __init__(self, source: Source, options: Options) -> None:
-        self._model = opened(source)
+    def __init__(self, source: Source, options: Options, dropped: Collection[str] = ()) -> None:
+        self._model = opened(source, dropped)
         self._fixed = fixed_inputs(self._model, options)
         self.notes: list[str] = []
         self.rounding = _ROUNDING if quantizes_activations(self._model) else None

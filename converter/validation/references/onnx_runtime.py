@@ -1,7 +1,7 @@
 """onnxruntime as the reference for ONNX models."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -25,8 +25,10 @@ _ROUNDING = "onnxruntime requantizes in float, where the code uses integers, so 
 class OnnxRuntime:
     name = f"onnxruntime {ort.__version__}"
 
-    def __init__(self, source: Source, options: Options, taps: Sequence[str] = ()) -> None:
-        model = opened(source)
+    def __init__(
+        self, source: Source, options: Options, taps: Sequence[str] = (), dropped: Collection[str] = ()
+    ) -> None:
+        model = opened(source, dropped)
         self.notes: list[str] = []
         self.rounding = _ROUNDING if quantizes_activations(model) else None
         self._fixed = fixed_inputs(model, options)

@@ -1,6 +1,7 @@
 """An ONNX model as its references take it."""
 
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,14 @@ from converter.options import Options
 from converter.pipeline import Source
 from frontends.onnx.files import all_nodes, read
 from frontends.onnx.functions import mixes_opsets, with_defaults
+from frontends.onnx.importer import without_outputs
 from frontends.onnx.labels import with_tensor_outputs
 from midlevel_tosa.ir import Array
 
 _QUANTIZING = ("QuantizeLinear", "QLinear", "QGemm", "DynamicQuantize")
 
 
-def opened(source: Source) -> onnx.ModelProto:
+def opened(source: Source, dropped: Collection[str] = ()) -> onnx.ModelProto:
     """A copy that holds its weights, and whose outputs are numeric tensors. onnx's own loader refuses any link."""
     model = onnx.ModelProto()
     if isinstance(source, str | os.PathLike):
@@ -27,6 +29,7 @@ def opened(source: Source) -> onnx.ModelProto:
     else:
         model.CopyFrom(source)
     model = _without_shapes(with_tensor_outputs(model)[0])
+    model = without_outputs(model, dropped)
     return _at_one_opset(model) if mixes_opsets(model) else model
 
 

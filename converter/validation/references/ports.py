@@ -29,11 +29,14 @@ class Ports:
         taps: Sequence[str] = (),
     ) -> None:
         """`taps` are the keys of the layers' results that follow the runtime's own outputs."""
-        model, fixed = conversion.compiled.model, conversion.options.fix
+        model, fixed = conversion.compiled.imported or conversion.compiled.model, conversion.options.fix
         self._constants = {i: filled(x, fixed[name]) for i, x in enumerate(inputs) for name in fixed if name in x.names}
         fed = {i: x.names for i, x in enumerate(inputs) if i not in self._constants}
         self._inputs = dict(zip(fed, _matched([port.name for port in model.inputs], [*fed.values()]), strict=True))
-        self._outputs = _matched([port.name for port in model.outputs], [[name] for name in outputs])
+        ours = [port.name for port in model.outputs]
+        for position, name in sorted(model.omitted.items()):
+            ours.insert(position, name)
+        self._outputs = _matched(ours, [[name] for name in outputs])
         self._outputs += map(tap_name, taps)
 
     def arguments(self, feed: Feed) -> list[Array]:
