@@ -25,7 +25,7 @@ def _binding() -> Any:
 def _optimized(text: str, target: Target, jit: bool = False) -> tuple[Any, Any]:
     llvm = _binding()
     relocation = "static" if target.bare_metal else "pic"
-    options = {"jit": True} if jit else {"reloc": relocation, "codemodel": "small"}
+    options = {"jit": True} if jit else {"reloc": relocation, "codemodel": "small", "abiname": target.abi}
     machine = llvm.Target.from_triple(target.triple).create_target_machine(target.cpu, target.features, 2, **options)
     module = llvm.parse_assembly(text, llvm.create_context())
     module.data_layout = str(machine.target_data)

@@ -26,6 +26,7 @@ from codegen.loops.function import (
 from codegen.loops.primitives import spelling
 from codegen.program import Constant, Program
 from codegen.targets.description import Target, native_key
+from midlevel_tosa.errors import Refusal
 from midlevel_tosa.ir import BOOL, F32, I32
 
 _ESCAPES = np.array([list(f"\\{byte:02X}".encode()) for byte in range(256)], np.uint8)
@@ -33,8 +34,17 @@ _INTRINSIC_CALL = re.compile(r"call (.+?) (@llvm\.[\w.]+)\((.*)\)$")
 _ARGUMENT_TYPE = re.compile(r"(?:^|, )(<\d+ x \w+>|\w+)")
 
 
+def require_back_end(target: Target) -> None:
+    if target.sized_as:
+        raise Refusal(
+            f"LLVM has no back end for {target.title}, so there is neither an object nor LLVM IR for it",
+            "Use --emit c, and build that with the chip's own compiler.",
+        )
+
+
 def module(program: Program) -> str:
     """The text of NAME.ll."""
+    require_back_end(program.target)
     target, external, declarations = program.target, program.external, dict[str, None]()
     functions = [_Printer(target, declarations).function(function, False) for function in program.kernels]
     functions += [_Printer(target, declarations).function(function, True) for function in program.entries]
@@ -48,6 +58,7 @@ def module(program: Program) -> str:
         "\n".join(declarations),
         f"attributes #0 = {{ nounwind {listed} }}",
         '!0 = distinct !{!0, !1}\n!1 = !{!"llvm.loop.unroll.disable"}',
+        *[f'!llvm.module.flags = !{{!2}}\n!2 = !{{i32 1, !"target-abi", !"{target.abi}"}}'] * bool(target.abi),
         *(_declaration(c) if c.name in external else _constant(c, program.weights_section) for c in program.constants),
     ]
     return "\n\n".join(parts) + "\n"

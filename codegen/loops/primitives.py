@@ -149,6 +149,7 @@ INTEGER = _ORDERED | {
     ),
     "dot_i16": _dot("int16_t", "int16_t", 16),
     "dot_i8": _dot("int8_t", "int8_t", 8),
+    "add_pairs": Spelling("({T})(({U}){0} + ({U})((int16_t){1} + ({1} >> 16)))"),  # both halves of the second
     "dot_low": Spelling("({T})(({U}){0} + ({U})((int16_t){1} * (int16_t){2}))"),
     "dot_high": Spelling("({T})(({U}){0} + ({U})(({1} >> 16) * ({2} >> 16)))"),
     "dot_low_high": Spelling("({T})(({U}){0} + ({U})((int16_t){1} * ({2} >> 16)))"),

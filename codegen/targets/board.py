@@ -1,7 +1,9 @@
-"""How `check` and `bench` run code for another processor: a cross compiler, and a board that QEMU emulates."""
+"""How `check` and `bench` run code for another processor: a cross compiler, and a board that is emulated."""
 
 import math
+import shutil
 from dataclasses import dataclass
+from importlib.util import find_spec
 
 MIB = 1 << 20
 
@@ -9,7 +11,12 @@ MIB = 1 << 20
 @dataclass(frozen=True)
 class Tool:
     program: str
-    package: str  # Debian's
+    package: str  # Debian's, or for a module PyPI's
+    is_module: bool = False
+
+    @property
+    def is_installed(self) -> bool:
+        return bool(find_spec(self.program) if self.is_module else shutil.which(self.program))
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,17 @@ class Board:
     """The rate of a 32-bit counter of emulated time."""
     defines: tuple[str, ...] = ()
     options: tuple[str, ...] = ()
+    caveat: str = ""
+    """Why its counts of instructions may mislead."""
+
+    @property
+    def is_wasm(self) -> bool:
+        """If not, it is one of QEMU's."""
+        return self.machine == "wasmtime"
+
+    @property
+    def place(self) -> str:
+        return "under wasmtime" if self.is_wasm else f"under QEMU, on the board {self.machine}"
 
     def icount_shift(self, most_instructions: int) -> int:
         """An instruction takes 2**shift ns. Two counts each make the count exact, if the counter then cannot wrap."""

@@ -37,6 +37,8 @@ class Dot:
 
     - "lanes": one word of input, in every lane, with a word of weights for each channel;
     - "planes": the same, but a vector of weights holds every channel's first weight, and then their second;
+    - "pairs": two inputs in every 16-bit lane, with two weights for each channel, and then the next two. The four
+      products are added in pairs in 16 bits, so no weight may be -128;
     - "halves": two words of input, with the even and the odd bytes of one word of weights;
     - "across": whole vectors of both, summed into a scalar.
     """
@@ -51,7 +53,7 @@ class Dot:
 
     @property
     def sums_in_vectors(self) -> bool:
-        return self.form in ("lanes", "planes")
+        return self.form in ("lanes", "planes", "pairs")
 
 
 SLOW_PRIMITIVES = {
@@ -102,11 +104,14 @@ class Target:
     """In all four parts: llvmlite does not normalise it, and would miss the float ABI in a shorter one."""
     cpu: str = ""
     features: str = ""
+    abi: str = ""
+    """LLVM's name for it, where the triple does not tell."""
     cflags: tuple[str, ...] = ()
     c_condition: str = ""
     """The preprocessor test under which the C uses vectors and intrinsics, and not their scalar definitions."""
     c_header: str = ""
     pointer_bits: int = 64
+    has_fpu: bool = True
     widths: tuple[int, ...] = (1,)
     """The lanes of its vectors of 32-bit numbers, ascending."""
     registers: int = 16
@@ -139,6 +144,14 @@ class Target:
     """Without one, the stack that an object needs is not reported."""
     board: Board | None = None
     """Without one, its code can be run only on a machine of its own kind."""
+    sized_as: str = ""
+    """Only where LLVM has no back end for it: the target whose object serves to estimate the size of its code."""
+    chip: str = ""
+    """The name of a chip or a board, if it was asked for by that."""
+
+    @property
+    def title(self) -> str:
+        return f"{self.chip} ({self.name})" if self.chip else self.name
 
     @property
     def lanes(self) -> int:
@@ -151,7 +164,8 @@ class Target:
 
     @property
     def bare_metal(self) -> bool:
-        return "-none-" in self.triple
+        """Whether there is no operating system to call."""
+        return "-none-" in self.triple or self.triple.startswith("wasm")
 
     @property
     def has_routines(self) -> bool:

@@ -39,6 +39,21 @@ CORTEX_M4 = Timings(
 )
 """Arm DDI 0439: the instruction set summary, "Load/store timings", and the FPU's instruction set."""
 
+CORTEX_M3 = Timings(
+    "Cortex-M3",
+    "aligned data, 3 cycles for a taken branch (Arm gives 2 to 4), 7 for an integer division (2 to 12), "
+    "4 for a long multiplication (3 to 5) and 6 for one that accumulates (4 to 7)",
+    refill=2,
+    slow={
+        **dict.fromkeys(("tbb", "tbh", "mla", "mls"), 2),
+        **dict.fromkeys(("smull", "umull"), 4),
+        **dict.fromkeys(("smlal", "umlal"), 6),
+        **dict.fromkeys(("sdiv", "udiv"), 7),
+    },
+    overlaps=True,
+)
+"""Arm DDI 0337: the Cortex-M4's pipeline, with a slower multiplier."""
+
 CORTEX_M33 = replace(
     CORTEX_M4,
     core="Cortex-M33",

@@ -157,7 +157,7 @@ def _pacing(compiled: Compiled) -> list[str]:
 
 def _work(compiled: Compiled) -> list[str]:
     work, plan = compiled.work, compiled.streamed.plan
-    lines = [f"at most {work.busiest_step:,} multiply-adds per step, for {compiled.target.name}"]
+    lines = [f"at most {work.busiest_step:,} multiply-adds per step, for {compiled.target.title}"]
     if not plan.mode.by_frame:
         return lines
     try:

@@ -1,12 +1,13 @@
 """How much RAM and flash a program takes, as --max-ram and --max-flash count them."""
 
+from dataclasses import replace
 from functools import lru_cache
 
 from codegen import targets
 from codegen.emit import llvm_printer
 from codegen.program import Program
 
-_READ_ONLY = (b".rodata", b".srodata", b".data.rel.ro", b".ARM.exidx", b"__const", b".rdata")
+_READ_ONLY = (b".rodata", b".srodata", b".data.rel.ro", b".ARM.exidx", b"__const", b".rdata", b"DATA")
 
 
 def ram_bytes(program: Program) -> int:
@@ -15,7 +16,10 @@ def ram_bytes(program: Program) -> int:
 
 def flash_bytes(program: Program, is_c: bool) -> tuple[int, int]:
     """Of weights, and of code with its literal pools and padding. In an object, LLVM may have folded weights away."""
-    code, constants = _sections(llvm_printer.module(program), program.target.name, program.weights_section)
+    target = targets.resolve(program.target.sized_as) if program.target.sized_as else program.target
+    code, constants = _sections(
+        llvm_printer.module(replace(program, target=target)), target.name, program.weights_section
+    )
     weights = min(constants, program.weight_bytes)
     return program.weight_bytes if is_c else weights, code + constants - weights
 

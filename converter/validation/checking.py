@@ -140,7 +140,7 @@ def check(
     compiled = conversion.compiled
     notes = source_limits(compiled) + _assumptions(compiled)
     if board := board_for(conversion):
-        notes.append(f"The code for {compiled.target.name} ran under QEMU, on the board {board.machine}.")
+        notes.append(f"The code for {compiled.target.title} ran {board.place}.")
     if most := compiled.program.max_step_frames:
         notes.append(f"Each stream also went through {conversion.name}_step_frames, in blocks of 0 to {most} frames.")
     with naming_file(conversion.source):

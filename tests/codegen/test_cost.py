@@ -45,7 +45,7 @@ def test_the_estimates_ask_the_target_too():
     assert (best(priced(uncached_load=0)), best(priced(uncached_load=1000))) == (4, None)
 
 
-@pytest.mark.parametrize("name", targets.NAMES)
+@pytest.mark.parametrize("name", targets.PROCESSORS)
 def test_a_division_costs_more_than_an_addition(name):
     target = targets.resolve(name)
     assert cost.of_function(target, loop_of("div", target.lanes)) > cost.of_function(

@@ -23,7 +23,9 @@ def needs(*tools):
 
 def needs_board(*targets):
     boards = [resolve(target).board for target in targets]
-    return needs(*(tool.program for board in boards for tool in (board.toolchain.compiler, board.emulator)))
+    tools = [tool for board in boards for tool in (board.toolchain.compiler, board.emulator)]
+    missing = sorted({tool.program for tool in tools if not tool.is_installed})
+    return pytest.mark.skipif(bool(missing), reason=f"not installed: {', '.join(missing)}")
 
 
 def make_model(nodes, inputs, outputs, weights=()):

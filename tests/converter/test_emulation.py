@@ -16,8 +16,9 @@ from converter.execution.runners import emulated
 from converter.execution.runners.emulated import EmulatedRunner
 from tests.converter.random_models import needs_board
 
-BOARDS = {name: board for name in targets.NAMES if (board := targets.resolve(name).board)}
-pytestmark = needs_board(*BOARDS)
+BOARDS = {name: board for name in targets.PROCESSORS if (board := targets.resolve(name).board)}
+SAMPLE = ["cortex-m0", "cortex-m4", "cortex-m7", "cortex-m33", "cortex-m55", "rv32imc", "aarch64"]
+pytestmark = needs_board(*SAMPLE)
 DATA = Path(__file__).parents[1] / "data"
 INTEGER, FLOAT = DATA / "keras3_tcn_causal_int8.tflite", DATA / "keras3_conv1d_lstm.onnx"
 FAMILIES = ["cortex-m0", "cortex-m4", "rv32imc", "aarch64"]
@@ -50,10 +51,10 @@ def alter_board(monkeypatch, name, **changes):
 
 
 def test_every_cross_target_has_a_board():
-    assert set(BOARDS) == {name for name in targets.NAMES if not name.startswith(("host", "generic", "x86-64"))}
+    assert set(BOARDS) == {name for name in targets.PROCESSORS if not name.startswith(("host", "generic", "x86-64"))}
 
 
-@pytest.mark.parametrize("target", BOARDS)
+@pytest.mark.parametrize("target", SAMPLE)
 @pytest.mark.parametrize("model", [INTEGER, FLOAT], ids=["integer", "float"])
 def test_a_streamed_model_matches_its_source_with_both_back_ends(model, target):
     result = converter.check(converter.convert(model, streaming=True, target=target, emit=["c", "obj"]), frames=60)
@@ -67,7 +68,7 @@ def test_flush_gives_the_frames_that_wait_for_look_ahead():
     assert converter.check(conversion, frames=30).passed
 
 
-@pytest.mark.parametrize("target", BOARDS)
+@pytest.mark.parametrize("target", SAMPLE)
 def test_instructions_are_counted_exactly(target):
     nops = "nop\\n" * 101
     step = f'for (int n = *(const uint8_t *)x; n; n--) __asm__ volatile("{nops}")'

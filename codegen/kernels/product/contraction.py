@@ -28,6 +28,7 @@ import numpy as np
 from codegen.kernels.kernel import Kernel, Span, in_register
 from codegen.kernels.pointwise.chain import Chain
 from codegen.kernels.pointwise.fixed_point import centred, magnitude
+from codegen.kernels.product.pairs import step_in_pairs
 from codegen.kernels.product.rows import MatrixRows, Panel, Patches, Run, is_worth_staging
 from codegen.kernels.product.tiles import candidate_tiles, scheduled_tiles, shape_key
 from codegen.kernels.product.weights import PackedWeights, RunTimeWeights
@@ -176,6 +177,7 @@ class Product:
             return None
         # Unsigned bytes can be made signed on their way into the panel.
         dots = (dot for dot in self.k.target.dots if dtype.itemsize == 1 or dtype == dot.operand)
+        dots = (dot for dot in dots if dot.form != "pairs" or weights.min() > -128)
         return next((dot for dot in dots if weights.itemsize <= dot.weight.itemsize), None)
 
     def _choose_slab(self, bytes_per_channel: int) -> int:
@@ -361,6 +363,11 @@ class Product:
             looped = count - count % stride
 
         def step(turn: int, i: Expr, depth: int = depth) -> None:
+            if self.form == "pairs":
+                assert isinstance(self.weights, PackedWeights)
+                places = [self.weights.address(block, spans, v, stretch.done + i, depth) for v in range(len(spans))]
+                step_in_pairs(k, parts[turn % ways], stretch.x + i, stretch.pitch, places)
+                return
             weights = [self.weights.load(k, block, spans, v, stretch.done + i, depth) for v in range(len(spans))]
             self.step(parts[turn % ways], stretch.x + i * stretch.stride, stretch.pitch, weights)
 

@@ -92,6 +92,8 @@ def candidate_tiles(
 
     registers = target.float_registers if type.dtype == F32 else target.registers
     room = registers - 2 * (target.lanes == 1)
+    if dot and dot.form == "pairs":
+        room -= registers // 4  # for the products, and the operands' second halves
     if dot and dot.tiles:
         tiles = [Tile(n, min(v, vectors)) for most, v in dot.tiles for n in range(1, min(most, rows) + 1)]
         tiles.sort(key=lambda t: -(-rows // t.rows) * cost.of_scalar_tile(target, t.rows, t.vectors) / t.vectors)

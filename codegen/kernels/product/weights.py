@@ -48,8 +48,8 @@ class PackedWeights:
         stretches, ends = [part for part in stretches if part.size], np.cumsum(widths)
         blocks = (part[:, end - width : end] for width, end in zip(widths, ends, strict=True) for part in stretches)
         packed = np.hstack([block.swapaxes(1, 2).reshape(groups, -1) for block in blocks])
-        if dot and dot.form == "planes":
-            packed = packed.reshape(groups, -1, k.target.lanes, self.depth).swapaxes(2, 3).reshape(groups, -1)
+        if dot and dot.form in ("planes", "pairs"):
+            packed = packed.reshape(groups, -1, k.target.lanes, 2, self.depth // 2).swapaxes(2, 3).reshape(groups, -1)
         self.in_halves = k.policy.half_weights and fits_half(packed)
         packed = packed.astype(np.float16).view(I16) if self.in_halves else packed
         shape = (*(choice.count for choice in choices), -1)
@@ -63,10 +63,13 @@ class PackedWeights:
     def block(self, k: Kernel, group: Expr, spans: list[Span]) -> Expr:
         return k.let(self.weights + (group * self.channels + spans[0].start) * self.length, "w")
 
+    def address(self, block: Expr, spans: list[Span], vector: int, position: Expr, depth: int) -> Expr:
+        widths = [span.lanes for span in spans]
+        return block + position * sum(widths) + sum(widths[:vector]) * depth
+
     def load(self, k: Kernel, block: Expr, spans: list[Span], vector: int, position: Expr, depth: int) -> Expr:
         """One vector's weights for `depth` inputs from `position`."""
-        widths, lanes = [span.lanes for span in spans], spans[vector].lanes
-        pointer = block + position * sum(widths) + sum(widths[:vector]) * depth
+        pointer, lanes = self.address(block, spans, vector, position, depth), spans[vector].lanes
         if self.in_halves:
             return _widened(k, pointer, lanes)
         if not self.dot:

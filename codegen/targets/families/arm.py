@@ -1,8 +1,8 @@
-"""Arm: Cortex-M with nothing, the DSP extension or Helium, and AArch64 with NEON."""
+"""Cortex-M with nothing, the DSP extension or Helium, and what `neon` shares with those."""
 
 from dataclasses import replace
 
-from codegen.targets.board import MIB, Board, Tool, Toolchain, virt
+from codegen.targets.board import MIB, Board, Tool, Toolchain
 from codegen.targets.description import COUNT_LEADING_ZEROS, SLOW_PRIMITIVES, Costs, Dot, Native, Target
 from codegen.targets.families import arm_dsp, arm_fpu
 from codegen.targets.families.arm_dsp import statement
@@ -12,6 +12,12 @@ from midlevel_tosa.ir import I8, I16
 _NEAREST = Native(llvm="%f = call float @llvm.arm.vcvtr.f32(float {0})\n%r = bitcast float %f to i32")
 _SINGLE_ISSUE = ("cortex-m4", "cortex-m33")
 """Those whose floats `kernels.scheduling` orders. The Cortex-M7 issues two instructions at once, and fuses quickly."""
+THUMB2_SOFT_FLOATS = {
+    **dict.fromkeys(("lt_f32", "le_f32", "eq_f32", "ne_f32", "min_f32", "max_f32"), 40),
+    **{"add_f32": 60, "sub_f32": 60, "mul_f32": 40, "fma_f32": 100, "div_f32": 150, "sqrt_f32": 320},
+    **{"sin_f32": 1300, "cos_f32": 1300, "pow_f32": 5000, "rem_f32": 150},
+}
+"""Rough cycles for libgcc's and newlib's functions, which are far shorter in Thumb-2 than on a Cortex-M0."""
 
 
 def _helium() -> dict[str, Native]:
@@ -132,24 +138,12 @@ CORTEX_M_TOOLCHAIN = Toolchain(
     Tool("arm-none-eabi-gcc", "gcc-arm-none-eabi"), "cortex_m.h", "libnewlib-arm-none-eabi", has_libc=True
 )
 QEMU = Tool("qemu-system-arm", "qemu-system-arm")
-_AARCH64_TOOLCHAIN = Toolchain(
-    Tool("aarch64-linux-gnu-gcc", "gcc-aarch64-linux-gnu"),
-    "aarch64.h",
-    "libc6-dev-arm64-cross",
-    flags=("-fno-pie", "-fno-stack-protector", "-fno-asynchronous-unwind-tables"),
-)
 
 
 def mps_board(machine: str, *, boot: int, origin: int, mib: int, mhz: int, counter: int) -> Board:
     """One of Arm's prototyping boards. `counter` is the address of its FPGA's."""
     defines = (f"FPGA_COUNTER={counter:#x}",)
     return Board(CORTEX_M_TOOLCHAIN, QEMU, machine, boot, origin, mib * MIB, mhz * 10**6, defines)
-
-
-def aarch64_board(cpu: str) -> Board:
-    """Bare metal too, because QEMU's user mode cannot count instructions."""
-    emulator = Tool("qemu-system-aarch64", "qemu-system-arm")
-    return virt(_AARCH64_TOOLCHAIN, emulator, 0x4020_0000, 62_500_000, "-cpu", cpu)
 
 
 def cortex_m_dsp(name: str, architecture: str, board: Board | None, fpu: str = "", features: str = "") -> Target:
@@ -188,70 +182,22 @@ def cortex_m_helium(name: str, board: Board | None) -> Target:
     )
 
 
-_MULTIPLY_ADD_BY_LANE = Native(
-    "({T})vmlal_high_laneq_s16(vmlal_laneq_s16((int32x4_t){0}, vget_low_s16((int16x8_t){2}), (int16x8_t){1}, 0), "
-    "(int16x8_t){2}, (int16x8_t){1}, 1)",
-    "%x = bitcast {T} {1} to <8 x i16>\n%w = bitcast {T} {2} to <8 x i16>\n"
-    + "".join(
-        f"%x{i} = shufflevector <8 x i16> %x, <8 x i16> poison, <4 x i32> splat (i32 {i})\n"
-        f"%w{i} = shufflevector <8 x i16> %w, <8 x i16> poison, <4 x i32> <{lanes}>\n"
-        f"%p{i} = call {{T}} @llvm.aarch64.neon.smull.v4i32(<4 x i16> %w{i}, <4 x i16> %x{i})\n"
-        for i, lanes in enumerate(("i32 0, i32 1, i32 2, i32 3", "i32 4, i32 5, i32 6, i32 7"))
-    )
-    + "%s = add {T} {0}, %p0\n%r = add {T} %s, %p1",
-)
+def with_softfp(target: Target) -> Target:
+    """The same instructions, but calls pass floats in integer registers, and the object is marked so."""
+    cflags = tuple(flag.replace("=hard", "=softfp") for flag in target.cflags)
+    return replace(target, name=f"{target.name}-softfp", triple=target.triple.removesuffix("hf"), cflags=cflags)
 
 
-def aarch64(name: str, triple: str, dot_product: bool = True, board: Board | None = None) -> Target:
-    words, floats = "(int32x4_t)", "(float32x4_t)"
-    natives = {
-        "fma_f32x4": Native(f"({{T}})vfmaq_f32({floats}{{2}}, {floats}{{0}}, {floats}{{1}})"),
-        "sqrt_f32x4": Native(f"({{T}})vsqrtq_f32({floats}{{0}})"),
-        "dot_i8_i32x4": Native(
-            f"({{T}})vdotq_s32({words}{{0}}, (int8x16_t){{1}}, (int8x16_t){{2}})",
-            "%x = bitcast {T} {1} to <16 x i8>\n%w = bitcast {T} {2} to <16 x i8>\n"
-            "%r = call {T} @llvm.aarch64.neon.sdot.v4i32.v16i8({T} {0}, <16 x i8> %x, <16 x i8> %w)",
-        ),
-        "dot_planes_i32x4": _MULTIPLY_ADD_BY_LANE,
-        "nearest_f32x4": Native(
-            f"({{T}})vcvtnq_s32_f32({floats}{{0}})", "%r = call {T} @llvm.aarch64.neon.fcvtns.v4i32.v4f32({A} {0})"
-        ),
-        "load_i16x8_i8": Native("({T})vmovl_s8(vld1_s8({0}))"),
-        "load_i32x4_i16": Native("({T})vmovl_s16(vld1_s16({0}))"),
-        "store_i32x4_i16": Native(f"vst1_s16({{0}}, vmovn_s32({words}{{1}}))"),
-        "clz_i32": COUNT_LEADING_ZEROS,
-        "clz_i32x4": Native(f"({{T}})vclzq_s32({words}{{0}})"),
-        "mul_high_i32x4": Native(
-            f"({{T}})vuzp2q_s32({words}vmull_s32(vget_low_s32({words}{{0}}), vget_low_s32({words}{{1}})), "
-            f"{words}vmull_high_s32({words}{{0}}, {words}{{1}}))",
-            "%a = sext {T} {0} to <4 x i64>\n%b = sext {T} {1} to <4 x i64>\n%p = mul <4 x i64> %a, %b\n"
-            "%h = lshr <4 x i64> %p, splat (i64 32)\n%r = trunc <4 x i64> %h to {T}",
-        ),
-    }
-    instructions = {"mul_q31": "qrdmulh", "mul_q31_down": "qdmulh", "round_shift": "rshl", "min": "min", "max": "max"}
-    for key, instruction in instructions.items():
-        call = f"%r = call {{T}} @llvm.aarch64.neon.s{instruction}.v4i32({{T}} {{0}}, {{T}} {{1}})"
-        natives[f"{key}_i32x4"] = Native(f"({{T}})v{instruction}q_s32({words}{{0}}, {words}{{1}})", call)
-    for key, lanes in (("i8", "s8"), ("u8", "u8")):
-        sign, bytes_ = lanes[0], f"vreinterpret_{lanes}_s32(vdup_n_s32(*(const unaligned_i32 *){{0}}))"
-        natives[f"load_i32x4_{key}"] = Native(f"({{T}})vmovl_{sign}16(vget_low_{sign}16(vmovl_{lanes}({bytes_})))")
-        narrow = f"vreinterpret_s32_s8(vmovn_s16(vcombine_s16(vmovn_s32({words}{{1}}), vdup_n_s16(0))))"
-        natives[f"store_i32x4_{key}"] = Native(f"*(unaligned_i32 *){{0}} = vget_lane_s32({narrow}, 0)")
-    return Target(
-        name,
-        triple,
-        features="+neon" + ",+dotprod" * dot_product,
-        cflags=("-march=armv8.2-a+dotprod",) * dot_product,
-        c_condition="defined(__aarch64__)" + " && defined(__ARM_FEATURE_DOTPROD)" * dot_product,
-        c_header="arm_neon.h",
-        widths=(1, 4),
-        registers=32,
-        float_registers=32,
-        accumulators=8,
-        alignment=16,
-        has_ample_memory=True,
-        dots=(Dot("dot_i8", 4, I8, I8),) * dot_product + (Dot("dot_planes", 2, I16, I16, form="planes"),),
-        natives=natives,
-        stack_reader=STACK_READER if triple.startswith("aarch64") else None,  # not Apple's syntax
-        board=board,
+def without_fpu(target: Target) -> Target:
+    """A core with the DSP extension, as chips have it that leave the floating-point unit out."""
+    return replace(
+        target,
+        name=f"{target.name}-nofpu",
+        triple=target.triple.removesuffix("hf"),
+        features="+soft-float,-fpregs",
+        cflags=(f"-mcpu={target.cpu}", "-mthumb", "-mfloat-abi=soft"),
+        has_fpu=False,
+        float_registers=8,
+        natives=arm_dsp.NATIVES,
+        costs=replace(target.costs, primitives={**target.costs.primitives, **THUMB2_SOFT_FLOATS}),
     )

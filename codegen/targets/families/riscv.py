@@ -1,4 +1,4 @@
-"""32-bit RISC-V on bare metal, with no vectors and no floating-point unit."""
+"""32-bit RISC-V on bare metal, with no vectors."""
 
 from codegen.targets.board import Tool, Toolchain, virt
 from codegen.targets.description import SOFT_FLOATS, Costs, Target
@@ -22,17 +22,22 @@ _QEMU = Tool("qemu-system-riscv32", "qemu-system-misc")
 
 def rv32(extensions: str, qemu_cpu: str) -> Target:
     """`extensions` are the letters after "rv32i"."""
-    name = f"rv32i{extensions}"
+    name, has_fpu = f"rv32i{extensions}", "f" in extensions
+    abi = "ilp32f" if has_fpu else "ilp32"
     return Target(
         name,
         "riscv32-unknown-none-elf",
         features=",".join(f"+{letter}" for letter in extensions),
-        cflags=(f"-march={name}", "-mabi=ilp32"),
+        abi=abi,
+        cflags=(f"-march={name}", f"-mabi={abi}"),
         pointer_bits=32,
+        has_fpu=has_fpu,
         registers=24,
-        float_registers=10,
+        float_registers=30 if has_fpu else 10,
         unaligned_words=False,
-        costs=Costs(primitives=SOFT_FLOATS | {"div_f32": 105}),  # it divides integers in hardware
+        costs=Costs()
+        if has_fpu
+        else Costs(primitives=SOFT_FLOATS | {"div_f32": 105}),  # it divides integers in hardware
         stack_reader=_STACK_READER,
         board=virt(_TOOLCHAIN, _QEMU, 0x8000_0000, 10_000_000, "-cpu", qemu_cpu, "-bios", "none"),
     )

@@ -1,5 +1,5 @@
 """Armv8.2-A on Linux, with NEON and its dot products."""
 
-from codegen.targets.families import arm
+from codegen.targets.families import neon
 
-TARGET = arm.aarch64("aarch64", "aarch64-unknown-linux-gnu", board=arm.aarch64_board("cortex-a76"))
+TARGET = neon.aarch64("aarch64", "aarch64-unknown-linux-gnu", board=neon.aarch64_board("cortex-a76"))

@@ -39,6 +39,7 @@ TARGET = Target(
     features="+strict-align",
     cflags=("-mcpu=cortex-m0", "-mthumb"),
     pointer_bits=32,
+    has_fpu=False,
     registers=7,
     float_registers=5,
     accumulators=2,

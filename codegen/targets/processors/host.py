@@ -3,7 +3,7 @@
 from llvmlite import binding
 
 from codegen.targets.description import Target
-from codegen.targets.families.arm import aarch64
+from codegen.targets.families.neon import aarch64
 from codegen.targets.families.x86 import x86
 
 

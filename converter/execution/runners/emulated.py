@@ -1,9 +1,13 @@
-"""Runs generated code on a board that QEMU emulates, and measures it. firmware/driver.c is the other side."""
+"""Runs generated code on a board that QEMU emulates, or under wasmtime, and measures it.
+
+firmware/driver.c is the other side.
+"""
 
 import io
 import math
 import struct
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -17,6 +21,7 @@ from converter.artifacts.bundle import Bundle
 from converter.execution.cycles.sampling import dearest_first, mix_of, representatives
 from converter.execution.cycles.trace import Span, Tracer
 from converter.execution.loaded import ERROR_BIT, OutOfPositions, Outputs, is_short, padded
+from converter.execution.runners import wasm_host
 from converter.execution.runners.base import Stream, back_ends
 from converter.execution.runners.image import STACK_BYTES, buffers, build_image, require_tools
 from midlevel_tosa.errors import Refusal
@@ -210,6 +215,8 @@ class EmulatedRunner:
 
     def _emulate(self, commands: Sequence[bytes], watched_stack: int = 0) -> tuple[int, list[_Call]]:
         board, command = self.board, [*self._emulator(), "-icount", f"shift={self._shift},sleep=off"]
+        if board.is_wasm:
+            command = [sys.executable, "-P", wasm_host.__file__, str(board.counter_hz), str(self._shift)]
         patience = PATIENCE_SECONDS + self._most_instructions / _SLOWEST_RATE
         with self._folder(commands, watched_stack) as folder:
             records, log = folder / "records", folder / "log"
@@ -221,7 +228,9 @@ class EmulatedRunner:
             if process.returncode:
                 raise Refusal(
                     f"{board.emulator.program} failed: {log.read_text(errors='replace').strip()[:1000]}",
-                    f"It must be version 7.2 or later, with the board {board.machine}; if so, please report this.",
+                    "Upgrade it; if that does not help, please report this."
+                    if board.is_wasm
+                    else f"It must be version 7.2 or later, with the board {board.machine}; if so, please report this.",
                 )
             return self._parse(io.BytesIO(records.read_bytes()))
 

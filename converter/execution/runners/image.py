@@ -1,15 +1,15 @@
 """Cross-compiles a model and the driver in firmware/ into one image for an emulated board."""
 
 import re
-import shutil
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from codegen.targets.board import MIB, Board, Tool
 from converter.artifacts.bundle import Bundle
 from converter.execution.linking import c_files, undefined
+from converter.execution.runners.wasm_host import LIBM
 from midlevel_tosa.errors import Refusal
 
 STACK_BYTES = 1 << 14  # how far down a call is watched
@@ -19,11 +19,13 @@ _REPORT = "Please report it with the model."
 
 
 def require_tools(*tools: Tool) -> None:
-    if missing := [tool for tool in tools if not shutil.which(tool.program)]:
-        raise Refusal(
-            f"cannot find {' or '.join(tool.program for tool in missing)}",
-            f"On Debian, run: apt-get install {' '.join(tool.package for tool in missing)}",
-        )
+    if missing := [tool for tool in tools if not tool.is_installed]:
+        remedies = [
+            f"{command} {packages}"
+            for is_module, command in ((False, "On Debian, run: apt-get install"), (True, "Run: pip install"))
+            if (packages := " ".join(tool.package for tool in missing if tool.is_module == is_module))
+        ]
+        raise Refusal(f"cannot find {' or '.join(tool.program for tool in missing)}", "\n".join(remedies))
 
 
 def buffers(conversion: Bundle) -> list[tuple[str, int, int]]:
@@ -38,7 +40,7 @@ def buffers(conversion: Bundle) -> list[tuple[str, int, int]]:
 
 
 def build_image(conversion: Bundle, files: Mapping[str, bytes], board: Board) -> bytes:
-    """An ELF file. `files` holds the model's header, and its C or its object."""
+    """An ELF file, or a WebAssembly module. `files` holds the model's header, and its C or its object."""
     toolchain, target = board.toolchain, conversion.compiled.target
     needed = conversion.compiled.program.weight_bytes + sum(size for _, size, _ in buffers(conversion))
     if needed > board.size:
@@ -50,6 +52,7 @@ def build_image(conversion: Bundle, files: Mapping[str, bytes], board: Board) ->
             (folder / "model" / file).write_bytes(data)
         (folder / "interface.h").write_text(_interface(conversion))
         compiler = [toolchain.compiler.program, *target.cflags, *toolchain.flags]
+        compiler += ["-ffreestanding", "-fbuiltin"] * board.is_wasm
         compiler += ["-O2", "-ffunction-sections", "-fdata-sections"]
         has_libm = not toolchain.libm_specs or _can_find(toolchain.compiler, toolchain.libm_specs)
         if toolchain.libm_specs:
@@ -68,6 +71,8 @@ def build_image(conversion: Bundle, files: Mapping[str, bytes], board: Board) ->
         for output, file in linked.items():
             run("-Imodel", "-include", f"model/{conversion.name}.h", "-c", file, "-o", output)
         defines = [f"-D{define}" for define in (f'PORT="{toolchain.port}"', *board.defines)]
+        if board.is_wasm:
+            return _link_wasm(run, folder, [code, *linked], defines, conversion.name)
         # The driver's loops must not turn into calls of memset.
         bare = ["-ffreestanding", "-fno-builtin", "-fno-tree-loop-distribute-patterns"]
         run(*bare, *defines, "-I.", "-c", *(_FIRMWARE / f"{file}.c" for file in own))
@@ -91,6 +96,22 @@ def build_image(conversion: Bundle, files: Mapping[str, bytes], board: Board) ->
         return (folder / "image").read_bytes()
 
 
+def _link_wasm(run: Callable[..., None], folder: Path, objects: list[str], defines: list[str], name: str) -> bytes:
+    """What the model takes of flash is its size as a module of its own."""
+    require_tools(Tool("wasm-ld", "lld"))
+    (folder / "imports").write_text("\n".join(LIBM))
+    # Without -O0, Clang would run wasm-opt wherever that is installed.
+    linking = ["-O0", "-nostdlib", "-Wl,--no-entry,--strip-all,--allow-undefined-file=imports"]
+    entries = [
+        f"-Wl,--export-if-defined={name}_{entry}" for entry in ("reset", "step", "step_frames", "flush", "frames")
+    ]
+    run(*linking, *entries, *objects, "-o", "alone")
+    defines = [*defines, f"-DMODEL_BYTES={(folder / 'alone').stat().st_size}"]
+    run("-fno-builtin", "-Wno-unknown-attributes", *defines, "-I.", "-c", _FIRMWARE / "driver.c")
+    run(*linking, f"-Wl,--export=drive,--stack-first,-z,stack-size={MIB // 4}", "driver.o", *objects, "-o", "image")
+    return (folder / "image").read_bytes()
+
+
 def _can_find(compiler: Tool, file: str) -> bool:
     found = subprocess.run([compiler.program, f"-print-file-name={file}"], capture_output=True, text=True)
     return Path(found.stdout.strip()).is_absolute()
@@ -103,7 +124,7 @@ def _run_compiler(command: Sequence[str | Path], folder: Path, board: Board, con
     if overflow := re.search(r"region .MAIN. overflowed by (\d+)", done.stderr):
         raise _too_large(board, f"it is {int(overflow[1]):,} bytes too large")
     for function in conversion.compiled.program.functions:
-        if re.search(rf"undefined reference to .{function.name}\b", done.stderr):
+        if re.search(rf"undefined (reference to .|symbol: ){function.name}\b", done.stderr):
             raise undefined(function)
     if lack := re.search(r"\w+\.h: No such file|cannot find -l\w+|undefined reference to .[a-z]\w*f\b.", done.stderr):
         raise Refusal(

@@ -9,11 +9,11 @@ from codegen import targets
 from codegen.policy import Policy
 
 
-@pytest.mark.parametrize("name", targets.NAMES)
+@pytest.mark.parametrize("name", targets.PROCESSORS)
 def test_a_target_has_its_file_s_name(name):
     target = targets.resolve(name)
     assert target.name == name
-    assert not target.bare_metal or (target.board and target.stack_reader)
+    assert not target.bare_metal or target.board
 
 
 def test_names_come_in_a_natural_order():

@@ -30,6 +30,9 @@ void start(void) {
     REGISTER(0xE000ED88) |= 0xFu << 20; /* turns on the FPU and Helium */
     __asm__ volatile("dsb\n isb" ::: "memory");
 #endif
+#if __ARM_ARCH == 8 && __ARM_ARCH_ISA_THUMB == 1
+    REGISTER(0xE000ED14) |= 1u << 3; /* a Cortex-M33 then traps unaligned accesses, as the Cortex-M23 does */
+#endif
     drive();
 }
 

@@ -11,16 +11,23 @@ void fault(uintptr_t cause, uintptr_t address);
 
 typedef struct { uint32_t offset, size; } span;
 
+enum { SYS_OPEN = 1, SYS_WRITE = 5, SYS_READ = 6, SYS_EXIT = 0x20 };
+
 #include "interface.h"
 #include PORT
+#ifndef NOP
+#define NOP "nop"
+#endif
 
-enum { SYS_OPEN = 1, SYS_WRITE = 5, SYS_READ = 6, SYS_EXIT = 0x20 };
 enum { END, RESET, STEP, FLUSH, HELLO, FAULT, OVERRUN, ENDLESS, PROBE, SAVE, LOAD, SHORT_STEP };
 
 #define POISON 0xFFFFFFFFu /* as a float it is NaN */
 #define PAINT 0xC5A3E917u
 
+#ifndef MODEL_BYTES
 extern char model_start[], model_end[];
+#define MODEL_BYTES (model_end - model_start)
+#endif
 static uintptr_t commands, records;
 
 static uintptr_t open_file(const char *name, uintptr_t length, uintptr_t mode) {
@@ -81,7 +88,7 @@ static void check_guards(void) {
         *stack = 4 * (top - word);                                          \
         return present;                                                     \
     }
-__attribute__((noinline)) static void yardstick(void) { __asm__ volatile(".rept 2000\n nop\n .endr"); }
+__attribute__((noinline)) static void yardstick(void) { __asm__ volatile(".rept 2000\n" NOP "\n .endr"); }
 TIMED(yardstick_timed, (yardstick(), 0))
 TIMED(nothing_timed, 0)
 TIMED(reset_timed, (CALL_RESET, 0))
@@ -125,7 +132,7 @@ void drive(void) {
     start_counter();
     nothing_timed(&elapsed, &no_stack);
     yardstick_timed(&known, &no_stack);
-    tosa_record(HELLO, model_end - model_start, elapsed, known);
+    tosa_record(HELLO, MODEL_BYTES, elapsed, known);
     poison_from(0);
     for (;;) {
         transfer(SYS_READ, commands, &kind, sizeof kind);

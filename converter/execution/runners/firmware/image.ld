@@ -6,11 +6,11 @@ MEMORY {
 }
 SECTIONS {
     .boot : { KEEP(*(.boot)) } > BOOT
-    .driver : { *driver.o(.text* .rodata* .srodata*) } > MAIN
+    .driver : { *driver.o(.literal* .text* .rodata* .srodata*) } > MAIN
     /* What the model adds to a firmware: itself, and the library functions that it calls. */
     .model : ALIGN(64) {
         model_start = .;
-        *(.text* .rodata* .srodata*)
+        *(.literal* .text* .rodata* .srodata*)
         model_end = .;
     } > MAIN
     .ARM.exidx : { *(.ARM.exidx*) } > MAIN

@@ -16,7 +16,11 @@ INLINE uint32_t counter(void) { return *(volatile uint32_t *)0x0200BFF8; /* mtim
 
 __asm__(".pushsection .boot, \"ax\"\n .option push\n .option arch, +zicsr\n"
         ".global start\n"
-        "start: la sp, stack_top\n la tp, thread_storage\n la t0, on_trap\n csrw mtvec, t0\n tail drive\n"
+        "start: la sp, stack_top\n la tp, thread_storage\n la t0, on_trap\n csrw mtvec, t0\n"
+#ifdef __riscv_flen
+        "li t0, 1 << 13\n csrs mstatus, t0\n" /* turns on the FPU */
+#endif
+        "tail drive\n"
         ".balign 4\n"
         "on_trap: la sp, stack_top\n csrr a0, mcause\n csrr a1, mepc\n tail fault\n"
         ".option pop\n .popsection");
