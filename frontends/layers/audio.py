@@ -31,7 +31,16 @@ def mel_matrix(bands: int, length: int, rate: float, low: float, high: float) ->
     require(bands > 0 and length > 0, "the number of bands and the transform's length must be positive")
     require(0 <= low < high <= rate / 2, f"{low:g} to {high:g} Hz is no band between 0 and half of {rate:g} Hz")
     limits.check_tensor([length // 2 + 1, bands], limits.MAX_GENERATED)
-    corners = np.geomspace(700 + low, 700 + high, bands + 2) - 700
+    return triangles(htk_corners(bands, low, high), length, rate)
+
+
+def htk_corners(bands: int, low: float, high: float) -> Array:
+    """In hertz, evenly spaced on the HTK mel scale."""
+    return np.geomspace(700 + low, 700 + high, bands + 2) - 700
+
+
+def triangles(corners: Array, length: int, rate: float) -> Array:
+    """[length // 2 + 1, bands]: each rises from one corner to 1 at the next, and ends at the one after."""
     left, peak, right = corners[:-2], corners[1:-1], corners[2:]
     hertz = np.arange(length // 2 + 1)[:, None] * (rate / length)
     return np.asarray(np.maximum(np.minimum((hertz - left) / (peak - left), (right - hertz) / (right - peak)), 0))

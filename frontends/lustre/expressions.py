@@ -150,7 +150,8 @@ class Expressions(Scope):
         if symbol in ("and", "or", "xor", "=>"):
             left, right = as_word(left), as_word(right)
         if symbol in ("=", "<>") and any(isinstance(x, str) for x in (self.text(left), self.text(right))):
-            return b.const((self.text(left) == self.text(right)) == (symbol == "="), BOOL)
+            one, other = (self.static(x, "what is compared with a text") for x in (left, right))
+            return b.const((type(one) is type(other) and one == other) == (symbol == "="), BOOL)
         if symbol not in ("fby", "->"):
             return operators.infix(b, symbol, self.one(left), self.one(right))
         what = f"`{symbol}`"

@@ -6,9 +6,10 @@ from typing import TypeAlias
 import numpy as np
 
 from frontends.layers import audio, fourier, indexing, tensors, transcendental
-from frontends.layers.matmul import matmul
+from frontends.layers.convolution import Geometry, convolve
+from frontends.layers.matmul import matmul, zero_bias
 from frontends.lustre.typing_rules import SCALARS, alike, known, mistyped, require_kind, spelled, whole
-from midlevel_tosa.ir import F32, I32, I64, DType, Value
+from midlevel_tosa.ir import F32, I32, I64, Array, DType, Value
 from midlevel_tosa.limits import check_tensor
 from midlevel_tosa.ops.pointwise import FLOAT, INTEGER, LOGICAL, NUMBER
 from reactive.lus import NodeBuilder
@@ -18,6 +19,7 @@ Function: TypeAlias = Callable[..., Value | tuple[Value, ...]]
 FUNCTIONS: dict[str, Function] = {}
 WITH_MEMORY = {"window", "slide"}
 """These keep their argument, so it must be initialised."""
+_MIN_BAND_MATRIX = 256
 
 
 def _function(function: Function) -> Function:
@@ -142,13 +144,41 @@ def _softmax(b: NodeBuilder, x: Value, axis: Value | None = None) -> Value:
 
 @_function
 def _matmul(b: NodeBuilder, x: Value, y: Value) -> Value:
-    return matmul(b, *alike(b, [_tensor(x, "matmul", NUMBER), _tensor(y, "matmul", NUMBER)], "matmul"))  # type: ignore[arg-type]
+    x, y = alike(b, [_tensor(x, "matmul", NUMBER), _tensor(y, "matmul", NUMBER)], "matmul")
+    if y.dtype == F32 and y.rank == 2 and y.constant is not None and x.shape[-1] == y.shape[0] and _is_band(y.constant):
+        return b.op("sparse_linear", x, b.const(y.constant.T), zero_bias(b, x, y.constant.shape[1]))
+    return matmul(b, x, y)
+
+
+def _is_band(matrix: Array) -> bool:
+    """Whether each column is zero outside a short run, as in a filter bank. Skipping those zeros pays on any target."""
+    used = matrix != 0
+    runs = (len(matrix) - used[::-1].argmax(0) - used.argmax(0)) * used.any(0)
+    return bool(matrix.size >= _MIN_BAND_MATRIX and runs.sum() <= matrix.size / 4)
+
+
+@_function
+def _correlate(b: NodeBuilder, x: Value, taps: Value, stride: Value | None = None) -> Value:
+    """As numpy.correlate, at every stride-th place. Each column of a matrix of taps gives a column of the result."""
+    x, taps = _tensor(x, "correlate", FLOAT), _tensor(taps, "correlate", FLOAT)
+    length, *columns = taps.type.static_shape
+    if x.rank > 1 or taps.rank > 2 or length > x.type.size:
+        problem = f"correlate cannot slide {spelled(taps.type)} over {spelled(x.type)}"
+        raise mistyped(problem, "Give one row of samples, and no more taps than samples.")
+    geometry = Geometry.of([length], [1 if stride is None else whole(b, stride, "the stride", 1)], [1])
+    weights = b.unsqueeze(b.transpose(b.reshape(taps, (length, -1)), [1, 0]), 2)
+    return b.reshape(convolve(b, b.reshape(x, (1, -1, 1)), weights, None, geometry), (-1, *columns))
 
 
 @_function
 def _size(b: NodeBuilder, x: Value, axis: Value | None = None) -> Value:
     """A constant, also for a stream."""
     return b.const(x.type.size if axis is None else x.type.static_shape[_axis(b, x, axis)], I32)
+
+
+@_function
+def _is_float(b: NodeBuilder, x: Value) -> Value:
+    return b.const(x.dtype == F32)
 
 
 @_function
@@ -202,9 +232,9 @@ def _rfft(b: NodeBuilder, x: Value) -> fourier.Complex:
 
 
 @_function
-def _irfft(b: NodeBuilder, real: Value, imaginary: Value) -> Value:
+def _irfft(b: NodeBuilder, real: Value, imaginary: Value, samples: Value | None = None) -> Value:
     parts = _complex(real, imaginary, "irfft")
-    length = 2 * (real.type.static_shape[-1] - 1)
+    length = 2 * (real.type.static_shape[-1] - 1) if samples is None else whole(b, samples, "the length", 1)
     return b.mul(fourier.irfft(b, parts, real.rank - 1, length), b.const(1 / length, F32))
 
 
