@@ -11,13 +11,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from codegen import cost
+from codegen.drivers.names import identifier, short_layer
 from codegen.kernels import custom, repeats
 from codegen.kernels.kernel import Kernel, in_memory, in_register
 from codegen.kernels.pointwise.chain import elementwise
 from codegen.kernels.rules import KernelRule, rule_for
 from codegen.loops.addressing import with_short_offsets
-from codegen.loops.expr import INDEX, WORD, Expr, Global, Type, Var, apply, clamp, index, load, pointer_to
-from codegen.loops.function import Call, Comment, Function, FunctionBuilder, Let, statements
+from codegen.loops.expr import INDEX, WORD, Expr, Global, Member, Type, Var, apply, clamp, index, load, pointer_to
+from codegen.loops.function import Call, Comment, Function, FunctionBuilder, Let, role_of, statements
 from codegen.planning.overwriting import Leads, leads
 from codegen.policy import Policy
 from codegen.program import Constant, Offload, Site
@@ -26,6 +27,7 @@ from codegen.tasks.tree import Control, Item, Task, walk
 from codegen.tasks.views import Buffer, Counter, View
 from midlevel_tosa.cost import op_macs
 from midlevel_tosa.dims import at
+from midlevel_tosa.errors import NOWHERE, Location
 from midlevel_tosa.ops.custom import is_kernel
 
 # A kernel that does fewer vector operations than this is merged into the step, where a call would show.
@@ -137,12 +139,15 @@ class Library:
         tasks = [item for item in walk(block) if isinstance(item, Task)]
         return {task: leads(task, slack) for task in tasks if (slack := self.kernel(task)[1].slack) is not None}
 
-    def constant(self, buffer: Buffer, comment: str) -> Expr:
+    def constant(self, buffer: Buffer, role: str, location: Location) -> Expr:
+        """It is named after its first use, such as the "weights" of a layer."""
         assert buffer.data is not None
         data = np.ascontiguousarray(buffer.data, in_memory(buffer.dtype))
         key = data.dtype, data.tobytes()
         if key not in self._arrays:
-            self._arrays[key] = f"{self.name}_constant_{len(self.constants)}"
+            words = identifier(f"{short_layer(location.name)} {role}" if location else role)
+            self._arrays[key] = f"{self.name}_{words}_{len(self.constants)}"
+            comment = f"{role} of {location}" if location else role
             alignment = self.target.alignment if data.nbytes >= self.target.alignment else max(data.itemsize, 4)
             self.constants.append(Constant(self._arrays[key], data, alignment, comment))
         return Global(pointer_to(data.dtype), self._arrays[key])
@@ -159,14 +164,17 @@ class Calls:
     again: Var | None = None
     counters: dict[Counter, Expr] = field(default_factory=dict)
     sites: list[Site] = field(default_factory=list)
+    is_traced: bool = True
     _layer: str = ""
 
     def __post_init__(self) -> None:
         self._top = self.f.block
 
-    def address(self, view: View, comment: str = "") -> Expr:
+    def address(self, view: View, role: str = "", location: Location = NOWHERE) -> Expr:
         if view.buffer.data is not None and view.buffer not in self.addresses:
-            self.addresses[view.buffer] = self.library.constant(view.buffer, comment)
+            self.addresses[view.buffer] = self.library.constant(
+                view.buffer, role or view.buffer.name or "value", location
+            )
         pointer = self.addresses[view.buffer] + view.offset
         for counter, stride in view.shifts:
             pointer = pointer + self.counters[counter] * stride
@@ -182,9 +190,15 @@ class Calls:
                 self.f.block.append(Comment(layer))
             self._layer = layer
             named = zip(k.arguments, k.parameters, strict=True)
-            arguments = [self.address(view, f"{var.name} of {layer or 'the model'}") for view, var in named]
-            self.f.block.append(call := Call(function.name, arguments))
+            arguments = [self.address(view, self._role(item, var), item.location) for view, var in named]
+            self.f.block.append(
+                call := Call(function.name, arguments, layer=item.location.name if self.is_traced else None)
+            )
             self.sites.append(_site(call, item, k))
+
+    def _role(self, task: Task, parameter: Var) -> str:
+        written = self.addresses.get(task.writes[0][1].buffer)
+        return f"value for {written.name}" if task.is_copy and isinstance(written, Member) else role_of(parameter)
 
     def control(self, item: Control) -> None:
         f = self.f

@@ -6,11 +6,9 @@ from dataclasses import replace
 from codegen.drivers.calls import Library
 from codegen.drivers.memory import Scratch
 from codegen.kernels.kernel import Kernel
-from codegen.loops.expr import Expr
 from codegen.loops.function import Function
 from codegen.planning import stripes
 from codegen.tasks.tree import Control, Item, Task, walk
-from codegen.tasks.views import Buffer
 from midlevel_tosa.errors import Location
 
 
@@ -26,9 +24,6 @@ class FittingLibrary(Library):
             return super().kernel(task)
         finally:
             self.policy = policy
-
-    def constant(self, buffer: Buffer, comment: str) -> Expr:
-        return super().constant(buffer, comment or buffer.name)
 
     def cost(self, item: Item) -> int:
         if not (isinstance(item, Control) and item.kind == "for" and item.counter):

@@ -1,10 +1,10 @@
 """Lays out the state and scratch structures."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from codegen.drivers.calls import Calls, Library
+from codegen.drivers.names import identifier
 from codegen.kernels.kernel import in_memory
 from codegen.loops.expr import Expr, Op, recast
 from codegen.planning import arena
@@ -23,15 +23,9 @@ def state_fields(slots: dict[Slot, View]) -> dict[Buffer, Field]:
     fields, offset = {}, 0
     for number, (slot, view) in enumerate(sorted(slots.items(), key=lambda item: -item[1].dtype.itemsize)):
         count = max(view.size, 1)
-        fields[view.buffer] = Field(f"{_identifier(slot.name)}_{number}", in_memory(view.dtype), count, offset)
+        fields[view.buffer] = Field(f"{identifier(slot.name)}_{number}", in_memory(view.dtype), count, offset)
         offset += count * view.dtype.itemsize
     return fields
-
-
-def _identifier(name: str) -> str:
-    """Lower-case letters, digits and single underscores, starting with a letter. It may still be a keyword."""
-    word = re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")[-40:].strip("_")
-    return word if word[:1].isalpha() else f"n{word}"
 
 
 def state_size(fields: Iterable[Field]) -> int:

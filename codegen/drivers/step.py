@@ -146,6 +146,7 @@ class Entries:
 
     def reset(self) -> Function:
         calls = self.entry(scratch=False)
+        calls.is_traced = False
         calls.block(
             [
                 Task.copy(View.of(slot.initial), view)
@@ -157,7 +158,7 @@ class Entries:
 
     def bind_has_frame(self, calls: Calls, has_frame: bool) -> None:
         if self.machine.pacing.flushes:
-            constant = calls.address(View.of(np.array(has_frame)), "whether a tick has a frame")
+            constant = calls.address(View.of(np.array(has_frame)), "has a frame" if has_frame else "has no frame")
             calls.addresses[self.has_frame.buffer] = constant
 
     def run_tick(self, calls: Calls) -> None:
@@ -241,7 +242,7 @@ class Entries:
         calls.counters[self.frame] = index(0)
         for view in self.inputs:
             nothing = View.of(np.zeros(view.size, view.dtype))
-            calls.addresses[view.buffer] = calls.address(nothing, "stands in for an input during a flush")
+            calls.addresses[view.buffer] = calls.address(nothing, "input during a flush")
         with calls.f.repeat() as again:
             calls.again = again
             self.run_drain(calls)

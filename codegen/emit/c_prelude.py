@@ -1,39 +1,20 @@
 """The top of NAME.c: a small function for each primitive in use, with intrinsics and again in plain C99."""
 
+import re
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from codegen.emit import c_fast_math
+from codegen.emit import c_dialects, c_fast_math
+from codegen.emit.c_wrapping import one_to_a_line
 from codegen.emit.header import c_type
+from codegen.emit.text import COLUMNS
 from codegen.loops.expr import Access, Const, Op, Type, Var, number
 from codegen.loops.primitives import spelling
 from codegen.targets.description import Native, Target, native_key
+from codegen.targets.families import arm_dsp
 from midlevel_tosa.ir import BOOL, F32, I32
 
-ATTRIBUTES = """\
-#if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
-#error "The weights are stored little-endian."
-#endif
-
-#if defined(__GNUC__)
-#define INLINE static inline __attribute__((always_inline, unused))
-#define KERNEL static __attribute__((noinline))
-#define ALIGNED(bytes) __attribute__((aligned(bytes)))
-#define MAY_ALIAS __attribute__((may_alias))
-#define COPY __builtin_memcpy
-typedef int32_t unaligned_i32 __attribute__((may_alias, aligned(1)));
-#else
-#include <string.h>
-#define INLINE static inline
-#define KERNEL static
-#define ALIGNED(bytes)
-#define MAY_ALIAS
-#define COPY memcpy
-#endif
-#if defined(__clang__) && __clang_major__ >= 21 || !defined(__clang__) && defined(__GNUC__) && __GNUC__ >= 15
-#pragma GCC diagnostic ignored "-Wunterminated-string-initialization"
-#endif"""
 _TYPES = """\
 /* The arena holds different types at different times. */
 typedef float MAY_ALIAS f32;
@@ -48,7 +29,7 @@ typedef int64_t MAY_ALIAS i64;"""
 
 # sqrtf() may set errno, so compilers call libm for it even where they have an instruction.
 _SQUARE_ROOT = """\
-float sqrtf(float);
+EXTERN float sqrtf(float);
 INLINE float square_root(float a) {
 #if defined(__GNUC__) && defined(__aarch64__) && defined(__ARM_FP)
     __asm__("fsqrt %s0, %s0" : "+w"(a));
@@ -86,10 +67,10 @@ INLINE int32_t nearest_integer(float a) {
 }"""
 # Declared here, as a freestanding compiler has no <math.h>.
 _LIBM = {
-    "rem": "float fmodf(float, float);",
-    "sin": "float sinf(float);",
-    "cos": "float cosf(float);",
-    "pow": "float powf(float, float);",
+    "rem": "EXTERN float fmodf(float, float);",
+    "sin": "EXTERN float sinf(float);",
+    "cos": "EXTERN float cosf(float);",
+    "pow": "EXTERN float powf(float, float);",
     "sqrt": _SQUARE_ROOT,
     "nearest": _NEAREST,
 }
@@ -100,6 +81,14 @@ def _is_guarded(op: Op) -> bool:
     return op.name == "fence" or (op.name in c_fast_math.SCALAR and op.args[-1].type.dtype == F32)
 
 
+def _function(name: str, result: str, parameters: list[str], body: str) -> str:
+    opening = f"INLINE {result} {name}({', '.join(parameters)})".replace("* ", "*")
+    line = f"{opening} {{ {body} }}"
+    if len(line) <= COLUMNS and "\n" not in line:
+        return line
+    return "\n".join([f"{opening} {{", *one_to_a_line(body), "}"])
+
+
 @dataclass
 class Prelude:
     target: Target
@@ -107,6 +96,7 @@ class Prelude:
     _types: dict[str, Type] = field(default_factory=dict)
     _portable: dict[str, str] = field(default_factory=dict)
     _native: dict[str, str] = field(default_factory=dict)
+    _acle: dict[str, str] = field(default_factory=dict)
 
     def type(self, type: Type) -> str:
         if type.is_pointer:
@@ -120,11 +110,8 @@ class Prelude:
         return self.type(type.of(np.dtype(f"u{4 if type.dtype == BOOL else type.dtype.itemsize}")))
 
     def _define(self, name: str, result: str, parameters: list[str], portable: str, native: str) -> str:
-        opening = f"INLINE {result} {name}({', '.join(parameters)})"
-        self._portable[name], self._native[name] = (
-            f"{opening} {{ {portable} }}",
-            f"{opening} {{ {native or portable} }}",
-        )
+        self._portable[name] = _function(name, result, parameters, portable)
+        self._native[name] = _function(name, result, parameters, native or portable)
         return name
 
     def _by_lane(self, type: Type, value: str) -> str:
@@ -159,6 +146,8 @@ class Prelude:
         native = f"return {own.c.format(*names, *op.attrs, T=result)};" if own.c else native
         native = f"if (FAST_MATH_FENCES) {{ {fenced} }} {native}" if fenced else native
         parameters = [f"{self.type(arg.type)} {letter}" for arg, letter in zip(op.args, names, strict=True)]
+        if key in arm_dsp.ACLE:
+            self._acle[name] = _function(name, result, parameters, arm_dsp.ACLE[key].format(*names))
         return self._define(name, result, parameters, portable, native)
 
     def with_immediate(self, op: Op) -> str | None:
@@ -194,7 +183,8 @@ class Prelude:
             return "return a;", '__asm__ volatile("" : "+r"(a)); return a;'
         if op.name == "from_half":
             bits = "uint32_t u = (uint32_t)a.lane[i] << 13 & 0x8FFFFFFFu; float f; COPY(&f, &u, 4);"
-            return f"{result} r; for (int i = 0; i < {lanes}; i++) {{ {bits} r.lane[i] = f * 0x1p112f; }} return r;", ""
+            loop = f"for (int i = 0; i < {lanes}; i++) {{ {bits} r.lane[i] = f * {2.0**112:.8e}f; }}"
+            return f"{result} r; {loop} return r;", ""
         if op.name == "dot_across":
             total = f"for (int i = 0; i < {op.args[1].type.lanes}; i++) r += (uint32_t)(b.lane[i] * c.lane[i]);"
             return f"uint32_t r = (uint32_t)a; {total} return (int32_t)r;", ""
@@ -248,7 +238,8 @@ class Prelude:
             portable = f"for (int i = 0; i < {count}; i++) {{ {body} }}"
         native = self._vector_access(is_load, access) if lane else ""
         if (own := self.target.natives.get(key)) and own.c:
-            native = f"{'return ' * is_load}{own.c.format('p', 'v', T=type, count=count, offset=access.offset)};"
+            address = f"({'const ' * is_load}{memory} *)p"
+            native = f"{'return ' * is_load}{own.c.format(address, 'v', T=type, count=count, offset=access.offset)};"
         assert not access.offset or (own and own.c), f"{key} takes no offset"
         parameters = ["const void *p"] if is_load else ["void *p", f"{type} v"]
         return self._define(name, type if is_load else "void", parameters, portable, native)
@@ -284,30 +275,45 @@ class Prelude:
         includes = [
             "#include <stddef.h>",
             "",
-            ATTRIBUTES,
+            c_dialects.ATTRIBUTES,
             "",
             _TYPES,
             "",
             *[c_fast_math.MACROS, ""] * any("FENCE" in text for text in self._native.values()),
             *(_LIBM[name] for name in sorted(self._libm)),
         ]
-        shared = [text for name, text in self._portable.items() if text == self._native[name] and not self._types]
-        if len(shared) == len(self._portable) and not self._types:
-            return includes + shared
-        native, portable = [f"#include <{self.target.c_header}>"] * bool(self.target.c_header), []
+        branched = self._branched()
+        shared = [text for name, text in self._portable.items() if name not in branched]
+        return includes + (self._branches(branched) if branched or self._types else []) + shared
+
+    def _branched(self) -> list[str]:
+        """The functions that depend on the compiler, and those that they call."""
+        names, called = [], set[str]()
+        for name, text in reversed(self._portable.items()):
+            if text != self._native[name] or name in called:
+                names.append(name)
+                called.update(re.findall(r"\w+", text + self._native[name]))
+        return names[::-1]
+
+    def _branches(self, names: list[str]) -> list[str]:
+        target = self.target
+        lines = [f"#if defined(__GNUC__) && {target.c_condition}"]
+        lines += [f"#include <{target.c_header}>"] * bool(target.c_header)
+        structures = []
         for name, type in self._types.items():
             dtype = I32 if type.dtype == BOOL else type.dtype
-            native.append(
-                f"typedef {c_type(dtype)} {name} __attribute__((vector_size({dtype.itemsize * type.lanes})));"
-            )
-            portable.append(f"typedef struct {{ {c_type(dtype)} lane[{type.lanes}]; }} {name};")
+            lines.append(f"typedef {c_type(dtype)} {name} __attribute__((vector_size({dtype.itemsize * type.lanes})));")
+            structures.append(f"typedef struct {{ {c_type(dtype)} lane[{type.lanes}]; }} {name};")
+        lines += [self._native[name] for name in names]
+        if target.has_routines and not self._types:
+            lines += [f"#elif {arm_dsp.ACLE_CONDITION} /* Arm's own intrinsics, for IAR and others */"]
+            lines += ["#include <arm_acle.h>", *(self._acle.get(name, self._portable[name]) for name in names)]
+        needed = ["GCC or Clang"] * bool(self._types) + [" ".join(target.cflags) or "that processor"]
         return [
-            *includes,
-            f"#if defined(__GNUC__) && {self.target.c_condition}",
-            *native,
-            *self._native.values(),
+            *lines,
             "#else /* the same in plain C, for any other machine */",
-            *portable,
-            *self._portable.values(),
+            *c_dialects.notice(f"Using slow, plain C: the kernels for {target.name} need {' and '.join(needed)}."),
+            *structures,
+            *(self._portable[name] for name in names),
             "#endif",
         ]

@@ -3,6 +3,10 @@
 from collections.abc import Sequence
 from functools import cache
 
+import numpy as np
+
+from codegen.emit import c_hooks
+from codegen.emit.c_wrapping import wrapped
 from codegen.emit.text import block_comment, comment
 from codegen.loops.function import Function
 from codegen.program import External, Program
@@ -28,6 +32,27 @@ typedef void {name}_on_input(void *context, int input, void *data);
 typedef void {name}_on_output(void *context, int output, const void *data, uint32_t frames);
 /* Ends a step: it may wait for the next one, or return 0 to stop. */
 typedef int32_t {name}_on_tick(void *context);"""
+
+# Twice the steps, cut to a whole number, tell on which side of a half they lie. Adding 0.5f could round up too early.
+_QUANTIZERS = """
+/* Between real numbers and {port}'s integers: one value, or a whole step's. Halves round away from zero. */
+static inline {T} {name}_quantize_{port}_value(float real) {{
+    float steps = real / {PORT}_SCALE;
+    {whole} halves;
+    if (!(steps > {lowest})) return {MIN};
+    if (!(steps < {highest})) return {MAX};
+    halves = ({whole})(steps + steps);
+    return ({T})(halves - halves / 2 + {PORT}_ZERO_POINT);
+}}
+static inline float {name}_dequantize_{port}_value({T} integer) {{
+    return (float)(({whole})integer - {PORT}_ZERO_POINT) * {PORT}_SCALE;
+}}
+static inline void {name}_quantize_{port}(const float *reals, {T} *integers) {{
+    for (int32_t i = 0; i < {PORT}_SIZE; i++) integers[i] = {name}_quantize_{port}_value(reals[i]);
+}}
+static inline void {name}_dequantize_{port}(const {T} *integers, float *reals) {{
+    for (int32_t i = 0; i < {PORT}_SIZE; i++) reals[i] = {name}_dequantize_{port}_value(integers[i]);
+}}"""
 
 
 @cache
@@ -79,6 +104,17 @@ def _port_macros(prefix: str, port: StepPort, is_output: bool) -> list[str]:
     return ["", title, *(f"#define {prefix}_{key} {value}" for key, value in macros.items())]
 
 
+def _quantizers(name: str, port_name: str, port: StepPort) -> list[str]:
+    if port.port.scale is None or port.type.dtype.kind not in "iu":
+        return []
+    limits, zero = np.iinfo(port.type.dtype), port.port.zero_point or 0
+    values = {"name": name, "port": port_name, "PORT": f"{name}_{port_name}".upper(), "T": c_type(port.type.dtype)}
+    values |= {"whole": "int32_t" if limits.bits < 32 else "int64_t", "lowest": f"{limits.min - zero}.0f"}
+    values |= {"highest": f"{limits.max - zero}.0f", "MAX": f"{limits.dtype.name.upper()}_MAX"}
+    values["MIN"] = f"{limits.dtype.name.upper()}_MIN" if limits.min else "0"
+    return _QUANTIZERS.format(**values).split("\n")
+
+
 def header(program: Program, declarations: Sequence[str] = (), provenance: Sequence[str] = ()) -> str:
     """`declarations` are the lines for functions that another file defines, and `provenance` says what it came from."""
     name, upper = program.name, program.name.upper()
@@ -126,7 +162,9 @@ def header(program: Program, declarations: Sequence[str] = (), provenance: Seque
         lines += ["", f"/* {description} */", f"{prototype(program, function)};"]
     lines += [line for function in program.functions for line in _external(function)]
     lines += ["", *declarations] if declarations else []
-    return "\n".join([*lines, "", *_for_cpp("}"), "", "#endif", ""])
+    for kind, ports in (("input", program.inputs), ("output", program.outputs)):
+        lines += [line for i, port in enumerate(ports) for line in _quantizers(name, f"{kind}{i}", port)]
+    return wrapped("\n".join([*lines, "", *c_hooks.declarations(program), "", *_for_cpp("}"), "", "#endif", ""]))
 
 
 def _for_cpp(line: str) -> list[str]:

@@ -6,7 +6,9 @@ It has a part for OpenCL and one for threads. A program gets only those that it 
 from importlib.resources import files
 from string import Template
 
+from codegen.emit.c_wrapping import wrapped
 from codegen.emit.header import external_parameters, prototype
+from codegen.emit.text import string_literal
 from codegen.program import Offload, Program, hook_prefix
 from midlevel_tosa.ir import TensorType
 
@@ -35,7 +37,7 @@ def runtime_files(program: Program) -> dict[str, bytes]:
         "closes": "\n".join(f"    close_{part}_part(runtime);" for part in reversed(parts)),
     }
     names = ["runtime.c", "runtime.h", *["port.h"] * ("threads" in parts)]
-    return {f"{program.name}_{name}": _filled(name, values).encode() for name in names}
+    return {f"{program.name}_{name}": wrapped(_filled(name, values)).encode() for name in names}
 
 
 def _parts(program: Program) -> list[str]:
@@ -70,7 +72,9 @@ def _threads(program: Program) -> dict[str, object]:
 def _opencl(program: Program) -> dict[str, object]:
     offloads = program.offloads
     sources = list(dict.fromkeys(offload.op.attrs["opencl"] for offload in offloads))
-    texts = [",\n".join(f"    {_literal(line)}" for line in s.encode().splitlines(keepends=True)) for s in sources]
+    texts = [
+        ",\n".join(f"    {string_literal(line)}" for line in s.encode().splitlines(keepends=True)) for s in sources
+    ]
     return {
         "programs": len(sources),
         "calls": len(offloads),
@@ -82,12 +86,6 @@ def _opencl(program: Program) -> dict[str, object]:
         "offload_prototypes": "\n".join(f"{_prototype(offload)};" for offload in offloads),
         "offloads": "\n\n".join(_definition(offload, number) for number, offload in enumerate(offloads)),
     }
-
-
-def _literal(line: bytes) -> str:
-    """A question mark is escaped too, as two of them can start a trigraph."""
-    escapes = {"\n": "\\n", '"': '\\"', "\\": "\\\\", "?": "\\?"}
-    return '"' + "".join(escapes.get(chr(c), chr(c) if 32 <= c < 127 else f"\\{c:03o}") for c in line) + '"'
 
 
 def _buffers(offload: Offload) -> tuple[TensorType, ...]:

@@ -152,7 +152,9 @@ class _Sliding:
             weights = View.of(known.astype(I32) & 0xFFFF if self.in_low_halves else known)
         self.weights = k.tensor(weights, "weights")
         self.bias = (
-            k.tensor(bias, "bias") if not self.inner_bias or (self.is_padded and self.input_zp) else self.inner_bias
+            k.tensor(bias, "bias_at_edges" if self.inner_bias else "bias")
+            if not self.inner_bias or (self.is_padded and self.input_zp)
+            else self.inner_bias
         )
 
     def weight(self, ky: Expr, kx: Expr, span: Span) -> Expr:

@@ -191,6 +191,8 @@ def const(value: float, type: Type) -> Const:
 def index(value: Operand) -> Expr:
     if not isinstance(value, Expr):
         return const(value, INDEX)
+    if isinstance(value, Const) and value.type == WORD and (known := number(value)) is not None:
+        return const(known, INDEX)
     return value if value.type == INDEX else Op(INDEX, "convert", (value,))
 
 

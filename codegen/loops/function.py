@@ -25,6 +25,8 @@ from codegen.loops.expr import (
 )
 from midlevel_tosa.ir import DType
 
+_ORDINALS = ("second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth", "tenth")
+
 
 @dataclass
 class Let:
@@ -106,6 +108,8 @@ class Call:
     """Whether the user defines the function."""
     routine: Function | None = None
     """The function itself, if it is a kernel's routine."""
+    layer: str | None = None
+    """If it calls a kernel: for which layer, or "" for none."""
 
 
 @dataclass
@@ -129,6 +133,12 @@ class Function:
     """Whether it is a kernel's inner loop, whose statements are instructions in the order that they should run."""
     flushes_subnormals: bool = False
     """Whether it runs with `Target.flush_to_zero` on."""
+
+
+def role_of(parameter: Var) -> str:
+    """Its name, without what tells it from others of its kind."""
+    first, _, rest = parameter.name.partition("_")
+    return rest if first in _ORDINALS else parameter.name
 
 
 def expressions(statement: Statement) -> list[Expr]:
@@ -200,7 +210,10 @@ class FunctionBuilder:
         return Var(type, f"{name}{self._names[name] - 1 or ''}")
 
     def parameter(self, name: str, type: Type) -> Var:
-        self.parameters.append(self.fresh(name, type))
+        """A repeated name is told apart in words: `bias`, and then `second_bias`."""
+        earlier = sum(role_of(var) == name for var in self.parameters)
+        is_counted = 0 < earlier <= len(_ORDINALS)
+        self.parameters.append(self.fresh(f"{_ORDINALS[earlier - 1]}_{name}" if is_counted else name, type))
         return self.parameters[-1]
 
     def let(self, value: Expr, name: str = "v") -> Expr:

@@ -164,9 +164,9 @@ INTEGER = _ORDERED | {
         llvm="%a = lshr i32 {0}, 16\n%b = and i32 {1}, -65536\n%r = or i32 %a, %b",
     ),
     "max_bytes": Spelling(f"({{T}})({' | '.join(map(_larger_byte, range(0, 32, 8)))})"),
-    # Two of a word's four bytes, each widened to 16 bits.
-    "even_bytes": Spelling("({T})((uint16_t)(int8_t){0} | ({U})(int8_t)({0} >> 16) << 16)"),
-    "odd_bytes": Spelling("({T})((uint16_t)(int8_t)({0} >> 8) | ({U})({0} >> 24) << 16)"),
+    # Two of a word's four bytes, each widened to 16 bits. They are masked, as tcc miscompiles (uint16_t)(int8_t)x.
+    "even_bytes": Spelling("({T})((({U})(int8_t){0} & 0xFFFFu) | ({U})(int8_t)({0} >> 16) << 16)"),
+    "odd_bytes": Spelling("({T})((({U})(int8_t)({0} >> 8) & 0xFFFFu) | ({U})({0} >> 24) << 16)"),
     # A product of fractions with 31 bits, to the nearest and downwards. The second is not negative.
     "mul_q31": Spelling("({T})(((int64_t){0} * {1} + 1073741824) >> 31)"),
     "mul_q31_down": Spelling("({T})(((int64_t){0} * {1}) >> 31)"),

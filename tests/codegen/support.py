@@ -25,7 +25,7 @@ if targets.resolve("host").lanes > 8:
     BACK_ENDS += [("x86-64-v3", "c"), ("x86-64-v3", "llvm")]
 # A Cortex-M's C has scalar definitions too, so its kernels and its memory plan can be run here.
 BACK_ENDS += [("cortex-m4", "plain"), ("cortex-m55", "plain")]
-STRICT = ["-std=c99", "-Wall", "-Wextra", "-Werror"]
+STRICT = ["-std=c99", "-Wall", "-Wextra", "-Werror", "-DTOSA_QUIET"]
 
 
 class Case:

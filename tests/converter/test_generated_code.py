@@ -52,7 +52,7 @@ def test_c_is_free_of_warnings(tmp_path, compiler, mode, target):
 @needs("gcc")
 def test_vector_c_builds_without_its_flags(tmp_path):
     converter.convert(sample(3, "window", ["GRU"]).model, name="m", streaming=True, target="x86-64-v3").save(tmp_path)
-    build(tmp_path, "gcc", "-std=c99", "-pedantic", *STRICT, "-c", "m.c")
+    build(tmp_path, "gcc", "-std=c99", "-pedantic", *STRICT, "-DTOSA_QUIET", "-c", "m.c")
 
 
 @needs("g++")

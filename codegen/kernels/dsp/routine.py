@@ -28,7 +28,7 @@ class Routine(FunctionBuilder):
 
     def pointer(self, value: Expr, name: str) -> Var:
         """The same, as a variable that can be advanced."""
-        return self.variable(self.argument(value, f"first_{name}"), name)
+        return self.variable(self.argument(value, f"{name}_start"), name)
 
     def call(self, name: str) -> None:
         """Ends it, and calls it from where the kernel stands."""

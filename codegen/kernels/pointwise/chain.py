@@ -27,13 +27,22 @@ from midlevel_tosa.ir import F32, I64, Array, Operation, Value
 Locate = Callable[[Tensor, Expr], tuple[Expr, int]]
 """Gives the address of a position on the vector axis in a tensor of the task's shape, and the stride to the next."""
 _INTERLEAVED, _INTERLEAVED_INSTRUCTIONS = 16, 96  # beyond either, the loop's own instructions matter little
+_ROLES = {
+    "add": ("addend", "addend"),
+    "sub": ("minuend", "subtrahend"),
+    "mul": ("factor", "factor"),
+    "div": ("dividend", "divisor"),
+    "select": ("condition", "if_true", "if_false"),
+    "rescale": ("x", "multiplier", "shift"),
+    "cast": ("x",),
+}
 
 
 class Chain:
     def __init__(self, k: Kernel, task: Task) -> None:
         self.k, self.task = k, (task := tabulated(k, task))
         self.views, self.intervals = dict(task.reads), Intervals(task)
-        self.writes = [(value, k.tensor(view, "out", writable=True)) for value, view in task.writes]
+        self.writes = [(value, k.tensor(view, _result_name(task, value), writable=True)) for value, view in task.writes]
         self._tensors: dict[object, Tensor] = {}
         self._tables: dict[Operation, Expr] = {}
         self._shared: dict[Expr, Expr] | None = None  # per-channel constants, loaded once for all of a tile's rows
@@ -127,7 +136,7 @@ class Chain:
 
         def get(value: Value) -> Expr:
             if value not in values:
-                values[value] = k.let(fetch(value, self.views[value], "operand"))
+                values[value] = k.let(fetch(value, self.views[value], _operand_name(self.task, value)))
             return values[value]
 
         if self.task.anchor and result:
@@ -164,6 +173,23 @@ class Chain:
     def _range(self, op: Operation) -> tuple[int, int]:
         limits, bounds = np.iinfo(op.result.dtype), self._clamps[op].attrs if op in self._clamps else {}
         return int(max(limits.min, bounds.get("min", -np.inf))), int(min(limits.max, bounds.get("max", np.inf)))
+
+
+def _result_name(task: Task, value: Value) -> str:
+    return f"{value.op.name}_out" if len(task.writes) > 1 and value.op else "out"
+
+
+def _operand_name(task: Task, value: Value) -> str:
+    """After its first use. A change of format says little, so the use after that counts."""
+    name = "x"
+    for op in task.chain:
+        if value in op.operands:
+            place, roles = op.operands.index(value), _ROLES.get(op.name, ())
+            name = roles[place] if place < len(roles) else f"{op.name}_input"
+            if op.name not in ("cast", "rescale") or place:
+                break
+            value = op.result
+    return name
 
 
 def _uniform(array: Array) -> float | None:

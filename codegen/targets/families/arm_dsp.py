@@ -57,4 +57,20 @@ NATIVES = {f"{name}_i32": _native(template, _LLVM.get(name, "")) for name, templ
     ),
     "clz_i32": COUNT_LEADING_ZEROS,
 }
+ACLE_CONDITION = "defined(__ARM_FEATURE_DSP) && defined(__ARM_FEATURE_SIMD32)"
+ACLE = {
+    **{
+        f"{name}_i32": f"return __{INSTRUCTIONS[name].split()[0]}({{1}}, {{2}}, {{0}});"
+        for name in ("dot_i16", "dot_low", "dot_high", "dot_low_high")
+    },
+    "add_halves_i32": "return __sadd16({0}, {1});",
+    "sub_halves_i32": "return __ssub16({0}, {1});",
+    "saturate8_i32": "return __ssat({0}, 8);",
+    "saturate16_i32": "return __ssat({0}, 16);",
+    "even_bytes_i32": "return __sxtb16({0});",
+    "odd_bytes_i32": "return __sxtb16((int32_t)((uint32_t){0} >> 8 | (uint32_t){0} << 24));",
+    "max_bytes_i32": "(void)__ssub8({0}, {1}); return (int32_t)__sel((uint32_t){0}, (uint32_t){1});",
+    "clz_i32": "return (int32_t)__clz((uint32_t){0});",
+}
+"""C statements for a compiler without GNU's `asm`. It is left to find the other instructions in their plain C."""
 SMLAD = Dot("dot_i16", 4, I16, I8, form="halves", tiles=((6, 1), (1, 6)))

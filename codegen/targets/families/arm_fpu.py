@@ -6,9 +6,9 @@ from codegen.targets.description import Native
 def _in_order(assembly: str, operands: str, plain: str, llvm: str) -> Native:
     """`plain` is for a build with floats in software. LLVM moves no arithmetic past a change to the status register."""
     return Native(
-        "__extension__({{\n    float r;\n#if defined(__ARM_FP)\n"
-        f'    __asm__ volatile("{assembly}" : {operands});\n'
-        f"#else\n    r = {plain};\n#endif\n    r; }}}})",
+        "__extension__({{\n        float r;\n#if defined(__ARM_FP)\n"
+        f'        __asm__ volatile("{assembly}" : {operands});\n'
+        f"#else\n        r = {plain};\n#endif\n        r;\n    }}}})",
         f'call void asm sideeffect "", "~{{{{fpscr}}}}"()\n%v = {llvm}\n'
         '%r = call float asm sideeffect "", "=t,0"(float %v)',
     )

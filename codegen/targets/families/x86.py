@@ -122,7 +122,8 @@ def _look_up(lanes: int) -> dict[str, Native]:
 def _read(size: int) -> str:
     if size == 4:
         return "_mm_cvtsi32_si128(*(const unaligned_i32 *){0})"
-    return {8: "_mm_loadl_epi64({0})", 16: "_mm_loadu_si128({0})", 32: "_mm256_loadu_si256({0})"}[size]
+    intrinsic = {8: "_mm_loadl_epi64", 16: "_mm_loadu_si128", 32: "_mm256_loadu_si256"}[size]
+    return f"{intrinsic}((const __m{max(8 * size, 128)}i *){{0}})"
 
 
 def _widening_loads(lanes: int) -> dict[str, Native]:
@@ -161,9 +162,8 @@ def _masked(lanes: int) -> dict[str, Native]:
 def _write(value: str, size: int) -> Native:
     if size == 4:
         return Native(f"*(unaligned_i32 *){{0}} = _mm_cvtsi128_si32({value})")
-    return Native(
-        f"{ {8: '_mm_storel_epi64', 16: '_mm_storeu_si128', 32: '_mm256_storeu_si256'}[size] }({{0}}, {value})"
-    )
+    intrinsic = {8: "_mm_storel_epi64", 16: "_mm_storeu_si128", 32: "_mm256_storeu_si256"}[size]
+    return Native(f"{intrinsic}((__m{max(8 * size, 128)}i *){{0}}, {value})")
 
 
 def _leading_bytes(value: str, count: int) -> Native:

@@ -150,8 +150,10 @@ def test_random_layers_give_the_interpreters_bits(tmp_path, seed):
     graph = c.b.finish([y for kind in KINDS for y in kind(c)])
     program = with_winograd(graph, Policy.of(M4, "size" if seed % 4 == 3 else "speed"))
     assert sum(function.is_routine for function in program.kernels) >= 4
-    other = [("clang", "-O1", "-fshort-enums"), ("llvm",), ("gcc", "-O0", "-DTOSA_NO_ASSEMBLY")][seed % 3]
-    assert_exact(tmp_path, program, graph, c.inputs, ("gcc", "-O2"), other)
+    clang = ("clang", "-O1", "-fshort-enums", "-munaligned-access")
+    without_gnu = (*clang, "-fgnuc-version=0", "-isystem/usr/include/newlib")  # so with ACLE's intrinsics
+    others = [[clang, without_gnu], [("llvm",)], [("gcc", "-O0", "-DTOSA_NO_ASSEMBLY")]][seed % 3]
+    assert_exact(tmp_path, program, graph, c.inputs, ("gcc", "-O2"), *others)
 
 
 @pytest.mark.parametrize("double_round", [False, True])
