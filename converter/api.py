@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from codegen import targets
-from converter.artifacts import budgets, tuning_file
+from converter.artifacts import budgets, packages, tuning_file
 from converter.artifacts.bundle import SelfTest, default_name, naming_file
 from converter.artifacts.provenance import provenance_of
 from converter.options import SCHEMA, Options, UsageError
@@ -46,6 +46,7 @@ def convert(
         tuning=options.tuning or (tuning_file.DEFAULT_FILE if options.tune else ""),
         quantizer=_quantize,
     )
+    asked, (options, warnings) = options, packages.settled(options)
     tuned_for = Path(options.tuning), targets.resolve(options.target), policy_for(options)
     if options.tuning:
         options = replace(options, choices=tuning_file.read_choices(*tuned_for, options.tune))
@@ -56,7 +57,7 @@ def convert(
                     dependencies.record(given)
             compiled = compile_model(path_or_model, options)
         options = replace(options, dump_ir=None, verify_ir=False)  # tuning and checking compile it again
-        conversion = Conversion(path_or_model, options, compiled, tuple(read), _self_test)
+        conversion = Conversion(path_or_model, options, compiled, tuple(read), _self_test, own_warnings=tuple(warnings))
         conversion.heed(conversion.warnings)
         found = {}
         if options.tune:
@@ -69,7 +70,7 @@ def convert(
         if options.tune and (found or not os.path.exists(options.tuning)):
             tuning_file.add_choices(*tuned_for, found)
             read.append(Path(options.tuning).absolute())
-    arguments = replace(options, tune=False).arguments(schedule=keywords.get("schedule"))
+    arguments = replace(asked, tune=False, dump_ir=None, verify_ir=False).arguments(schedule=keywords.get("schedule"))
     return conversion.traced_to(provenance_of(path_or_model, arguments, read))
 
 

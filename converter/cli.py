@@ -190,8 +190,10 @@ def _convert(
       tosa-convert inspect MODEL  show the graph, time axis, state and costs
       tosa-convert zoo MANIFEST   check many models and their accuracy, for CI
     """
-    paths = [str(path) for path in conversion.save(output, depfile=depfile)]
-    return Outcome(f"Wrote {', '.join(paths)}", {"files": paths})
+    written = conversion.save(output, depfile=depfile)
+    paths, folder = list(map(str, written)), written[-1].parent  # NAME.json comes last
+    kept = [str(folder / name) for name in conversion.manifest["files"] if folder / name not in written]
+    return Outcome(f"Wrote {', '.join(paths)}" + f"\nKept {', '.join(kept)}" * bool(kept), {"files": paths})
 
 
 def _check(

@@ -13,11 +13,12 @@ from typing import Any, Self
 from codegen.emit import c_constants, c_printer, header, llvm_printer, runtime
 from codegen.program import Constant
 from codegen.targets import stack
-from converter.artifacts import budgets, manifest, summary
+from converter.artifacts import budgets, edits, manifest, summary
 from converter.artifacts.depfile import make_rule
 from converter.artifacts.exporting import Exported, export_machine
 from converter.artifacts.files import write_all
-from converter.artifacts.leftovers import RANGES, written_before
+from converter.artifacts.leftovers import RANGES, is_generated, written_before
+from converter.artifacts.packages import Package
 from converter.artifacts.provenance import Provenance
 from converter.options import Options, identifier
 from converter.pipeline import Compiled, Source, recompile
@@ -72,6 +73,8 @@ class Bundle:
     self_tester: Callable[[Any], SelfTest] | None = None
     """Takes this bundle, and asks a reference for expected values. Running models is for the layers above."""
     provenance: Provenance | None = None
+    own_warnings: tuple[str, ...] = ()
+    """Those about the options."""
 
     @property
     def name(self) -> str:
@@ -80,7 +83,7 @@ class Bundle:
     @property
     def warnings(self) -> list[str]:
         """What the tool had to guess, and what is likely to surprise. Empty when all is well."""
-        return self.compiled.warnings
+        return [*self.compiled.warnings, *self.own_warnings, *(self._package.warnings if self._package else ())]
 
     def heed(self, warnings: Sequence[str]) -> None:
         """Raises `Refusal` if there are any and the conversion is strict."""
@@ -101,7 +104,8 @@ class Bundle:
             sources + [f"{self.name}_self_test.c"] * self.options.self_test,
             None if "c" in self.options.emit else self._stack,
         )
-        description["files"] = self._file_names
+        description |= {"warnings": self.warnings, "files": self._file_names, "package": None}
+        description |= self._package.described(description) if self._package else {}
         description["provenance"] = self.provenance.to_json() if self.provenance else None
         return description | {"tosa": self._exported.interface} if self._exports else description
 
@@ -121,6 +125,7 @@ class Bundle:
             rows.append(("Test", f"{self.name}_self_test runs {size}, with expected values from {test.origin}"))
         if self._exports and self._exported.narrows:
             rows.append(("TOSA", "int64 values are exported as int32, and must fit in it"))
+        rows += [("Package", self._package.summary)] if self._package else []
         return summary.describe(self.compiled, self.name, self._stack, rows)
 
     @cached_property
@@ -146,8 +151,13 @@ class Bundle:
         vars(traced)["provenance"] = provenance
         return traced
 
+    def unpackaged(self) -> Self:
+        """With all its files side by side, for a build of our own."""
+        plain = replace(self.options, package=None, package_version=Options.package_version)
+        return replace(self, options=plain) if self.options.package else self
+
     def files(self) -> dict[str, bytes]:
-        """What `save` writes, by file name."""
+        """What `save` writes, by path within the folder."""
         with naming_file(self.source):
             program, declarations, tests = self.compiled.program, [], {}
             if test := self._self_test:
@@ -163,7 +173,8 @@ class Bundle:
                     for stem, constants in self._weight_files.items() if kind in _CODE_KINDS else ():
                         files[stem + suffix] = self._emit_weights(kind, constants)
         files |= {name: quantized.ranges_file for name, quantized in self._ranges_files.items()}
-        return files | tests | {f"{self.name}.json": (json.dumps(self.manifest, indent=2) + "\n").encode()}
+        files = self._package.laid_out(files | tests) if self._package else files | tests
+        return files | {f"{self.name}.json": (json.dumps(self.manifest, indent=2) + "\n").encode()}
 
     def save(
         self, folder: str | os.PathLike[str] | None = None, *, depfile: str | os.PathLike[str] | None = None
@@ -171,7 +182,8 @@ class Bundle:
         """Writes all the files or none, and returns their paths. The folder is by default named after the model.
 
         What an earlier conversion of this name wrote there, and this one does not, is removed. Saved ranges
-        never are, and those that this conversion read from that folder stay as they are.
+        never are, and those that this conversion read from that folder stay as they are. So do the files of a
+        package that the user has edited, and the result does not list those.
         `depfile` gets a rule for Make or Ninja, by which the files depend on all that the conversion read.
         """
         if folder is None:
@@ -183,10 +195,14 @@ class Bundle:
             for name in self._ranges_files:
                 if Path(folder, name).resolve() in inputs:
                     del files[name]
+            for name in self._edited(Path(folder)):
+                del files[name]
             for path in [*(Path(folder, name) for name in files), *([Path(depfile)] if depfile else [])]:
                 if given := inputs.get(path.parent.resolve() / path.name):
                     raise Refusal(f"an output would replace {given}", "Choose another folder with -o.")
-            stale = [path.name for path in written_before(Path(folder), self.name) if path.resolve() not in inputs]
+            stale = [
+                name for name in written_before(Path(folder), self.name) if Path(folder, name).resolve() not in inputs
+            ]
             beside = {}
             if depfile:
                 rule = make_rule([os.path.join(folder, name) for name in files], self.dependencies)
@@ -194,8 +210,25 @@ class Bundle:
                 if Path(depfile).parent.resolve() != Path(folder).resolve():
                     write_all(Path(depfile).parent, beside)  # first, since old files do no harm to a new rule
                     beside = {}
-            written = write_all(Path(folder), beside | files, [name for name in stale if name not in files])
-            return [path for path in written if path.name in files]
+            write_all(Path(folder), beside | files, [name for name in stale if name not in files])
+            return [Path(folder, name) for name in files]
+
+    def _edited(self, folder: Path) -> list[str]:
+        if not (package := self._package):
+            return []
+        for path in (folder / name for name in package.code):
+            if path.is_file() and not is_generated(path):
+                raise edits.foreign(path)
+        return edits.to_keep(folder, self.name, package.scaffold, package.example)
+
+    @cached_property
+    def _package(self) -> Package | None:
+        if not self.options.package:
+            return None
+        with naming_file(self.source):
+            return Package(
+                self.options, self.compiled.program, [x for x in self._file_names if x.endswith((".c", ".h"))]
+            )
 
     def _emit(self, kind: str) -> bytes:
         match kind:

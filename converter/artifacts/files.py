@@ -18,7 +18,7 @@ _STOPS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if h
 def write_all(folder: Path, files: Mapping[str, bytes], obsolete: Sequence[str] = ()) -> list[Path]:
     """Every file is complete on disk before the first one takes its name, and all take their names or none.
 
-    The `obsolete` files go in the same move.
+    The `obsolete` files go in the same move, and so do the subfolders that they leave empty. A name may have folders.
     """
     try:
         with _held_signals() as received:
@@ -48,13 +48,19 @@ def _held_signals() -> Iterator[list[int]]:
 
 
 def _write(folder: Path, files: Mapping[str, bytes], obsolete: Sequence[str], signals: list[int]) -> None:
-    missing = [path for path in (folder, *folder.parents) if not path.exists()]
+    missing = [path for path in (*_subfolders(folder, files), folder, *folder.parents) if not path.exists()]
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".tosa-convert-", dir=folder) as staging:
             new, old = Path(staging, "new"), Path(staging, "old")
-            new.mkdir()
-            old.mkdir()
+            for path in [
+                *_subfolders(folder, files),
+                *_subfolders(new, files),
+                *_subfolders(old, [*files, *obsolete]),
+                new,
+                old,
+            ]:
+                path.mkdir(parents=True, exist_ok=True)
             for name, content in files.items():
                 _keep(folder / name, old / name)
                 with (new / name).open("wb") as file:
@@ -73,10 +79,20 @@ def _write(folder: Path, files: Mapping[str, bytes], obsolete: Sequence[str], si
                 _restore(folder, old, [name for name in obsolete if (old / name).exists()])
                 raise
     except BaseException:
-        for path in missing:
-            with contextlib.suppress(OSError):
-                path.rmdir()
+        _remove_if_empty(missing)
         raise
+    _remove_if_empty(_subfolders(folder, obsolete))
+
+
+def _subfolders(folder: Path, names: Iterable[str]) -> list[Path]:
+    """Those that the files lie in, each before its parent."""
+    return sorted({folder / parent for name in names for parent in Path(name).parents[:-1]}, reverse=True)
+
+
+def _remove_if_empty(folders: Iterable[Path]) -> None:
+    for path in folders:
+        with contextlib.suppress(OSError):
+            path.rmdir()
 
 
 def _keep(path: Path, backup: Path) -> None:

@@ -44,6 +44,7 @@ def compile_c(bundle: Bundle) -> LoadedModel:
     if bundle.compiled.program.offloads and "tensorflow" in sys.modules:
         problem = "TensorFlow is loaded, and its copy of LLVM crashes an OpenCL driver that has another, as PoCL does"
         raise Refusal(problem, "Run OpenCL kernels in a process that does not import TensorFlow.")
+    bundle = bundle.unpackaged()
     compiler, manifest = c_compiler(), bundle.manifest
     linked, sources = linked_functions(bundle), list(manifest["sources"])
     without_one = "or use --emit llvm, which needs no C compiler."

@@ -222,6 +222,13 @@ def _section(flag: str, name: str) -> str:
     return name
 
 
+def _version(flag: str, text: Any) -> str:
+    """The form that every ecosystem takes."""
+    if not (isinstance(text, str) and re.fullmatch(r"\.".join(["(0|[1-9][0-9]{0,5})"] * 3), text)):
+        raise UsageError(f"{flag} {text!r} is not three numbers without leading zeros, such as 1.4.0.")
+    return text
+
+
 def _code(flag: str, value: Any) -> tuple[Any, ...]:
     """Files, and Python objects by name. One may stand for a list of one."""
     items = [value] if isinstance(value, str | os.PathLike | Mapping) else value
@@ -275,6 +282,7 @@ NAMES = Kind(
     to_words=spelling.unordered,
 )
 IDENTIFIER = Kind("a name in quotes", _is(str), lambda flag, text: text and identifier(text))
+VERSION = Kind("a version in quotes", _is(str), _version)
 SECTION = Kind("a section's name", _is(str), _section)
 SIZE = Kind('bytes, or a size such as "64K"', lambda value: bool(_size(value)), parse_size)
 FILE = Kind(

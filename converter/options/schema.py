@@ -284,6 +284,17 @@ class Options:
     self_test: bool = _option(
         False, FLAG, "", "Adds a [function with embedded vectors](firmware.md#self-test), to run on the board"
     )
+    package: str | None = _option(
+        None,
+        one_of("arduino", "platformio", "zephyr", "esp-idf", "pico-sdk", "cmsis-pack"),
+        "KIND",
+        "Writes a [library with an example](packages.md) for `arduino`, `platformio`, `zephyr`, `esp-idf`, `pico-sdk` "
+        "or `cmsis-pack`",
+        Place.NONE,
+    )
+    package_version: str = _option(
+        "1.0.0", kinds.VERSION, "X.Y.Z", "The version in its manifest; by default 1.0.0", Place.NONE, needs="package"
+    )
 
     dump_ir: Callable[[str, str], None] | None = _option(
         None,

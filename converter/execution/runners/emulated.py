@@ -279,7 +279,9 @@ def emulated_runners(conversion: Bundle) -> list[EmulatedRunner]:
     """One for each back end that the conversion emits. Its target must have a board."""
     runners = []
     for name, kind in back_ends(conversion).items():
-        files = replace(conversion, options=replace(conversion.options, emit=(kind,), self_test=False)).files()
+        files = (
+            replace(conversion, options=replace(conversion.options, emit=(kind,), self_test=False)).unpackaged().files()
+        )
         wanted = [conversion.name + suffix for suffix in (".h", ".c" if kind == "c" else ".o")]
         runners.append(EmulatedRunner(name, conversion, {file: files[file] for file in wanted}))
     return runners

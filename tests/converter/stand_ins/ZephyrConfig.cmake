@@ -1,0 +1,28 @@
+# Each `CONFIG_X=y` of prj.conf becomes a variable, and each module is a subdirectory.
+enable_language(C)
+file(STRINGS prj.conf settings REGEX "=y$")
+foreach(setting IN LISTS settings)
+  string(REPLACE "=y" "" setting "${setting}")
+  set(${setting} y)
+endforeach()
+
+add_executable(app)
+set_target_properties(app PROPERTIES OUTPUT_NAME net_example)
+add_library(zephyr_interface INTERFACE)
+target_compile_options(zephyr_interface INTERFACE -Os)
+target_link_libraries(app zephyr_interface m)
+
+function(zephyr_include_directories)
+  target_include_directories(zephyr_interface INTERFACE ${ARGN})
+endfunction()
+macro(zephyr_library_named name)
+  set(library ${name})
+  add_library(${name} STATIC)
+  target_link_libraries(${name} zephyr_interface)
+  target_link_libraries(app ${name})
+endmacro()
+function(zephyr_library_sources)
+  target_sources(${library} PRIVATE ${ARGN})
+endfunction()
+
+add_subdirectory("${EXTRA_ZEPHYR_MODULES}" module)

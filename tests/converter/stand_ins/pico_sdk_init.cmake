@@ -1,0 +1,7 @@
+macro(pico_sdk_init)
+  add_library(pico_stdlib INTERFACE)
+endmacro()
+function(pico_enable_stdio_usb program enabled)
+endfunction()
+function(pico_add_extra_outputs program)
+endfunction()

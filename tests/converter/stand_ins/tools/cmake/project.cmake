@@ -1,0 +1,18 @@
+# ESP-IDF: each component is a subdirectory, and main may use all the others.
+function(idf_component_register)
+  cmake_parse_arguments(arg "" "" "SRCS;INCLUDE_DIRS" ${ARGN})
+  add_library(${component} STATIC ${arg_SRCS})
+  target_include_directories(${component} PUBLIC ${arg_INCLUDE_DIRS})
+  target_compile_options(${component} PRIVATE -Og)
+endfunction()
+
+macro(project name)
+  _project(${name} C)
+  set(component extra)
+  add_subdirectory("${EXTRA_COMPONENT_DIRS}" extra)
+  set(component main)
+  add_subdirectory(main)
+  target_link_libraries(main extra m)
+  add_executable(${name} "$ENV{IDF_PATH}/idf_start.c")
+  target_link_libraries(${name} main)
+endmacro()
