@@ -5,6 +5,7 @@ Importing this package registers every rule: see `rules`.
 
 from codegen.kernels import (
     custom,
+    fixed_fourier,
     fourier,
     indexing,
     products,
@@ -20,6 +21,7 @@ from codegen.kernels.product import sparse
 
 __all__ = [
     "custom",
+    "fixed_fourier",
     "fourier",
     "indexing",
     "operators",

@@ -166,7 +166,8 @@ def test_arms_tools_agree_with_the_interpreter(build, tmp_path):
 def test_every_operator_is_in_tosa_or_has_an_expansion():
     ours = {name for name in DEFINITIONS if "." not in name}
     expanded = {name for name in ours if EXPANSIONS.of(name) or DEFINITIONS[name].expansion}
-    assert ours - set(OPERATORS) - expanded == {"fft", "iota"}  # one becomes fft2d, the other a constant
+    # The first becomes fft2d and the second a constant. Only Lustre has the third, which is refused by name.
+    assert ours - set(OPERATORS) - expanded == {"fft", "iota", "fixed_rfft"}
 
 
 def test_a_custom_operator_keeps_its_name_and_bytes(tmp_path):
