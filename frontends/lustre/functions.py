@@ -8,15 +8,16 @@ import numpy as np
 from frontends.layers import audio, fourier, indexing, tensors, transcendental
 from frontends.layers.convolution import Geometry, convolve
 from frontends.layers.matmul import matmul, zero_bias
+from frontends.lustre import fixed_point
 from frontends.lustre.typing_rules import SCALARS, alike, known, mistyped, require_kind, spelled, whole
-from midlevel_tosa.ir import F32, I32, I64, Array, DType, Value
+from midlevel_tosa.ir import F32, I16, I32, I64, Array, DType, Value
 from midlevel_tosa.limits import check_tensor
 from midlevel_tosa.ops.pointwise import FLOAT, INTEGER, LOGICAL, NUMBER
 from reactive.lus import NodeBuilder
 
 Function: TypeAlias = Callable[..., Value | tuple[Value, ...]]
 
-FUNCTIONS: dict[str, Function] = {}
+FUNCTIONS: dict[str, Function] = {function.__name__: function for function in fixed_point.FUNCTIONS}
 WITH_MEMORY = {"window", "slide"}
 """These keep their argument, so it must be initialised."""
 _MIN_BAND_MATRIX = 256
@@ -145,8 +146,10 @@ def _softmax(b: NodeBuilder, x: Value, axis: Value | None = None) -> Value:
 @_function
 def _matmul(b: NodeBuilder, x: Value, y: Value) -> Value:
     x, y = alike(b, [_tensor(x, "matmul", NUMBER), _tensor(y, "matmul", NUMBER)], "matmul")
-    if y.dtype == F32 and y.rank == 2 and y.constant is not None and x.shape[-1] == y.shape[0] and _is_band(y.constant):
-        return b.op("sparse_linear", x, b.const(y.constant.T), zero_bias(b, x, y.constant.shape[1]))
+    matrix = y.constant if y.dtype in (F32, I32) and y.rank == 2 and x.shape[-1] == y.shape[0] else None
+    if matrix is not None and _is_band(matrix):
+        stored = I16 if y.dtype == I32 and np.array_equal(matrix.astype(I16), matrix) else y.dtype
+        return b.op("sparse_linear", x, b.const(matrix.T, stored), zero_bias(b, x, matrix.shape[1]))
     return matmul(b, x, y)
 
 

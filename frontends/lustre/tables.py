@@ -12,14 +12,14 @@ from typing import Any, get_args
 
 import numpy as np
 
-from frontends.lustre import audio_tables
+from frontends.lustre import audio_tables, micro_tables
 from frontends.lustre.generics import shown
 from frontends.lustre.scope import Static
 from frontends.lustre.typing_rules import mistyped
 from midlevel_tosa.builder import Builder
 from midlevel_tosa.ir import F32, I32, Value
 
-_MODULES = (audio_tables,)  # each module of tables is registered here
+_MODULES = (audio_tables, micro_tables)  # each module of tables is registered here
 TABLES: dict[str, Callable[..., Any]] = {table.__name__: table for module in _MODULES for table in module.TABLES}
 
 _SCALARS = {int: ("iu", "an integer"), float: ("fiu", "a number"), bool: ("b", "true or false")}
