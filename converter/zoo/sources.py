@@ -9,6 +9,7 @@ import urllib.parse
 import urllib.request
 from pathlib import Path
 
+from converter.exits import PROGRAM
 from converter.options import identifier
 from converter.zoo.jobs import Places
 from converter.zoo.manifest import Entry
@@ -19,6 +20,14 @@ _PATIENCE_SECONDS = 60
 
 class Missing(Refusal):
     """What --skip-missing forgives. A wrong hash or a failed download is never that."""
+
+
+def default_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", PROGRAM)
+
+
+def file_name(url: str) -> Path:
+    return Path(urllib.parse.unquote(urllib.parse.urlsplit(url).path))
 
 
 def sha256(path: Path) -> str:
@@ -60,7 +69,7 @@ def find_calibration(entry: Entry, places: Places) -> tuple[list[Path | dict[str
 
 
 def _fetch(url: str, digest: str, places: Places) -> Path:
-    name = Path(urllib.parse.unquote(urllib.parse.urlsplit(url).path))
+    name = file_name(url)
     kept = places.cache / "downloads" / digest / f"{identifier(name.stem)}{name.suffix}"
     mirrored = [path for mirror in places.mirrors for path in sorted(mirror.rglob("*"))]
     for path in [kept, *sorted(mirrored, key=lambda path: path.name != name.name)]:
