@@ -297,7 +297,7 @@ class Prelude:
 
     def _branches(self, names: list[str]) -> list[str]:
         target = self.target
-        lines = [f"#if defined(__GNUC__) && {target.c_condition}"]
+        lines = ["#if defined(__GNUC__)" + f" && {target.c_condition}" * bool(target.c_condition)]
         lines += [f"#include <{target.c_header}>"] * bool(target.c_header)
         structures = []
         for name, type in self._types.items():

@@ -60,6 +60,7 @@ def zoo(
     from converter.zoo.baseline import read_baseline, regressions, updated
     from converter.zoo.jobs import Job, Places
     from converter.zoo.manifest import read_manifest
+    from converter.zoo.sources import default_cache
 
     try:
         for folder in [*(mirror or ()), *(data or ())]:
@@ -67,7 +68,7 @@ def zoo(
                 raise UsageError(f"{folder} is not a folder. Check --mirror and --data.")
         places = Places(
             base=manifest.parent,
-            cache=cache or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", PROGRAM),
+            cache=cache or default_cache(),
             mirrors=mirror or [],
             data=data or [],
             offline=offline,
