@@ -62,7 +62,7 @@ class Board:
 
     @property
     def place(self) -> str:
-        return "under wasmtime" if self.is_wasm else f"under QEMU, on the board {self.machine}"
+        return "under wasmtime" if self.is_wasm else f"under QEMU on the board {self.machine}"
 
     def icount_shift(self, most_instructions: int) -> int:
         """An instruction takes 2**shift ns. Two counts each make the count exact, if the counter then cannot wrap."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from codegen import targets
 from converter.artifacts.bundle import naming_file
 from converter.calibration.typical import input_ranges
 from converter.execution.runners import board_for
@@ -80,16 +81,17 @@ class BoardResult:
         return head | {"clock": asdict(self.clock) if self.clock else None, "back_ends": back_ends}
 
     def __str__(self) -> str:
-        measured = list(self.back_ends.values())
+        measured, board = list(self.back_ends.values()), targets.resolve(self.target).board
+        assert board
         columns = list(map(self._rows, measured))
         width = max(len(title) for title, _ in columns[0]) + 1
-        head = f"{len(measured[0].instructions)} random ticks on {self.target}, under QEMU on the board {self.board}:"
+        head = f"{len(measured[0].instructions)} random ticks on {self.target}, {board.place}:"
         lines = [head, " " * (2 + width) + "".join(f"{name:>14}" for name in self.back_ends)]
         for row in zip(*columns, strict=True):
             lines.append(f"  {row[0][0]:{width}}" + "".join(f"{cell:>14}" for _, cell in row))
         lines += self.clock.verdict(*min(map(_cycles, measured))) if self.clock else []
         counted = "These are instructions, not cycles: QEMU models no pipeline, cache or wait state."
-        return "\n".join([*lines, self.estimate or counted])
+        return "\n".join([*lines, self.estimate or board.caveat or counted])
 
     def _rows(self, measured: Measurement) -> list[tuple[str, str]]:
         def shown(*rows: tuple[str, float | None]) -> list[tuple[str, str]]:
@@ -128,7 +130,7 @@ def bench(
 ) -> BenchResult | BoardResult:
     """Spends about `seconds` on timing; or, for a target that is emulated, counts one pass through the frames.
 
-    Cycles are estimated on a Cortex-M0+, M4 or M33. A `clock`, such as "80MHz" or 80e6, turns them into milliseconds,
+    Cycles are estimated on a Cortex-M0+, M3, M4 or M33. A `clock`, such as "80MHz" or 80e6, turns them into milliseconds,
     and a `frame_rate` those into a load.
     """
     _check_seconds(seconds)

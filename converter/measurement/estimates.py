@@ -62,5 +62,5 @@ def caveat(timings: Timings | None) -> str | None:
 
 def no_estimate(target: Target) -> str:
     """Why cycles cannot be given for a target without timings."""
-    known = [name for name in targets.PROCESSORS if targets.resolve(name).timings]
+    known = dict.fromkeys(item.cpu for item in map(targets.resolve, targets.PROCESSORS) if item.timings)
     return f"Cycles are estimated only for {', '.join(known)}: there is no timing model of {target.name}"

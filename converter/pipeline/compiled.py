@@ -6,11 +6,12 @@ from functools import cached_property
 
 from codegen.program import Program
 from codegen.targets.description import Target
+from converter.pipeline.soft_floats import soft_float_warnings
 from midlevel_tosa.model import Model
 from reactive import lus
 from reactive.machine import Machine
 from reactive.quantizing import Integer
-from reactive.streaming import Streamed
+from reactive.streaming import Mode, Streamed
 from reactive.work import Work, work_of
 
 
@@ -58,7 +59,9 @@ class Compiled:
 
     @property
     def warnings(self) -> list[str]:
-        return [*self.model.warnings, *self.streamed.program.warnings, *self.streamed.plan.warnings]
+        plan = self.streamed.plan
+        slow = soft_float_warnings(self.machine.step, self.target, plan.mode == Mode.PROGRAM)
+        return [*self.model.warnings, *self.streamed.program.warnings, *plan.warnings, *slow]
 
     @property
     def dropped_outputs(self) -> set[str]:

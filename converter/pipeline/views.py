@@ -4,6 +4,7 @@ from dataclasses import fields
 from typing import Any
 
 from codegen import targets
+from codegen.emit.llvm_printer import require_back_end
 from codegen.policy import Policy
 from converter.options import SCHEMA, Options
 from frontends.options import ImportOptions
@@ -38,4 +39,7 @@ def stream_options(options: Options) -> StreamOptions:
 
 
 def policy_for(options: Options) -> Policy:
-    return Policy.of(targets.resolve(options.target), options.optimize, options.weights, options.choices)
+    target = targets.resolve(options.target)
+    if {"obj", "llvm"} & set(options.emit):
+        require_back_end(target)  # now, and not when the files are written
+    return Policy.of(target, options.optimize, options.weights, options.choices)

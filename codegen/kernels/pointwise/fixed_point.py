@@ -296,7 +296,14 @@ class Rescale:
             return self._in_one_multiply_add(x, multiplier, shift, int(self.op.attrs["output_zp"]))
         else:
             word = _scaled(self.k, x, scale, is_double, 32)
-        return (word + self.fetch(offset, "offset")) >> self.fetch((shift - 32).astype(I32), "right")
+        return self._shifted_right(word + self.fetch(offset, "offset"), (shift - 32).astype(I32))
+
+    def _shifted_right(self, x: Expr, counts: Array) -> Expr:
+        """By 1 to 31 bits. A product with a power of two is faster than taking the lanes apart."""
+        if self.k.target.shifts_each_lane or x.type.lanes == 1 or counts.min() == counts.max():
+            return x >> self.fetch(counts, "right")
+        name, edge = ("mul_high", 32) if counts.min() > 1 else ("mul_q31_down", 31)
+        return apply(name, x, self.fetch((1 << (edge - counts)).astype(I32), "power"))
 
     def _from_both_words(self, x: Expr, multiplier: Array, shift: Array) -> Expr:
         """For shifts below 32, saturated to 32 bits."""

@@ -13,6 +13,8 @@ from codegen.kernels.kernel import Kernel
 from codegen.loops.expr import Expr, Op, Type, Var, apply, bitcast, load, splat
 from midlevel_tosa.ir import I8, I16, I32
 
+_AT_ONCE = 4  # vectors whose instructions alternate, so that a core that runs in order need not wait for each
+
 
 def step_in_pairs(k: Kernel, sums: list[list[Var]], first: Expr, pitch: int, weights: list[Expr]) -> None:
     """Four inputs of each row. `weights` points to those of each vector of channels."""
@@ -26,7 +28,13 @@ def step_in_pairs(k: Kernel, sums: list[list[Var]], first: Expr, pitch: int, wei
     for row, totals in enumerate(sums):
         pairs = (load(first + row * pitch + i, Type(I16), memory=I16) for i in (0, 2))
         x = [k.let(bitcast(splat(pair, lanes), I8), "x") for pair in pairs]
-        for vector, total in enumerate(totals):
-            w = kept[vector] if kept else loaded(weights[vector])
-            products = Op(halves, "fma_long", (Op(halves, "mul_low", (x[0], w[0])), x[1], w[1]))
-            k.assign(total, apply("add_pairs", total, bitcast(products, I32)))
+        for start in range(0, len(totals), _AT_ONCE):
+            vectors = range(start, min(start + _AT_ONCE, len(totals)))
+            w = [kept[vector] if kept else loaded(weights[vector]) for vector in vectors]
+            products = [k.let(Op(halves, "mul_low", (x[0], low)), "product") for low, _ in w]
+            products = [
+                k.let(Op(halves, "fma_long", (product, x[1], high)), "products")
+                for product, (_, high) in zip(products, w, strict=True)
+            ]
+            for vector, product in zip(vectors, products, strict=True):
+                k.assign(totals[vector], apply("add_pairs", totals[vector], bitcast(product, I32)))

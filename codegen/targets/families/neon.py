@@ -5,6 +5,7 @@ from dataclasses import replace
 from codegen.targets.board import Board, Tool, Toolchain, virt
 from codegen.targets.description import COUNT_LEADING_ZEROS, SLOW_PRIMITIVES, Costs, Dot, Native, Target
 from codegen.targets.families.arm import CORTEX_M_TOOLCHAIN, QEMU, STACK_READER
+from codegen.targets.families.arm_dsp import statement
 from midlevel_tosa.ir import I8, I16
 
 _WORDS, _FLOATS = "(int32x4_t)", "(float32x4_t)"
@@ -15,7 +16,7 @@ _AARCH64_TOOLCHAIN = Toolchain(
     "libc6-dev-arm64-cross",
     flags=("-fno-pie", "-fno-stack-protector", "-fno-asynchronous-unwind-tables"),
 )
-_ARMV7_NAMES = {"rshl": "rshifts", "min": "mins", "max": "maxs", "mull": "mulls", "addlp": "paddls"}
+_ARMV7_NAMES = {"rshl": "rshifts", "min": "mins", "max": "maxs", "mull": "mulls"}
 _SDOT = Dot("dot_i8", 4, I8, I8)
 _IN_PAIRS = Dot("add_pairs", 4, I8, I8, form="pairs")
 _IN_PLANES = Dot("dot_planes", 2, I16, I16, form="planes")
@@ -32,6 +33,31 @@ def _widened_product(result: str, left: str, right: str, lanes: int, bits: int) 
         f"%{result}a = sext {narrow} {left} to {wide}\n%{result}b = sext {narrow} {right} to {wide}\n"
         f"%{result} = mul {wide} %{result}a, %{result}b\n"
     )
+
+
+def _in_pairs(is_64_bit: bool) -> dict[str, Native]:
+    """For `kernels.product.pairs`. With intrinsics, GCC starts every product early, and spills them."""
+    if is_64_bit:
+        multiply, add = "smull %0.8h, %1.8b, %2.8b", "sadalp %0.4s, %1.8h"
+        llvm = "%p = call {T} @llvm.aarch64.neon.saddlp.v4i32.v8i16(<8 x i16> %h)\n%r = add {T} {0}, %p"
+    else:
+        multiply, add = "vmull.s8 %q0, %P1, %P2", "vpadal.s16 %q0, %q1"
+        llvm = "%r = call {T} @llvm.arm.neon.vpadals.v4i32.v8i16({T} {0}, <8 x i16> %h)"
+
+    return {
+        "mul_low_i8x8": Native(
+            statement("{T} r", f'"{multiply}" : "=w"(r) : "w"({{0}}), "w"({{1}})'),
+            _widened_product("r", "{0}", "{1}", 8, 8),
+        ),
+        "fma_long_i8x8": Native(
+            statement("{T} r = {0}", f'"{multiply.replace("mull", "mlal")}" : "+w"(r) : "w"({{1}}), "w"({{2}})'),
+            _widened_product("p", "{1}", "{2}", 8, 8) + "%r = add {T} {0}, %p",
+        ),
+        "add_pairs_i32x4": Native(
+            statement("{T} r = {0}", f'"{add}" : "+w"(r) : "w"({{1}}) : "memory"'),
+            f"%h = bitcast {{T}} {{1}} to <8 x i16>\n{llvm}",
+        ),
+    }
 
 
 def _shared(is_64_bit: bool) -> dict[str, Native]:
@@ -60,18 +86,7 @@ def _shared(is_64_bit: bool) -> dict[str, Native]:
             )
             + "%s = add {T} {0}, %p0\n%r = add {T} %s, %p1",
         ),
-        "mul_low_i8x8": Native(
-            "({T})vmull_s8((int8x8_t){0}, (int8x8_t){1})", _widened_product("r", "{0}", "{1}", 8, 8)
-        ),
-        "fma_long_i8x8": Native(
-            "({T})vmlal_s8((int16x8_t){0}, (int8x8_t){1}, (int8x8_t){2})",
-            _widened_product("p", "{1}", "{2}", 8, 8) + "%r = add {T} {0}, %p",
-        ),
-        "add_pairs_i32x4": Native(
-            f"({{T}})vpadalq_s16({_WORDS}{{0}}, (int16x8_t){{1}})",
-            f"%h = bitcast {{T}} {{1}} to <8 x i16>\n%p = {call('addlp.v4i32.v8i16', '<8 x i16> %h')}\n"
-            "%r = add {T} {0}, %p",
-        ),
+        **_in_pairs(is_64_bit),
         "load_i16x8_i8": Native("({T})vmovl_s8(vld1_s8((const int8_t *){0}))"),
         "load_i32x4_i16": Native("({T})vmovl_s16(vld1_s16((const int16_t *){0}))"),
         "store_i32x4_i16": Native(f"vst1_s16((int16_t *){{0}}, vmovn_s32({_WORDS}{{1}}))"),
@@ -135,16 +150,23 @@ def _armv7_floats() -> dict[str, Native]:
     """These instructions flush subnormal numbers to zero, so GCC uses them only if it is asked by name."""
     a, b, c = (f"{_FLOATS}{{{i}}}" for i in range(3))
     natives = {f"{name}_f32x4": Native(f"({{T}})v{name}q_f32({a}, {b})") for name in ("add", "sub", "mul")}
-    natives |= {f"{name}_f32x4": Native(f"({{T}})vc{name}q_f32({a}, {b})") for name in ("lt", "le", "eq")}
+
+    def mask(test: str, left: int, right: int) -> str:
+        """For these, GCC 12 goes lane by lane even then."""
+        text = f'"vc{test}.f32 %q0, %q1, %q2" : "=w"(m) : "w"({{{left}}}), "w"({{{right}}})'
+        return f"__extension__({{{{ uint32x4_t m; __asm__({text}); m; }}}})"
+
     return natives | {
-        "ne_f32x4": Native(f"({{T}})vmvnq_u32(vceqq_f32({a}, {b}))"),
+        "lt_f32x4": Native(f"({{T}}){mask('gt', 1, 0)}"),
+        "le_f32x4": Native(f"({{T}}){mask('ge', 1, 0)}"),
+        "eq_f32x4": Native(f"({{T}}){mask('eq', 0, 1)}"),
+        "ne_f32x4": Native(f"({{T}})~{mask('eq', 0, 1)}"),
         # VMIN and VMAX give NaN if either operand is.
-        "min_f32x4": Native(f"({{T}})vbslq_f32(vcltq_f32({a}, {b}), {a}, {b})"),
-        "max_f32x4": Native(f"({{T}})vbslq_f32(vcgtq_f32({a}, {b}), {a}, {b})"),
+        "min_f32x4": Native(f"({{T}})vbslq_f32({mask('gt', 1, 0)}, {a}, {b})"),
+        "max_f32x4": Native(f"({{T}})vbslq_f32({mask('gt', 0, 1)}, {a}, {b})"),
         "fma_f32x4": Native(f"({{T}})vmlaq_f32({c}, {a}, {b})"),  # a Cortex-A8 or A9 has no fused one
         "convert_i32x4_f32x4": Native(f"({{T}})vcvtq_f32_s32({_WORDS}{{0}})"),
         "convert_f32x4_i32x4": Native(f"({{T}})vcvtq_s32_f32({a})"),
-        "splat_f32_f32x4": Native("({T})vdupq_n_f32({0})"),
     }
 
 

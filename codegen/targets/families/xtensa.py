@@ -14,12 +14,12 @@ _BOARD = Board(
     ),
     Tool("qemu-system-xtensa", "qemu-system-misc"),
     "sim",
-    boot=0x6000_0000,
-    origin=0x6000_0000 + MIB,
-    size=255 * MIB,
+    boot=0x5000_0000,
+    origin=0x6000_0000,
+    size=256 * MIB,
     counter_hz=40_000_000,
     options=("-cpu", "lx106", "-m", "256M"),
-    caveat="The core is an LX106, which has no FPU, divider or wide multiplier. An ESP32 takes fewer instructions.",
+    caveat="These are instructions of an LX106, with no FPU, divider or wide multiplier. An ESP32 takes far fewer.",
 )
 
 

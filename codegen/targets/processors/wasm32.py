@@ -61,7 +61,7 @@ _BOARD = Board(
     origin=0,
     size=1024 * MIB,
     counter_hz=62_500_000,
-    caveat="The instructions are WebAssembly's, with each access to a local. An engine makes far fewer of its own.",
+    caveat="These are WebAssembly's instructions, each access to a local among them, and not those of a processor.",
 )
 TARGET = Target(
     "wasm32",
@@ -75,6 +75,7 @@ TARGET = Target(
     widths=(1, 4),
     registers=14,
     float_registers=14,
+    shifts_each_lane=False,
     accumulators=8,
     alignment=16,
     has_ample_memory=True,

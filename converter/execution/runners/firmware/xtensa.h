@@ -25,9 +25,11 @@ INLINE uint32_t counter(void) {
 
 /* Every vector in the first 128 bytes slides down to the same report. */
 __asm__(".pushsection .boot, \"ax\"\n"
+        ".global start\n"
+        "start: j begin\n .literal_position\n .balign 4\n"
+        "begin: movi sp, stack_top\n movi a2, vectors\n wsr a2, vecbase\n"
+        "movi a2, 0\n wsr a2, ps\n rsync\n movi a0, drive\n jx a0\n"
+        "on_exception: movi sp, stack_top\n rsr a2, exccause\n rsr a3, epc1\n movi a0, fault\n jx a0\n"
+        ".balign 1024\n"
         "vectors: .rept 64\n nop.n\n .endr\n j on_exception\n"
-        ".literal_position\n .balign 4\n"
-        "on_exception: movi sp, stack_top\n rsr a2, exccause\n rsr a3, epc1\n call0 fault\n"
-        ".global start\n .balign 4\n"
-        "start: movi sp, stack_top\n movi a2, vectors\n wsr a2, vecbase\n movi a2, 0\n wsr a2, ps\n rsync\n call0 drive\n"
         ".popsection");
