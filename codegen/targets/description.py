@@ -122,6 +122,8 @@ class Target:
     reach: int = 0
     """How many elements from its pointer a vector access can reach, if that is few."""
     divides_vectors: bool = True
+    flushes_vectors: bool = False
+    """Whether its vector instructions take subnormal floats for zero, in any mode."""
     shifts_each_lane: bool = True
     """Whether one instruction shifts each lane by a count of its own."""
     accumulators: int = 4

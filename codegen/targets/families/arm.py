@@ -20,6 +20,11 @@ THUMB2_SOFT_FLOATS = {
 """Rough cycles for libgcc's and newlib's functions, which are far shorter in Thumb-2 than on a Cortex-M0."""
 
 
+def _compared(result: str, test: str, left: str, right: str) -> str:
+    """If LLVM saw a scalar on the left, or the same value twice, it would use Helium's "less than"."""
+    return f'%left = call {{A}} asm "", "=w,0"({{A}} {left})\n%{result} = fcmp {test} {{A}} %left, {right}'
+
+
 def _helium() -> dict[str, Native]:
     words, floats, tail = "(int32x4_t)", "(float32x4_t)", "vctp32q({count})"
     natives = {
@@ -84,10 +89,17 @@ def _helium() -> dict[str, Native]:
     for name, (greater, less) in (("min", ("{1}", "{0}")), ("max", ("{0}", "{1}"))):
         natives[f"{name}_i32x4"] = Native(f"({{T}})v{name}q_s32({words}{{0}}, {words}{{1}})")
         test = f"vcmpgtq_f32({floats}{greater}, {floats}{less})"
-        natives[f"{name}_f32x4"] = Native(f"({{T}})vpselq_f32({floats}{{0}}, {floats}{{1}}, {test})")
+        natives[f"{name}_f32x4"] = Native(
+            f"({{T}})vpselq_f32({floats}{{0}}, {floats}{{1}}, {test})",
+            _compared("c", "ogt", greater, less) + "\n%r = select {B} %c, {T} {0}, {T} {1}",
+        )
     # GCC would compare lane by lane.
     test = f"vcmpgtq_f32({floats}{{1}}, {floats}{{0}})"
-    natives["lt_f32x4"] = Native(f"({{T}})vpselq_s32(vdupq_n_s32(-1), vdupq_n_s32(0), {test})")
+    natives["lt_f32x4"] = Native(
+        f"({{T}})vpselq_s32(vdupq_n_s32(-1), vdupq_n_s32(0), {test})", _compared("r", "ogt", "{1}", "{0}")
+    )
+    for name, test in (("le", "oge"), ("eq", "oeq"), ("ne", "une")):
+        natives[f"{name}_f32x4"] = Native(llvm=_compared("r", test, "{1}", "{0}"))
     for name in ("lt", "le", "eq", "ne"):
         test = f"vcmp{name}q_s32({words}{{0}}, {words}{{1}})"
         natives[f"{name}_i32x4"] = Native(f"({{T}})vpselq_s32(vdupq_n_s32(-1), vdupq_n_s32(0), {test})")
@@ -174,6 +186,7 @@ def cortex_m_helium(name: str, board: Board | None) -> Target:
         widths=(1, 4),
         reach=127,
         divides_vectors=False,
+        flushes_vectors=True,
         registers=8,
         float_registers=8,
         dots=tuple(Dot("dot_across", 16 // x.itemsize, x, x, form="across", tiles=((1, 1),)) for x in (I8, I16)),

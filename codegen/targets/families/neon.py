@@ -17,6 +17,11 @@ _AARCH64_TOOLCHAIN = Toolchain(
     flags=("-fno-pie", "-fno-stack-protector", "-fno-asynchronous-unwind-tables"),
 )
 _ARMV7_NAMES = {"rshl": "rshifts", "min": "mins", "max": "maxs", "mull": "mulls"}
+# Under -ffast-math, GCC would multiply by an estimate of the reciprocal.
+_DIVISION = (
+    "for (int i = 0; i < 4; i++) { float q; "
+    '__asm__("vdiv.f32 %0, %1, %2" : "=t"(q) : "t"(a[i]), "t"(b[i])); a[i] = q; } return a;'
+)
 _SDOT = Dot("dot_i8", 4, I8, I8)
 _IN_PAIRS = Dot("add_pairs", 4, I8, I8, form="pairs")
 _IN_PLANES = Dot("dot_planes", 2, I16, I16, form="planes")
@@ -164,6 +169,7 @@ def _armv7_floats() -> dict[str, Native]:
         # VMIN and VMAX give NaN if either operand is.
         "min_f32x4": Native(f"({{T}})vbslq_f32({mask('gt', 1, 0)}, {a}, {b})"),
         "max_f32x4": Native(f"({{T}})vbslq_f32({mask('gt', 0, 1)}, {a}, {b})"),
+        "div_f32x4": Native(fenced=_DIVISION),
         "fma_f32x4": Native(f"({{T}})vmlaq_f32({c}, {a}, {b})"),  # a Cortex-A8 or A9 has no fused one
         "convert_i32x4_f32x4": Native(f"({{T}})vcvtq_f32_s32({_WORDS}{{0}})"),
         "convert_f32x4_i32x4": Native(f"({{T}})vcvtq_s32_f32({a})"),
@@ -193,6 +199,7 @@ def armv7(name: str) -> Target:
         pointer_bits=32,
         widths=(1, 4),
         divides_vectors=False,
+        flushes_vectors=True,
         alignment=16,
         has_ample_memory=True,
         cache=1 << 18,

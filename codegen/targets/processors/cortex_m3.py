@@ -13,6 +13,7 @@ TARGET = Target(
     "thumbv7m-unknown-none-eabi",
     cpu="cortex-m3",
     cflags=("-mcpu=cortex-m3", "-mthumb"),
+    c_condition="defined(__ARM_FEATURE_CLZ)",
     pointer_bits=32,
     has_fpu=False,
     registers=12,

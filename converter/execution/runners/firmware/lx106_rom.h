@@ -66,3 +66,10 @@ float __mulsf3(float x, float y) {
         return (single){.bits = a > INFINITE || b > INFINITE || !a || !b ? NOT_A_NUMBER : sign | INFINITE}.value;
     return nearest_float(sign, __umulsidi3(digits_of(a), digits_of(b)), exponent_of(a) + exponent_of(b) - 150);
 }
+
+float __truncdfsf2(double x) {
+    uint64_t bits = (union { double value; uint64_t bits; }){x}.bits, fraction = bits << 12 >> 12;
+    int exponent = bits >> 52 & 0x7FF;
+    if (exponent == 0x7FF && fraction) return (single){.bits = NOT_A_NUMBER}.value;
+    return nearest_float(bits >> 32 & SIGN, fraction | 1ull << 52, exponent - 1075 + 150);
+}
