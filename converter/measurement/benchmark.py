@@ -130,8 +130,8 @@ def bench(
 ) -> BenchResult | BoardResult:
     """Spends about `seconds` on timing; or, for a target that is emulated, counts one pass through the frames.
 
-    Cycles are estimated on a Cortex-M0+, M3, M4 or M33. A `clock`, such as "80MHz" or 80e6, turns them into milliseconds,
-    and a `frame_rate` those into a load.
+    Cycles are estimated on a Cortex-M0+, M3, M4 or M33. A `clock`, such as "80MHz" or 80e6, turns them into
+    milliseconds, and a `frame_rate` those into a load.
     """
     _check_seconds(seconds)
     pace, warnings = _clock_for(conversion, clock, frame_rate)

@@ -37,6 +37,6 @@ def _sections(llvm_text: str, target: str, weights_section: str) -> tuple[int, i
         name = section.name() or b""
         if section.is_text():
             code += section.size()
-        elif name.startswith(_READ_ONLY) or (name and name.decode() == weights_section):
+        elif name.startswith(_READ_ONLY) or (name and name == weights_section.encode()):
             constants += section.size()
     return code, constants

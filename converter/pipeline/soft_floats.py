@@ -30,9 +30,9 @@ def computes_with_floats(graph: Graph) -> bool:
                 converted |= dict.fromkeys(op.results, source)
             elif source.dtype != F32:  # from integers and back, so this is no port
                 return True
-        elif not (moves or op.regions or op.name in _COPYING or op.name.startswith("step.")):
-            return True
-        elif any(source.dtype == F32 for source in begun):  # it was scaled, and stays a float
+            continue
+        copies = moves or op.regions or op.name in _COPYING or op.name.startswith("step.")
+        if not copies or any(source.dtype == F32 for source in begun):  # or it was scaled, and stays a float
             return True
     return False
 

@@ -22,6 +22,7 @@ pytestmark = needs_board(*SAMPLE)
 DATA = Path(__file__).parents[1] / "data"
 INTEGER, FLOAT = DATA / "keras3_tcn_causal_int8.tflite", DATA / "keras3_conv1d_lstm.onnx"
 FAMILIES = ["cortex-m0", "cortex-m4", "rv32imc", "aarch64"]
+UNALIGNED = "char *volatile odd = (char *)y + 1; *(volatile int *)odd = 0"
 ONES = np.ones((1, 3), np.float32)
 
 
@@ -101,7 +102,14 @@ def test_stack_and_flash_are_measured(target):
     ("target", "step", "words"),
     [
         *((target, "__builtin_trap()", "faulted after 0 steps, at address 0x") for target in FAMILIES),
-        ("cortex-m0", "char *volatile odd = (char *)y + 1; *(volatile int *)odd = 0", "faulted"),
+        *(
+            pytest.param(target, "__builtin_trap()", "faulted after 0 steps", marks=needs_board(target))
+            for target in ("armv7-a-neon", "wasm32")
+        ),
+        *(
+            pytest.param(target, UNALIGNED, "faulted", marks=needs_board(target))
+            for target in ("cortex-m0", "cortex-m23", "xtensa")
+        ),
         ("cortex-m4", "y[3] = 0", "wrote outside the output 'y'"),
         ("cortex-m4", "((char *)state)[-1] = 0", "wrote outside its state"),
         ("cortex-m4", "return 1u << 31", "reported an error"),

@@ -76,7 +76,7 @@ def time_share(target: Target, op: Operation, used: Array) -> float:
     dtype, at_once = F32 if op.result.dtype == F32 else I32, target.lanes
     if dtype == I32 and target.dots:
         dot = target.dots[0]
-        at_once = {"halves": 2, "across": dot.depth}.get(dot.form, dot.depth * target.lanes)
+        at_once = {"halves": 2, "pairs": 6, "across": dot.depth}.get(dot.form, dot.depth * target.lanes)
         at_once = max(2, at_once // 2) if is_wide else at_once
     step = target.costs.of("fma", Type(dtype, target.lanes)) + target.costs.load / min(rows, _MAX_ROWS)
     if dtype == F32 and target.has("pin", FLOAT):  # scheduled: a multiplication, an addition, and pipelined loads

@@ -53,7 +53,9 @@ class PackedWeights:
         self.in_halves = k.policy.half_weights and fits_half(packed)
         packed = packed.astype(np.float16).view(I16) if self.in_halves else packed
         shape = (*(choice.count for choice in choices), -1)
-        self.weights = k.constant(packed.reshape(shape), "weights", choices)
+        # The values chose that form, so only the name tells `repeats` such a product from one that is otherwise alike.
+        name = "weight_pairs" if dot and dot.form == "pairs" else "weights"
+        self.weights = k.constant(packed.reshape(shape), name, choices)
         self.biases = k.constant(np.pad(bias, ((0, 0), spare)).reshape(shape), "bias", choices) if bias.any() else None
 
     def bias(self, k: Kernel, group: Expr, span: Span) -> Expr:

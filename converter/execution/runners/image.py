@@ -105,7 +105,7 @@ def _link_wasm(run: Callable[..., None], folder: Path, objects: list[str], defin
     entries = [
         f"-Wl,--export-if-defined={name}_{entry}" for entry in ("reset", "step", "step_frames", "flush", "frames")
     ]
-    run(*linking, *entries, *objects, "-o", "alone")
+    run(*linking, *entries, "-Wl,--allow-undefined", *objects, "-o", "alone")
     defines = [*defines, f"-DMODEL_BYTES={(folder / 'alone').stat().st_size}"]
     run("-fno-builtin", "-Wno-unknown-attributes", *defines, "-I.", "-c", _FIRMWARE / "driver.c")
     run(*linking, f"-Wl,--export=drive,--stack-first,-z,stack-size={MIB // 4}", "driver.o", *objects, "-o", "image")
