@@ -20,6 +20,8 @@ Complex: TypeAlias = tuple[Value, Value]
 MAX_BY_MATRIX = 16
 # From this length on, one that is no power of two is split into its factors.
 MIN_FACTORED = 64
+# An odd length is mostly what such a split leaves, with many rows to share each kernel.
+MIN_ODD_FACTORED = 15
 
 
 def fft(b: Builder, x: Complex, axis: int, inverse: bool = False) -> Complex:
@@ -123,12 +125,12 @@ def exp(b: Builder, x: Complex) -> Complex:
 
 
 def _factor(n: int) -> int | None:
-    """The one nearest to the square root, if splitting by it pays."""
-    return (
-        max((rows for rows in range(3, math.isqrt(n) + 1) if n % rows == 0), default=None)
-        if n >= MIN_FACTORED
-        else None
-    )
+    """One to split by, if that pays: the power of two, which gets an FFT, or else the nearest to the square root."""
+    if n < (MIN_ODD_FACTORED if n % 2 else MIN_FACTORED):
+        return None
+    if 4 <= (twos := n & -n) < n:
+        return twos
+    return max((rows for rows in range(3, math.isqrt(n) + 1) if n % rows == 0), default=None)
 
 
 def _is_worth_halving(n: int) -> bool:

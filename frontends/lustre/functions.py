@@ -5,12 +5,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from frontends.layers import audio, fourier, indexing, tensors, transcendental
-from frontends.layers.convolution import Geometry, convolve
+from frontends.layers import audio, filters, fourier, indexing, tensors, transcendental
 from frontends.layers.matmul import matmul, zero_bias
 from frontends.lustre import fixed_point
 from frontends.lustre.typing_rules import SCALARS, alike, known, mistyped, require_kind, spelled, whole
-from midlevel_tosa.ir import F32, I16, I32, I64, Array, DType, Value
+from midlevel_tosa.ir import F32, I16, I32, I64, Array, DType, TensorType, Value
 from midlevel_tosa.limits import check_tensor
 from midlevel_tosa.ops.pointwise import FLOAT, INTEGER, LOGICAL, NUMBER
 from reactive.lus import NodeBuilder
@@ -21,6 +20,7 @@ FUNCTIONS: dict[str, Function] = {function.__name__: function for function in fi
 WITH_MEMORY = {"window", "slide"}
 """These keep their argument, so it must be initialised."""
 _MIN_BAND_MATRIX = 256
+_MAX_SHIFTED_CHUNKS = 6  # up to here, shifting a window costs less than reading it out of a ring
 
 
 def _function(function: Function) -> Function:
@@ -168,9 +168,8 @@ def _correlate(b: NodeBuilder, x: Value, taps: Value, stride: Value | None = Non
     if x.rank > 1 or taps.rank > 2 or length > x.type.size:
         problem = f"correlate cannot slide {spelled(taps.type)} over {spelled(x.type)}"
         raise mistyped(problem, "Give one row of samples, and no more taps than samples.")
-    geometry = Geometry.of([length], [1 if stride is None else whole(b, stride, "the stride", 1)], [1])
-    weights = b.unsqueeze(b.transpose(b.reshape(taps, (length, -1)), [1, 0]), 2)
-    return b.reshape(convolve(b, b.reshape(x, (1, -1, 1)), weights, None, geometry), (-1, *columns))
+    step = 1 if stride is None else whole(b, stride, "the stride", 1)
+    return b.reshape(filters.correlate(b, x, b.reshape(taps, (length, -1)), step), (-1, *columns))
 
 
 @_function
@@ -250,7 +249,24 @@ def _window(b: NodeBuilder, x: Value, count: Value) -> Value:
 @_function
 def _slide(b: NodeBuilder, x: Value, count: Value) -> Value:
     """The last `count` elements of a stream of chunks, oldest first, after zeros."""
-    return _latest(b, _tensor(x, "slide"), whole(b, count, "the window's length", 1))
+    size, *rest = _tensor(x, "slide").type.static_shape
+    length = whole(b, count, "the window's length", 1)
+    if not size < length <= _MAX_SHIFTED_CHUNKS * size:
+        return _latest(b, x, length)
+    past = b.fby(b.zeros(TensorType(x.dtype, (length - size, *rest))), name=b.location.name)
+    latest = b.concat([past, x], 0)
+    b.feed(past, b.slice(latest, 0, size, length - size))
+    return latest
+
+
+@_function
+def _slice(b: NodeBuilder, x: Value, start: Value, count: Value) -> Value:
+    """`count` rows from a start that may be computed at run time. It is clamped so that they all exist."""
+    length, size = whole(b, count, "the slice's length", 1), _tensor(x, "slice").type.static_shape[0]
+    if length > size or start.type != TensorType(I32, ()):
+        problem = f"slice cannot take {length} rows of {spelled(x.type)} from a start of {spelled(start.type)}"
+        raise mistyped(problem, f"Give one int, and at most {size} rows.")
+    return b.op("dynamic_slice", x, start, axis=0, size=length)
 
 
 def _latest(b: NodeBuilder, chunk: Value, count: int) -> Value:

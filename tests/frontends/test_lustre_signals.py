@@ -22,6 +22,19 @@ def load(tmp_path):
     return loaded
 
 
+def test_slice_clamps_its_start_and_correlate_strides(load):
+    program = load("""node f(x: float^23; i: int; h: float^3^5) returns (a: float^4; b: float^19; c: float^3^10)
+        let a = slice(x, i, 4); b = correlate(x, h[0..4, 0]); c = correlate(x, h, 2); tel""")
+    rng = np.random.default_rng(0)
+    x, h = rng.standard_normal(23, np.float32), rng.standard_normal((5, 3), np.float32)
+    expected = np.stack([np.correlate(x, taps) for taps in h.T], 1)
+    for start, first in ((-2, 0), (7, 7), (21, 19)):
+        a, b, c = program.step(x, np.int32(start), h)
+        np.testing.assert_array_equal(a, x[first : first + 4])
+        np.testing.assert_allclose(b, expected[:, 0], atol=1e-5)
+        np.testing.assert_allclose(c, expected[::2], atol=1e-5)
+
+
 def test_atan2_in_every_quadrant_and_on_the_axes(load):
     values = np.float32([-1e30, -3, -1, -0.2, -1e-30, 0, 1e-30, 0.3, 1, 7, 1e30])
     y, x = (grid.ravel() for grid in np.meshgrid(values, values))
