@@ -11,7 +11,9 @@ import converter
 from converter.execution.loaded import LoadedModel
 
 PROGRAM = Path(__file__).with_name("spoken_digits.lus")
+FIRMWARE = Path(__file__).parents[1] / "spoken_digits" / "firmware" / "digits.lus"
 TICK = 160
+WINDOW = 48 * TICK + 256  # the samples in the model's 49 frames
 SILENCE = 4000  # samples on either side of a recording: half a second
 THRESHOLDS_DB = (-60, -55, -50, -45)
 HOLDS = (6, 9, 12, 15)
@@ -25,6 +27,16 @@ class Score:
     total: int
     unanswered: int
     repeated: int
+
+    @staticmethod
+    def of(answers: list[tuple[list[int], int]]) -> "Score":
+        """Each recording's answers, with its label."""
+        return Score(
+            correct=sum(heard == [label] for heard, label in answers),
+            total=len(answers),
+            unanswered=sum(not heard for heard, _ in answers),
+            repeated=sum(len(heard) > 1 for heard, _ in answers),
+        )
 
     def __str__(self) -> str:
         wrong = self.total - self.correct - self.unanswered - self.repeated
@@ -51,23 +63,37 @@ def score(
         audio += noise * rng.standard_normal(len(audio), np.float32)
         digits = [program.step(tick, *settings)[1] for tick in audio.reshape(-1, TICK)]
         answers.append(([int(digit) for digit in digits if digit is not None], labels[i]))
-    return Score(
-        correct=sum(heard == [label] for heard, label in answers),
-        total=len(clips),
-        unanswered=sum(not heard for heard, _ in answers),
-        repeated=sum(len(heard) > 1 for heard, _ in answers),
-    )
+    return Score.of(answers)
+
+
+def score_windows(program: LoadedModel, clips: list[np.ndarray], labels: np.ndarray, noise: float = 0) -> Score:
+    """For the firmware's program, which has no gate: each recording is centred in the first window of a stream."""
+    rng, answers = np.random.default_rng(1), []
+    for clip, label in zip(clips, labels, strict=True):
+        audio = np.zeros(WINDOW + -WINDOW % TICK)
+        before = max(WINDOW - len(clip), 0) // 2
+        audio[before : before + min(len(clip), WINDOW)] = clip[:WINDOW]
+        pcm = np.clip(np.round(32768 * (audio + noise * rng.standard_normal(len(audio)))), -32768, 32767)
+        program.reset()
+        digits = [program.step(tick)[1] for tick in pcm.astype(np.int16).reshape(-1, TICK)]
+        answers.append(([int(digit) for digit in digits if digit is not None], label))
+    return Score.of(answers)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="an .npz file with samples, offsets, labels and is_test")
-    parser.add_argument("--tune", action="store_true", help="try settings of the gate on the training split")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--tune", action="store_true", help="try settings of the gate on the training split")
+    mode.add_argument("--firmware", action="store_true", help="score the bare-metal example's program instead")
     parser.add_argument("--noise", type=float, metavar="DB", help="add white noise of this level, such as -60")
     args = parser.parse_args()
 
     clips, labels = recordings(args.data, test=not args.tune)
     noise = 0 if args.noise is None else 10 ** (args.noise / 20)
+    if args.firmware:
+        print(score_windows(converter.convert(FIRMWARE).load(), clips, labels, noise))
+        return
     if not args.tune:
         print(score(converter.convert(PROGRAM).load(), clips, labels, noise=noise))
         return

@@ -2,10 +2,8 @@
 
 import os
 import re
-import runpy
 import subprocess
 import sys
-import wave
 from pathlib import Path
 
 import numpy as np
@@ -99,18 +97,4 @@ def test_cmake_converts_again_when_the_model_or_an_option_changes():
 def test_the_example_hears_the_ten_digits_under_qemu(tmp_path):
     output = run("make", "-C", EXAMPLE, f"BUILD={tmp_path}")
     assert "self-test passed" in output
-    assert re.findall(r"frame (\d+): digit (\d)", output) == [(str(49 * (n + 1)), str(n)) for n in range(10)]
-
-
-@needs("gcc")
-def test_the_examples_front_end_equals_the_one_that_trained_the_model():
-    run("gcc", "-shared", "-fPIC", EXAMPLE / "log_mel.c", "-lm", "-o", "log_mel.so")
-    library = np.ctypeslib.load_library("log_mel", ".")
-    with wave.open(str(EXAMPLE / "digits.wav")) as reader:
-        samples = np.frombuffer(reader.readframes(reader.getnframes()), np.int16)
-    expected = runpy.run_path(EXAMPLE.parent / "features.py")["log_mel"](samples / 32768)
-    got = np.zeros(expected.shape, np.float32)
-    library.log_mel_init()
-    for frame, bands in enumerate(got):
-        library.log_mel(samples[160 * frame :].ctypes, bands.ctypes)
-    np.testing.assert_allclose(got, expected, rtol=0, atol=1e-3)  # one step of the model's int8 input is 0.018
+    assert re.findall(r"(\d+) ms: digit (\d)", output) == [(str(1000 + 980 * n), str(n)) for n in range(10)]

@@ -119,6 +119,14 @@ def test_silence_hiss_and_clicks_get_no_answer(listener):
     assert heard(listener, np.pad(sound, 4000)) == []
 
 
+def test_the_front_end_equals_the_one_that_trained_the_model(tmp_path):
+    (tmp_path / "f.lus").write_text(f'include "{DIGITS.as_posix()}";')
+    features, sound = converter.convert(tmp_path / "f.lus", node="features").load(), read_wav(SPEECH)[0]
+    expected = runpy.run_path(str(SPEECH.parents[1] / "features.py"))["log_mel"](sound)
+    got = [features.step(sound[160 * k :][:256])[0].copy() for k in range(len(expected))]
+    np.testing.assert_allclose(got, expected, rtol=0, atol=1e-3)  # one step of the model's int8 input is 0.018
+
+
 @needs_board("cortex-m4")
 def test_the_recogniser_runs_on_a_cortex_m4():
     two_words = read_wav(SPEECH)[0][: 110 * 160].reshape(-1, 160)
@@ -134,3 +142,11 @@ def test_raw_audio_is_within_three_points_of_the_model(listener):
     result = script["score"](listener, *script["recordings"](DATASET, test=True))
     assert result.total == 300
     assert result.correct >= 299 - 9
+
+
+@pytest.mark.may_skip
+@pytest.mark.skipif(not DATASET.exists(), reason="the recordings are not in the repository")
+def test_the_firmwares_program_is_as_accurate_as_the_model():
+    script = runpy.run_path(str(EXAMPLES / "evaluate.py"))
+    program = converter.convert(script["FIRMWARE"]).load()
+    assert script["score_windows"](program, *script["recordings"](DATASET, test=True)).correct >= 299

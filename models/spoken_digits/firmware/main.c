@@ -1,50 +1,42 @@
-/* Classifies spoken digits as the audio arrives: one frame every 20 ms, and one answer every 49 frames. */
-#include <math.h>
-
+/* Classifies spoken digits as the audio arrives: 160 samples every 20 ms, and one answer every 49 frames. */
 #include "board.h"
 #include "digits.h"
-#include "log_mel.h"
 
 extern const int16_t recording[], recording_end[];
 
 static digits_state state;
 static digits_scratch scratch;
 
-static int8_t quantized(float value) {
-    long level = lrintf(value / DIGITS_INPUT0_SCALE) + DIGITS_INPUT0_ZERO_POINT;
-    return (int8_t)(level < INT8_MIN ? INT8_MIN : level > INT8_MAX ? INT8_MAX : level);
-}
-
-static void report(unsigned frame, const int8_t *scores) {
-    unsigned best = 0;
-    for (unsigned digit = 1; digit < DIGITS_OUTPUT0_SIZE; digit++)
-        if (scores[digit] > scores[best]) best = digit;
-    print("frame ");
-    print_number(frame);
-    print(": digit ");
-    print_number(best);
-    print(" (");
-    print_number((unsigned)(100 * DIGITS_OUTPUT0_SCALE * (scores[best] - DIGITS_OUTPUT0_ZERO_POINT)));
-    print("%)\n");
+/* Stands for a microphone. Silence fills the last tick, and 0 says that the recording is over. */
+static int listen(int16_t samples[DIGITS_INPUT0_SIZE]) {
+    static const int16_t *next = recording;
+    if (next == recording_end) return 0;
+    for (int i = 0; i < DIGITS_INPUT0_SIZE; i++) samples[i] = next < recording_end ? *next++ : 0;
+    return 1;
 }
 
 int main(void) {
-    float bands[BANDS];
-    int8_t features[DIGITS_INPUT0_SIZE], scores[DIGITS_OUTPUT0_SIZE];
+    int16_t samples[DIGITS_INPUT0_SIZE];
+    uint8_t heard;
+    int32_t digit;
+    float probability;
 
-    if (digits_self_test(&state, &scratch, scores)) {
+    if (digits_self_test(&state, &scratch, &heard, &digit, &probability)) {
         print("self-test failed\n");
         return 1;
     }
     print("self-test passed\n");
 
-    log_mel_init();
     digits_reset(&state);
-    unsigned frame = 1;
-    for (const int16_t *samples = recording; recording_end - samples >= FRAME_LENGTH; samples += FRAME_HOP, frame++) {
-        log_mel(samples, bands);
-        for (int band = 0; band < BANDS; band++) features[band] = quantized(bands[band]);
-        if (digits_step(&state, &scratch, features, scores) & 1) report(frame, scores);
+    for (unsigned tick = 1; listen(samples); tick++) {
+        digits_step(&state, &scratch, samples, &heard, &digit, &probability);
+        if (!heard) continue;
+        print_number(20 * tick);
+        print(" ms: digit ");
+        print_number((unsigned)digit);
+        print(" (");
+        print_number((unsigned)(100 * probability));
+        print("%)\n");
     }
     return 0;
 }
