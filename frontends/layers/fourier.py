@@ -20,8 +20,9 @@ Complex: TypeAlias = tuple[Value, Value]
 MAX_BY_MATRIX = 16
 # From this length on, one that is no power of two is split into its factors.
 MIN_FACTORED = 64
-# An odd length is mostly what such a split leaves, with many rows to share each kernel.
-MIN_ODD_FACTORED = 15
+# An odd length is mostly what such a split leaves, with many rows to share each kernel. Below this, vectors
+# multiply by the matrix faster.
+MIN_ODD_FACTORED = 25
 
 
 def fft(b: Builder, x: Complex, axis: int, inverse: bool = False) -> Complex:
