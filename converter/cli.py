@@ -279,7 +279,7 @@ def _bench(
         str | None, Option(metavar="HZ", help="Frames of input in a second. With --clock, adds the estimated load.")
     ] = None,
 ) -> Outcome:
-    """Convert MODEL and time a step beside the source runtime; for a cross target, count instructions under QEMU.
+    """Convert MODEL and time a step beside the source runtime; for a cross target, count instructions in an emulator.
 
     For cortex-m0 (as a Cortex-M0+), cortex-m4 and cortex-m33, also estimate cycles from Arm's published timings.
     """

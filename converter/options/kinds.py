@@ -5,6 +5,7 @@ import re
 import sys
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from difflib import get_close_matches
 from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -87,7 +88,8 @@ def count(most: int | None = None) -> Kind:
 def one_of(*choices: str) -> Kind:
     def normalized(flag: str, value: Any) -> Any:
         if value not in choices:
-            raise UsageError(f"{flag} {value!r} is not one of {', '.join(choices)}.")
+            guess = "".join(f" Did you mean {near}?" for near in get_close_matches(str(value).lower(), choices, 1))
+            raise UsageError(f"{flag} {value!r} is not one of {', '.join(choices)}.{guess}")
         return value
 
     return Kind("one of " + ", ".join(f'"{choice}"' for choice in choices), lambda x: x in choices, normalized)

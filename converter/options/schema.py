@@ -94,8 +94,8 @@ class Options:
         "host",
         one_of(*targets.NAMES),
         "T",
-        f"The [processor](firmware.md#targets): {', '.join(f'`{name}`' for name in targets.NAMES)}. The default, "
-        "`host`, has this machine's vectors, and `generic` has none",
+        f"The [processor](targets.md): {', '.join(f'`{name}`' for name in targets.PROCESSORS)}; or a chip, such as "
+        "`rp2350` or `esp32s3`. The default, `host`, has this machine's vectors, and `generic` has none",
         Place.NONE,
     )
     optimize: str = _option(
