@@ -9,6 +9,7 @@ import sysconfig
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
@@ -125,25 +126,34 @@ def _is_local(file: Path) -> bool:
 
 def _sources(files: Iterable[Path]) -> list[Path]:
     """Those, and the user's files that they import. Read from the text, since a cached module imports nothing."""
-    found = list(dict.fromkeys(files))
+    found, seen = list(dict.fromkeys(files)), set[str | None]()
     for file in found:
         for spec in _imports(file):
-            if spec.origin and spec.has_location and _is_local(other := Path(spec.origin)) and other not in found:
-                found += [other] if other.is_file() else []
+            if spec.origin and spec.has_location and spec.origin not in seen:
+                seen.add(spec.origin)
+                other = Path(spec.origin)
+                found += [other] if _is_local(other) and other not in found and other.is_file() else []
     return found
 
 
 def _imports(file: Path) -> Iterator[ModuleSpec]:
     with suppress(SyntaxError, ValueError):  # an extension module has no text
-        for node in ast.walk(ast.parse(file.read_bytes())):
-            if isinstance(node, ast.Import):
-                for alias in node.names:
-                    yield from _specs(alias.name, None)
-            elif isinstance(node, ast.ImportFrom):
-                folders = [str(file.parents[node.level - 1])] if 0 < node.level <= len(file.parents) else None
-                yield from _specs("__init__", folders) if folders else ()
-                for alias in node.names:
-                    yield from _specs(f"{node.module}.{alias.name}" if node.module else alias.name, folders)
+        for level, name in _imported_names(file.read_bytes()):
+            folders = [str(file.parents[level - 1])] if 0 < level <= len(file.parents) else None
+            yield from _specs("__init__", folders) if folders else ()
+            yield from _specs(name, folders)
+
+
+@lru_cache(4096)
+def _imported_names(source: bytes) -> list[tuple[int, str]]:
+    """Each with its number of leading dots. One conversion asks several times, and a project may be large."""
+    names = []
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            names += [(0, alias.name) for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            names += [(node.level, f"{node.module}.{x.name}" if node.module else x.name) for x in node.names]
+    return names
 
 
 def _specs(name: str, folders: list[str] | None) -> Iterator[ModuleSpec]:
