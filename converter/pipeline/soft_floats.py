@@ -40,7 +40,10 @@ def computes_with_floats(graph: Graph) -> bool:
 def soft_float_warnings(step: Graph, target: Target, is_program: bool) -> list[str]:
     if target.has_fpu or not computes_with_floats(step):
         return []
-    remedy = "Give its imports --quantize int8" if is_program else "Add --quantize int8 with --calibration FILE"
+    remedy = "Add --quantize int8 with --calibration FILE"
+    if is_program:
+        remedy = "Give imports `quantize = int8`, which is their --quantize, and keep the rest in integers, as "
+        remedy += "micro_frontend does"
     return [
         f"{target.title} has no FPU, so the float arithmetic runs in software, at tens of instructions or more for "
         f"each operation. {remedy}, or choose a target that has an FPU."

@@ -68,12 +68,20 @@ def read(
         if root not in called:  # the others are checked as its parts
             ordered(flatten(root))
     program = Program.of(with_fixed(top, fixed or {}))
-    return replace(program, warnings=tuple(modules.warnings))
+    last = _nodes(source)[-1].name if node is None else main.name
+    if not modules.of[source].is_built(last) and last != main.name:
+        guess = f"The main node is {main.name}, as the last one, {last}, is generic."
+        modules.warnings.append(f"{guess} Choose one with --node.")
+    return replace(program, warnings=tuple(dict.fromkeys(modules.warnings)))
+
+
+def _nodes(source: Source) -> list[NodeDeclaration]:
+    return [item for item in source.declarations.values() if isinstance(item, NodeDeclaration)]
 
 
 def _main_node(source: Source, name: str | None) -> NodeDeclaration:
     """Only `--node` chooses one that is included. A generic one runs with its defaults."""
-    nodes = [item for item in source.declarations.values() if isinstance(item, NodeDeclaration)]
+    nodes = _nodes(source)
     if name is not None and (owner := source.owner(name)):
         named = owner.declarations[name]
         if isinstance(named, NodeDeclaration):

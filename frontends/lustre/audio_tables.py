@@ -12,6 +12,7 @@ from midlevel_tosa.ir import Array
 
 # Slaney's mel scale is linear up to 1 kHz, which is 15 mels. From there, 27 mels multiply the frequency by 6.4.
 _KNEE_HERTZ, _KNEE_MELS, _LOG_PER_MEL = 1000, 15, math.log(6.4) / 27
+_MAX_ORDER = 10
 
 
 def greatest_divisor(a: int, b: int) -> int:
@@ -113,6 +114,8 @@ def delta_table(width: int, order: int, edge: str) -> Array:
     """
     if width < 3 or width % 2 == 0 or not 0 < order < width:
         raise Refusal(f"a width of {width} has no order {order}", "Give an odd width from 3, and a lower order from 1.")
+    if order > _MAX_ORDER:
+        raise Refusal(f"a derivative of order {order} would be all rounding error", f"Give at most {_MAX_ORDER}.")
     half = width // 2
     ahead = width - 1 if edge == "interp" else half
     results, span = range(half if edge == "none" else 0, half + 1), half + 1 + ahead
@@ -144,7 +147,7 @@ def neighbour_table(length: int, count: int) -> Array:
 def resampling_filter(up: int, down: int, taps: str | Array, beta: float, zeros: int) -> Array:
     """A low-pass filter at the rate times `up`: a sinc with `zeros` crossings on each side, under Kaiser's window."""
     if not isinstance(taps, str) and taps.ndim == 1 and taps.dtype.kind == "f":
-        return np.ones(1) if up == down else taps.astype(np.float64) * up
+        return taps.astype(np.float64) * up
     if not isinstance(taps, str) or taps != "kaiser":
         raise Refusal("the taps are no filter", 'Give one row of floats, or "kaiser".')
     if up == down:

@@ -54,7 +54,7 @@ class Modules:
 class Module:
     def __init__(self, source: Source, program: Modules) -> None:
         self.source, self.folder, self._program = source, source.file.parent, program
-        self._built: dict[Hashable, Any] = {}
+        self._built: dict[tuple[str, Hashable], Any] = {}
         self._building: list[str] = []
 
     def declaration(self, name: str) -> Declaration | None:
@@ -79,6 +79,9 @@ class Module:
                 raise SourceError(f"{name} is nested too deeply", "Split it with variables.", item.place) from None
             self._building.pop()
         return self._built[key]
+
+    def is_built(self, name: str) -> bool:
+        return any(built == name for built, _ in self._built)
 
     def instance(self, name: str, bound: Bindings, call: Place) -> Node:
         self._program.instances += 1
@@ -204,7 +207,8 @@ class Module:
             scope.local(static.name)
         for equation in node.equations:
             if not equation.targets and equation.value.kind == "call":
-                generics.check_assertion(scope, equation.value, scope.is_generic)
+                warnings = generics.check_assertion(scope, equation.value, scope.is_generic)
+                self._program.warnings += [f"In {node.name}: {text}" for text in warnings]
         undefined = {item.name: item for item in (*node.outputs, *node.locals)}
         for name, item in undefined.items():
             scope.variables[name] = scope.b.variable(self._type(scope, item.type), name)

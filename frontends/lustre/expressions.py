@@ -10,7 +10,8 @@ from frontends.lustre import generics, multirate, operators, tables
 from frontends.lustre.functions import FUNCTIONS
 from frontends.lustre.kernels import Offloaded
 from frontends.lustre.scope import Scope, Static
-from frontends.lustre.syntax import Expr, NodeDeclaration
+from frontends.lustre.sources import remedy_for_unknown
+from frontends.lustre.syntax import Declaration, Expr, NodeDeclaration
 from frontends.lustre.typing_rules import alike, fitted, mistyped, require_kind, same, spelled, whole
 from midlevel_tosa.errors import Place, Refusal
 from midlevel_tosa.ir import BOOL, F32, I32, I64, Array, TensorType, Value
@@ -22,6 +23,8 @@ from reactive.lus.words import PeriodicWord
 
 class Globals(Protocol):
     """What a file declares."""
+
+    def declaration(self, name: str) -> Declaration | None: ...
 
     def constant(self, name: str) -> Static: ...
 
@@ -197,7 +200,8 @@ class Expressions(Scope):
         if expr.text in multirate.CALLS:
             return self._rate(expr, *operands)
         if expr.text not in FUNCTIONS:
-            raise Refusal(f"there is no node or function {expr.text}", "Declare it, or see docs/lustre.md.")
+            remedy = remedy_for_unknown(expr.text, self.globals.declaration(expr.text) is not None)
+            raise Refusal(f"there is no node or function {expr.text}", remedy)
         function, given = FUNCTIONS[expr.text], self.all(operands)
         try:
             inspect.signature(function).bind(self.b, *given)

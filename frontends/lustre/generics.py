@@ -16,7 +16,7 @@ import numpy as np
 from frontends.lustre.scope import Scope, Static
 from frontends.lustre.sources import in_library
 from frontends.lustre.syntax import Expr, NodeDeclaration, Parameter, SourceError
-from frontends.lustre.typing_rules import known, mistyped, spelled
+from frontends.lustre.typing_rules import SCALARS, known, mistyped, spelled
 from midlevel_tosa.errors import Location, Place, Refusal
 from midlevel_tosa.ir import BOOL, I32, TensorType, Value
 
@@ -72,6 +72,9 @@ def inferred(node: NodeDeclaration, arguments: Sequence[Value], named: Bindings)
         if len(sizes) > len(shape):
             problem = f"the input {port.name} of {node.name} has more axes than {spelled(x.type)}"
             raise mistyped(problem, "Give it a tensor, and write one element as [x].")
+        if len(sizes) < len(shape) and port.type.text in SCALARS:
+            problem = f"the input {port.name} of {node.name} has fewer axes than {spelled(x.type)}"
+            raise mistyped(problem, "Call it for each row or channel, as x[0], x[1] and so on.")
         for size, length in zip(sizes, shape, strict=False):
             if size.kind == "name" and is_type.get(size.text) is False:
                 bound.setdefault(size.text, np.asarray(length, I32))
@@ -101,22 +104,27 @@ def shown(value: Static) -> str:
     return spelled(TensorType(value.dtype, value.shape)) if value.ndim else str(value[()]).lower()
 
 
-def check_assertion(scope: Scope, call: Expr, is_generic: bool) -> None:
-    """`assert(condition, "problem", "remedy");`, where `{name}` in a text stands for that constant's value."""
+def check_assertion(scope: Scope, call: Expr, is_generic: bool) -> list[str]:
+    """`assert(condition, "problem", "remedy");`, where `{name}` in a text stands for that constant's value.
+
+    `expect` is the same, but gives a warning instead of refusing.
+    """
     texts = [x.text for x in call.operands[1:] if x.kind == "string"]
-    if call.text != "assert" or not 1 <= len(texts) == len(call.operands) - 1 <= 2:
+    if call.text not in ("assert", "expect") or not 1 <= len(texts) == len(call.operands) - 1 <= 2:
         remedy = 'Write x = f(...); or assert(n > 0, "what is wrong", "what to do");'
         raise SourceError("this is no equation and no assertion", remedy, call.place)
     with scope.at(call.place):
         if (condition := scope.one(call.operands[0])).dtype != BOOL:
             raise mistyped(f"an assertion's condition is {spelled(condition.type)}", "Give it a comparison.")
         if known(scope.b, condition, "an assertion's condition").all():
-            return
+            return []
 
     def value(name: re.Match[str]) -> str:
         return shown(scope.static(Expr("name", call.place, text=name[1]), name[1]))
 
     problem, remedy, *_ = (re.sub(r"\{(\w+)\}", value, text) for text in (*texts, "Change the constants to suit."))
+    if call.text == "expect":
+        return [f"{problem}. {remedy}"]
     raise (CallError if is_generic else Refusal)(problem, remedy, Location(place=call.place))
 
 

@@ -41,6 +41,16 @@ def in_library(place: Place | None) -> bool:
     return place is not None and Path(place.file).parent == LIBRARY
 
 
+def remedy_for_unknown(name: str, is_declared: bool) -> str:
+    """For a call of something that is no node."""
+    if is_declared:
+        return f"{name} is a constant or a type here, which hides any included node of that name. Rename it."
+    for file in sorted(LIBRARY.glob("*.lus")):
+        if not name.startswith("_") and f"\nnode {name}(" in file.read_text("utf-8"):
+            return f'It is in the standard library: write include "{file.stem}";'
+    return "Declare it, or see docs/lustre.md."
+
+
 def read_sources(text: str, file: str) -> Source:
     main = _Reader().source(text, file)
     # These names reach the generated files, where there is one name space.

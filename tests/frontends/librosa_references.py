@@ -92,10 +92,11 @@ PLAIN = {
         SOUND, coef=0.9
     ),
     ("SOUND", "preemphasis(x)"): lambda librosa: librosa.effects.preemphasis(SOUND, zi=0),
-    ("SPECTRA", "istft(x[0], x[1], hop = 6)"): _istft(hop_length=6),
-    ("SPECTRA", 'istft(x[0], x[1], hop = 4, fft = 21, window = "hamming", window_length = 16)'): _istft(
-        hop_length=4, n_fft=21, window="hamming", win_length=16
-    ),
+    ("SPECTRA", 'istft(x[0], x[1], hop = 6, normalize = "exact")'): _istft(hop_length=6),
+    (
+        "SPECTRA",
+        'istft(x[0], x[1], hop = 4, fft = 21, window = "hamming", window_length = 16, normalize = "exact")',
+    ): _istft(hop_length=4, n_fft=21, window="hamming", win_length=16),
     ("LEVELS", "mfcc(x)"): _mfcc(),
     ("LEVELS", 'mfcc(x, count = 5, norm = "none", lifter = 22)'): _mfcc(n_mfcc=5, norm=None, lifter=22),
     **{

@@ -128,6 +128,32 @@ def test_the_inverse_gives_the_sound_back(play):
     assert_starts(play(call, SOUND.reshape(-1, 30), (30,))[1].ravel(), SOUND, 330)
 
 
+def test_by_default_the_inverse_of_a_changed_spectrum_does_not_click(play):
+    """Its first samples lie where the window is nearly zero."""
+    spectra = np.fft.rfft(SOUND[:384].reshape(4, 96) * scipy.signal.get_window("hann", 96)) * (np.arange(49) < 9)
+    _, got = play("istft(x[0], x[1], hop = 24)", np.float32(np.stack([spectra.real, spectra.imag], 1)), (24,))
+    assert 0 < np.abs(got).max() < np.abs(SOUND).max()
+
+
+def test_an_amplitude_may_be_negative(play):
+    _, got = play('to_log(x, log = "amplitude_db")', np.float32([[-10, 0, 0.1]]), (3,))
+    assert_starts(got, np.array([[20, -100, -20]]), 1)
+
+
+def test_given_taps_filter_at_the_same_rate(play):
+    _, got = play(
+        "resample(x, up = 1, down = 1, taps = [0.25, 0.5, 0.125], align = false)", SOUND.reshape(-1, 30), (30,)
+    )
+    assert_starts(got.ravel(), scipy.signal.upfirdn([0.25, 0.5, 0.125], SOUND), len(SOUND))
+
+
+@pytest.mark.parametrize(("bands", "warnings"), [(40, 0), (128, 1)])
+def test_empty_mel_bands_get_a_warning(bands, warnings):
+    main = f"node f(x: float^129) returns (y: float^{bands}) let y = mel(x, rate = 16000, bands = {bands}); tel"
+    found = lustre.read(f'include "audio"; {main}').warnings
+    assert sum("mel bands lie between two bins" in text for text in found) == len(found) == warnings
+
+
 def test_pcm_is_scaled_rounded_and_saturated(play):
     _, got = play("to_pcm16(from_pcm16(x) * 1.25)", np.int16([[-32768, -3, 0, 7, 30000]]), (5,), np.int16)
     assert got.tolist() == [[-32768, -4, 0, 9, 32767]]
@@ -203,6 +229,10 @@ def test_detection_needs_a_mean_above_the_threshold_and_then_rests(play, scores,
         ("mfcc(x, count = 65)", "do not have 65"),
         ("deltas(x, width = 4)", "odd width"),
         ("pcen(x)", "Give `rate` and `hop`"),
+        ("pcen(x, smoothing = 0.1, time_constant = 2)", "in place of time_constant"),
+        ("pcen(x, smoothing = 0.1, rate = 8000, hop = 80)", "in place of time_constant"),
+        ("deltas(x, width = 201, order = 200)", "rounding error"),
+        ("skip(x, count = 2147483600)", r"over 2\^30"),
         ("resample(x, up = 0, down = 0)", "no ratio"),
         ("resample(x, up = 999983, down = 1000003)", "over the limit"),
         ("detect(x, threshold = 1)", "several scores"),
@@ -211,6 +241,19 @@ def test_detection_needs_a_mean_above_the_threshold_and_then_rests(play, scores,
 def test_a_wrong_option_is_refused_at_the_call(call, message):
     with pytest.raises(Refusal, match=f"^program.lus:2:5: in {call.split('(')[0]}: .*{message}"):
         lustre.read(f'include "audio"; node f(x: float^64) returns (y: int) let\ny = {call}; tel')
+
+
+@pytest.mark.parametrize(
+    ("opening", "call", "message"),
+    [
+        ("", "mfcc(x)", 'write include "audio"'),
+        ('include "audio"; const mfcc = 13;', "mfcc(x)", "hides any included node"),
+        ('include "audio";', "mfcc([x, x])", "Call it for each row"),
+    ],
+)
+def test_a_call_that_cannot_work_says_what_to_do(opening, call, message):
+    with pytest.raises(Refusal, match=message):
+        lustre.read(f"{opening} node f(x: float^20) returns (y: float^20) let y = {call}; tel")
 
 
 def test_a_programs_own_names_do_not_reach_the_library(tmp_path):

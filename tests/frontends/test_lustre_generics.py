@@ -142,3 +142,11 @@ def test_a_wrong_include_is_refused(tmp_path, files, message):
 def test_an_included_node_is_not_the_main_one(tmp_path):
     write(tmp_path, {"a.lus": adding("f", 1)})
     assert "the file has no node" in refusal(tmp_path, 'include "a.lus";')
+
+
+@pytest.mark.parametrize(("body", "node", "count"), [("x", None, 1), ("x", "g", 0), ("f(x)", None, 0)])
+def test_an_unused_generic_node_in_last_place_gets_a_warning(tmp_path, body, node, count):
+    generic = "node f(x: int; const k: int = 3) returns (y: int) let y = x * k; tel"
+    (tmp_path / "p.lus").write_text(f"node g(x: int) returns (y: int) let y = {body}; tel {generic}")
+    warnings = converter.convert(tmp_path / "p.lus", node=node).warnings
+    assert sum("The main node is g" in text for text in warnings) == len(warnings) == count
