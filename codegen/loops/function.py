@@ -206,7 +206,7 @@ class FunctionBuilder:
 
     def fresh(self, name: str, type: Type) -> Var:
         """`name` must not end in a digit."""
-        self._names[name] += 1
+        self._names[name] += 1 + (name in ("i", "u", "f") and self._names[name] in (8, 16, 32, 64))  # i8 is a type
         return Var(type, f"{name}{self._names[name] - 1 or ''}")
 
     def parameter(self, name: str, type: Type) -> Var:

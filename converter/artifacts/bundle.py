@@ -195,8 +195,9 @@ class Bundle:
             for name in self._ranges_files:
                 if Path(folder, name).resolve() in inputs:
                     del files[name]
-            for name in self._edited(Path(folder)):
-                del files[name]
+            if self._package and (edited := self._edited(Path(folder), self._package)):
+                files |= self._package.archive(files | {name: Path(folder, name).read_bytes() for name in edited})
+                files = {name: content for name, content in files.items() if name not in edited}
             for path in [*(Path(folder, name) for name in files), *([Path(depfile)] if depfile else [])]:
                 if given := inputs.get(path.parent.resolve() / path.name):
                     raise Refusal(f"an output would replace {given}", "Choose another folder with -o.")
@@ -213,13 +214,11 @@ class Bundle:
             write_all(Path(folder), beside | files, [name for name in stale if name not in files])
             return [Path(folder, name) for name in files]
 
-    def _edited(self, folder: Path) -> list[str]:
-        if not (package := self._package):
-            return []
+    def _edited(self, folder: Path, package: Package) -> list[str]:
         for path in (folder / name for name in package.code):
             if path.is_file() and not is_generated(path):
                 raise edits.foreign(path)
-        return edits.to_keep(folder, self.name, package.scaffold, package.example)
+        return edits.to_keep(folder, self.manifest, package.scaffold)
 
     @cached_property
     def _package(self) -> Package | None:

@@ -8,6 +8,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from midlevel_tosa.errors import Refusal
 
@@ -37,16 +38,30 @@ def found(path: Path) -> str | None:
         return None
 
 
-def to_keep(folder: Path, name: str, scaffold: Mapping[str, bytes], example: str) -> list[str]:
+def _port_types(manifest: Mapping[str, Any]) -> list[list[tuple[str, bool]]]:
+    """What an example spells out. It takes sizes and scales from the header."""
+    return [[(port["dtype"], "scale" in port) for port in manifest[kind]] for kind in ("inputs", "outputs")]
+
+
+def _has_same_ports(folder: Path, manifest: Mapping[str, Any]) -> bool:
+    try:
+        return _port_types(json.loads((folder / f"{manifest['name']}.json").read_bytes())) == _port_types(manifest)
+    except (LookupError, TypeError):
+        return False
+
+
+def to_keep(folder: Path, manifest: Mapping[str, Any], scaffold: Mapping[str, bytes]) -> list[str]:
     """The edited files that stay as they are. Refuses if the package needs the place of a file of the user's."""
-    before, kept = recorded(folder, name), []
+    before, kept = recorded(folder, manifest["name"]), []
     for path, content in scaffold.items():
         if found(folder / path) in (None, before.get(path), digest(content)):
             continue
         if path not in before:
             raise foreign(folder / path)
-        if before[path] != digest(content) and not path.startswith(f"{example}/"):
-            problem = f"{folder / path} was edited, and this conversion has to change it too"
+        is_example = path.startswith(f"{manifest['package']['example']}/")
+        if before[path] != digest(content) and not (is_example and _has_same_ports(folder, manifest)):
+            reason = "the model's ports have other types now" if is_example else "this conversion has to change it too"
+            problem = f"{folder / path} was edited, and {reason}"
             raise Refusal(problem, "Move it away, convert again, and make your edits in the new file.")
         kept.append(path)
     return kept

@@ -51,6 +51,11 @@ def select(model: Model, outputs: Sequence[int], options: StreamOptions) -> Sele
     plan.state_pairs = [pair for i, pair in named.items() if i in live]
     plan.dropped_pairs = [pair for i, pair in named.items() if i not in live]
 
+    # A doubt about a pair quotes its input, and matters only if that is still read.
+    quoted = {i: repr(port.label) for i, port in enumerate(model.inputs)}
+    concerned = {text: {i for i, label in quoted.items() if label in text} for text in plan.warnings}
+    plan.warnings = [text for text, ports in concerned.items() if not ports or ports & live]
+
     inputs = [i for i in range(len(model.inputs)) if i in live or i not in pairs]
     if unread := ", ".join(repr(model.inputs[i].label) for i in inputs if i not in live):
         plan.notes.append(f"The outputs that are left do not read {unread}. To take an input out, give it to --fix.")

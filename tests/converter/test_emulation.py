@@ -14,7 +14,7 @@ from codegen import targets
 from converter import cli
 from converter.execution.runners import emulated
 from converter.execution.runners.emulated import EmulatedRunner
-from tests.converter.random_models import needs_board
+from tests.converter.random_models import needs_board, sample
 
 BOARDS = {name: board for name in targets.PROCESSORS if (board := targets.resolve(name).board)}
 SAMPLE = ["cortex-m0", "cortex-m4", "cortex-m7", "cortex-m33", "cortex-m55", "rv32imc", "aarch64"]
@@ -171,3 +171,9 @@ def test_bench_reports_each_tick_in_json_and_says_what_it_counts(capsys):
     assert measured["ram_bytes"] == manifest["state_bytes"] + manifest["scratch_bytes"] + measured["stack_bytes"]
     assert f"{measured['worst_instructions']:,}" in text
     assert "Cycles are estimates for a Cortex-M4" in text
+
+
+def test_threads_are_refused_on_an_emulated_board():
+    conversion = converter.convert(sample(3, "window", ["GRU"]).model, streaming=True, target="armv8-a", threads=2)
+    with pytest.raises(converter.Refusal, match="leave out --threads"):
+        converter.check(conversion)

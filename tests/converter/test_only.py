@@ -187,3 +187,14 @@ def test_keras_loses_a_layer_of_its_own_state_and_one_that_is_refused(tmp_path):
     assert names(conversion) == ["kept"] and not conversion.compiled.machine.slots
     np.testing.assert_allclose(conversion.load().step(*bench.arrays)[0], bench.expected(source)[2], atol=2e-5)
     assert converter.check(conversion).passed
+
+
+@pytest.mark.parametrize(("output", "warns"), [("y", False), ("z", True)])
+def test_a_doubt_about_dropped_state_is_dropped_too(output, warns):
+    """Nothing confirms that `imag` is state."""
+    text = """(float[1, 5] x, float[1, 7] imag) => (float[1, 5] y, float[1, 1] z, float[1, 7] w) {
+        y = Tanh(x)  z = ReduceMax(imag)  s = ReduceMax(x)  t = Sin(imag)  w = Mul(t, s)
+    }"""
+    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 18]> g {text}')
+    assert "'imag'" in "".join(converter.convert(model, streaming=True).warnings)
+    assert ("'imag'" in "".join(converter.convert(model, streaming=True, only=output).warnings)) == warns

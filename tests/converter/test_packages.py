@@ -23,7 +23,7 @@ from tests.converter.random_models import make_model, needs, onnxruntime_outputs
 
 STAND_INS = Path(__file__).parent / "stand_ins"
 FLAGS = ["-Wall", "-Wextra", "-Werror", "-Wdouble-promotion", "-DTOSA_QUIET"]
-TARGETS = {"arduino": "nrf52840", "platformio": "esp32s3", "zephyr": "stm32h7", "esp-idf": "esp32c3"}
+TARGETS = {"arduino": "nrf52840", "platformio": "esp32s3", "zephyr": "stm32h7", "esp-idf": "esp32p4"}
 TARGETS |= {"pico-sdk": "rp2350", "cmsis-pack": "cortex-m4"}
 SHAPES = {"w": (70, 71), "bias": (71,), "v": (71, 67)}
 RNG = np.random.default_rng(0)
@@ -193,6 +193,9 @@ def test_kconfig_turns_on_what_the_code_needs(target, fpu):
     [
         ("pico-sdk", ["--target", "cortex-m4"], "rp2040"),
         ("esp-idf", ["--target", "rp2040"], "esp32s3"),
+        ("pico-sdk", ["--target", "stm32u5"], "rp2040"),
+        ("esp-idf", ["--target", "rp2350-riscv"], "esp32s3"),
+        ("platformio", ["--name", "Library"], "another --name"),
         ("cmsis-pack", ["--target", "esp32"], "an Arm chip"),
         ("arduino", ["--target", "x86-64-v3"], "does not build"),
         ("zephyr", ["--emit", "obj"], "Add --emit c"),
@@ -225,6 +228,24 @@ def test_converting_again_keeps_the_users_work(run):
     assert status == 1 and "library.properties was edited" in errors and tree("out") == before
     converter.convert(NET, name="net").save("out")
     assert set(tree("out")) == {*mine, "net.c", "net.h", "net.json", "net.d"}
+
+
+def test_an_edited_example_is_not_kept_for_other_ports():
+    packaged("arduino").save("out")
+    Path("out/examples/Basic/Basic.ino").write_text("my sketch, with arrays of floats")
+    before, samples = tree("out"), np.random.default_rng(0).normal(size=(9, 1, 70)).astype("f")
+    with pytest.raises(converter.Refusal, match="ports have other types"):
+        packaged("arduino", quantize="int8", calibration=samples, integer_ports=True).save("out")
+    assert tree("out") == before
+
+
+def test_a_pack_holds_the_edited_description():
+    packaged("cmsis-pack").save("out")
+    (description,) = Path("out").glob("*.pdsc")
+    description.write_bytes(edited := description.read_bytes().replace(b"<url />", b"<url>mine</url>"))
+    packaged("cmsis-pack").save("out")
+    with zipfile.ZipFile(next(Path("out").glob("*.pack"))) as pack:
+        assert b"mine" in edited and pack.read(description.name) == edited == description.read_bytes()
 
 
 def test_another_layout_leaves_nothing_of_the_former():

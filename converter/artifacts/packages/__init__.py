@@ -52,10 +52,12 @@ class Package:
         paths = [Path(item) for item in options.link if isinstance(item, str)]
         linked = {f"linked{i}_{options.name}.c": _read(path) for i, path in enumerate(paths)}
         self._library = library = Library(program, options, [self.path_of(name) for name in code], linked)
-        self.code, self.example = library.code, self._ecosystem.example
+        self.code = library.code
         values = library.values | {"example": example.shared_code(library)}
         self.scaffold = self._ecosystem.scaffold(library, values)
         """The manifests and the example, which a user may well edit."""
+        if f"{options.name.lower()}.json" in self.scaffold:
+            raise UsageError(f"{options.name}.json is the manifest of {self._ecosystem.title}. Give another --name.")
         self.warnings = []
         if not linked and (functions := ", ".join(function.name for function in program.functions)):
             self.warnings.append(
@@ -90,11 +92,13 @@ class Package:
             path = self.path_of(f"{library.name}.c")
             comment, end, rest = placed[path].partition(b"*/\n")
             placed[path] = comment + end + preamble.encode() + rest
-        if ecosystem.archive_name:
-            placed[ecosystem.archive_name(library)] = zipped(
-                {path: placed[path] for path in library.code} | self.scaffold
-            )
-        return placed | self.scaffold
+        return placed | self.archive(placed | self.scaffold) | self.scaffold
+
+    def archive(self, placed: Mapping[str, bytes]) -> dict[str, bytes]:
+        """Of the code and the scaffold among these files, if the ecosystem has one."""
+        if not (name_of := self._ecosystem.archive_name):
+            return {}
+        return {name_of(self._library): zipped({path: placed[path] for path in (*self.code, *self.scaffold)})}
 
 
 def _read(path: Path) -> bytes:

@@ -122,7 +122,13 @@ def _is_no_wasm(target: Target) -> bool:
 
 
 def _is_in_a_pico(target: Target) -> bool:
+    if target.chip:
+        return target.chip.startswith(("rp2", "raspberry-pi-pico"))
     return _is("thumbv6m", "thumbv8m.main")(target) or (_is("riscv32")(target) and not target.has_fpu)
+
+
+def _is_in_an_esp32(target: Target) -> bool:
+    return target.chip.startswith("esp32") if target.chip else _is("xtensa", "riscv32")(target)
 
 
 _ANY = "your chip or its core, such as nrf52840, esp32s3 or cortex-m4"
@@ -141,7 +147,7 @@ ECOSYSTEMS = {
     ),
     "zephyr": Ecosystem("Zephyr", "samples/basic", _zephyr, _is_no_wasm, _ANY, ("soc", "autoconf", "version")),
     "esp-idf": Ecosystem(
-        "ESP-IDF", "examples/basic", _esp_idf, _is("xtensa", "riscv32"), "a chip such as esp32s3", ("sdkconfig",)
+        "ESP-IDF", "examples/basic", _esp_idf, _is_in_an_esp32, "a chip such as esp32s3", ("sdkconfig",)
     ),
     "pico-sdk": Ecosystem(
         "the Pico SDK", "examples/basic", _pico_sdk, _is_in_a_pico, "rp2040, rp2350 or rp2350-riscv", ("pico",)

@@ -107,6 +107,9 @@ class EmulatedRunner:
         assert board, "the target has no emulated board"
         self.name, self.board = name, board
         self._conversion, self._program = conversion, conversion.compiled.program
+        if self._program.runtime_field and not conversion.options.link:
+            problem = "the emulated board has no operating system, so it has neither threads nor OpenCL"
+            raise Refusal(problem, "Use --target host for this, or leave out --threads: the outputs are the same.")
         require_tools(self.board.toolchain.compiler, self.board.emulator)
         self._image = build_image(conversion, files, self.board)
         items = conversion.compiled.work.busiest_step + sum(size for _, size, _ in buffers(conversion))
