@@ -281,7 +281,7 @@ def _bench(
 ) -> Outcome:
     """Convert MODEL and time a step beside the source runtime; for a cross target, count instructions in an emulator.
 
-    For cortex-m0 (as a Cortex-M0+), cortex-m4 and cortex-m33, also estimate cycles from Arm's published timings.
+    For a Cortex-M0+ (also with cortex-m0), M3, M4 or M33, also estimate cycles from Arm's published timings.
     """
     from converter.measurement.benchmark import BoardResult, bench, bench_per_layer
     from converter.measurement.profiling.results import Profile

@@ -53,14 +53,9 @@ def _write(folder: Path, files: Mapping[str, bytes], obsolete: Sequence[str], si
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".tosa-convert-", dir=folder) as staging:
             new, old = Path(staging, "new"), Path(staging, "old")
-            for path in [
-                *_subfolders(folder, files),
-                *_subfolders(new, files),
-                *_subfolders(old, [*files, *obsolete]),
-                new,
-                old,
-            ]:
-                path.mkdir(parents=True, exist_ok=True)
+            for root in (folder, new, old):
+                for path in (root, *_subfolders(root, [*files, *obsolete])):
+                    path.mkdir(parents=True, exist_ok=True)
             for name, content in files.items():
                 _keep(folder / name, old / name)
                 with (new / name).open("wb") as file:

@@ -46,9 +46,8 @@ def is_program(source: Source) -> bool:
 
 def _require_program_options(options: Options) -> None:
     for option in SCHEMA.values():
-        if (
-            Place.IMPORT in option.places and options.has(option) and option.name not in ("fix", "only")
-        ):  # a node has ports
+        concerns_ports = option.name in ("fix", "only")  # which a node has too
+        if Place.IMPORT in option.places and options.has(option) and not concerns_ports:
             raise UsageError(
                 f"{option.flag} has no meaning for a Lustre program. A model's options follow its `import`."
             )

@@ -171,7 +171,7 @@ def test_the_component_manager_reads_its_manifest():
     packaged("esp-idf", package_version="0.3.1").save("net")
     found = manager.ManifestManager(Path("net/idf_component.yml"), "net").validate()
     assert not found.validation_errors and str(found.load().version) == "0.3.1"
-    assert 'CONFIG_IDF_TARGET="esp32c3"' in Path("net/examples/basic/sdkconfig.defaults").read_text()
+    assert 'CONFIG_IDF_TARGET="esp32p4"' in Path("net/examples/basic/sdkconfig.defaults").read_text()
 
 
 @pytest.mark.parametrize(("target", "fpu"), [("nrf52840", "y"), ("cortex-m4-nofpu", "n")])
